@@ -1,0 +1,21 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint
+
+$(VENV)/installed: requirements.txt pyproject.toml setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[serve,dev]"
+	touch $@
+
+demo: $(VENV)/installed
+	$(BIN)/mvdgp demo
+
+test: $(VENV)/installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,1 @@
+"""Views, their checks, table readers and the public data sets. Nothing here imports TensorFlow."""

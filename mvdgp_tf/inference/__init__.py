@@ -1,0 +1,1 @@
+"""Natural gradients, their adaptive rate, and SGHMC."""

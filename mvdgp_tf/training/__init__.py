@@ -1,0 +1,1 @@
+"""Pre-training, the three-stage recipe, strategies and callbacks."""
