@@ -1,0 +1,50 @@
+import pytest
+
+from mvdgp_tf.data.atomic import atomic_path
+
+
+def test_the_file_changes_only_when_the_block_ends(tmp_path):
+    path = tmp_path / "model.keras"
+    path.write_text("old")
+    with atomic_path(path) as temporary:
+        temporary.write_text("new")
+        assert temporary.name == "model.keras"
+        assert path.read_text() == "old"
+    assert path.read_text() == "new"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_interruption_leaves_the_old_file_and_no_litter(tmp_path):
+    path = tmp_path / "out.csv"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic_path(path) as temporary:
+        temporary.write_text("half")
+        raise KeyboardInterrupt
+    assert path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_permissions_are_those_of_an_ordinary_write(tmp_path):
+    plain, new, private = tmp_path / "plain", tmp_path / "new", tmp_path / "private"
+    plain.touch()
+    private.touch(mode=0o600)
+    for path in (new, private):
+        with atomic_path(path) as temporary:
+            temporary.write_text("x")
+    assert new.stat().st_mode == plain.stat().st_mode
+    assert private.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_link_is_written_through(tmp_path):
+    link = tmp_path / "latest.csv"
+    link.symlink_to(tmp_path / "run.csv")
+    with atomic_path(link) as temporary:
+        temporary.write_text("x")
+    assert link.is_symlink()
+    assert (tmp_path / "run.csv").read_text() == "x"
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent/out.csv", "does not exist"), (".", "is a folder")])
+def test_an_impossible_target_is_refused_before_the_work(tmp_path, name, cause):
+    with pytest.raises(OSError, match=cause), atomic_path(tmp_path / name):
+        pytest.fail("the block ran")
