@@ -28,6 +28,7 @@ def _number_pattern(decimal: str) -> str:
 
 _NUMBER = {decimal: _number_pattern(decimal) for decimal in _THOUSANDS}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
+_NOT_PLAIN = re.compile(r"[^-+0-9.eE]")
 _SIGNS = f"-+{_MINUS}$€£¥%(){_SPACERS}"
 _DATE_OR_TIME = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[a-z]{3})[-/.][0-9]{1,4}(?:[ t].*)?|[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?"
 # Amounts, dates and runs of numbers. As categories, nearly every row would be one of its own.
@@ -49,9 +50,44 @@ def type_columns(
     table: Table, *, decimal: str | None, categorical: Collection[str] = (), numeric: Collection[str] = ()
 ) -> pd.DataFrame:
     """Each column as float64 or as categories of text: as declared, else by what most of its cells are."""
+    declared = {*categorical, *table.categorical} - set(numeric)
+    plain: dict[str, np.ndarray] = {}
+    if decimal != "," and not table.semicolons:
+        for name, column in zip(table.names, table.cells.T, strict=True):
+            if name not in declared and (numbers := _read_plain_numbers(column)) is not None:
+                plain[name] = numbers
+    others = [name for name in table.names if name not in plain]
+    # A comma elsewhere may change what the points mean, which only a look at all the cells can tell.
+    if any(map(_has_number_with_comma, table.select(others).cells.T)):
+        plain, others = {}, table.names
+    columns = plain | (_type_cells(table.select(others), decimal, declared, numeric) if others else {})
+    return pd.DataFrame({name: columns[name] for name in table.names})
+
+
+def _read_plain_numbers(column: np.ndarray) -> np.ndarray | None:
+    """The fast path, for a column of nothing but numbers as programs write them, and gaps."""
+    cells = np.array(column)
+    gaps = (cells == "") | (cells == "NA")
+    cells[gaps] = 0
+    if _NOT_PLAIN.search("".join(cell for cell in cells if isinstance(cell, str))):
+        return None
+    try:
+        numbers = cells.astype(np.float64)
+    except ValueError:
+        return None
+    return np.where(gaps, np.nan, numbers) if np.isfinite(numbers).all() else None
+
+
+def _has_number_with_comma(column: np.ndarray) -> bool:
+    return any("," in str(cell) and is_number(cell) for cell in column)
+
+
+def _type_cells(
+    table: Table, decimal: str | None, categorical: Collection[str], numeric: Collection[str]
+) -> dict[str, np.ndarray | pd.Categorical]:
     cells = _DistinctCells(table)
     declared_numeric = np.isin(table.names, list(numeric))
-    declared_categorical = np.isin(table.names, [*categorical, *table.categorical]) & ~declared_numeric
+    declared_categorical = np.isin(table.names, list(categorical))
     present, booleans = cells.count(~cells.gap), cells.count(cells.boolean)
     mostly_numbers = (2 * cells.count(cells.quantity) >= present) | (booleans == present)
     is_numeric = np.where(present > 0, mostly_numbers, cells.count(~cells.missing) == 0)
@@ -73,7 +109,7 @@ def type_columns(
         columns[name] = numbers[codes] if holds_numbers else cells.categories(codes)
         if not holds_numbers:
             _warn_of_misspellings(f"{table.source}, column {name!r}", columns[name].categories)
-    return pd.DataFrame(columns)
+    return columns
 
 
 def _warn_of_misspellings(place: str, categories: pd.Index) -> None:
