@@ -1,0 +1,166 @@
+"""What a model knows about each view's columns, and the conversion of users' matrices to checked numbers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mvdgp_tf.data.views import Matrix, Views, as_views, count_rows
+
+MAX_CATEGORIES = 1000
+
+
+@dataclass(frozen=True)
+class ViewSchema:
+    name: str
+    width: int
+    columns: tuple[str, ...] | None = None
+    """The columns' names, where the view came as a DataFrame."""
+    categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    """For each text column, by position, its values in the order of their codes."""
+
+    def column_name(self, position: int) -> str:
+        return self.columns[position] if self.columns else str(position)
+
+    def get_config(self) -> dict[str, Any]:
+        categories = {str(position): list(values) for position, values in self.categories.items()}
+        columns = self.columns and list(self.columns)
+        return {"name": self.name, "width": self.width, "columns": columns, "categories": categories}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "ViewSchema":
+        categories = {int(position): tuple(values) for position, values in config["categories"].items()}
+        return cls(config["name"], config["width"], config["columns"] and tuple(config["columns"]), categories)
+
+
+def describe(views: Views) -> tuple[ViewSchema, ...]:
+    """The schemas of training views."""
+    return tuple(_describe_view(name, view) for name, view in as_views(views).items())
+
+
+def encode(views: Views, schemas: Sequence[ViewSchema]) -> dict[str, Matrix]:
+    """Numeric arrays or CSR matrices for every view, in the schemas' order.
+
+    Columns are matched by name where both sides have names. Text becomes codes, and a category that was not seen in
+    training NaN. A view that was left out becomes NaN rows.
+    """
+    given = as_views(views, [schema.name for schema in schemas])
+    rows = count_rows(given)
+    return {
+        schema.name: _encode_view(given[schema.name], schema)
+        if schema.name in given
+        else np.broadcast_to(np.nan, (rows, schema.width))
+        for schema in schemas
+    }
+
+
+def _describe_view(name: str, view: Matrix) -> ViewSchema:
+    if not isinstance(view, pd.DataFrame):
+        return ViewSchema(name, view.shape[1])
+    named = all(isinstance(column, str) for column in view.columns)
+    if named and view.columns.has_duplicates:
+        raise ValueError(f"View {name!r} has two columns named {view.columns[view.columns.duplicated()][0]!r}.")
+    categories = {}
+    for position in _non_numeric_positions(view):
+        column = view.iloc[:, position]
+        if _is_categorical(column):
+            categories[position] = tuple(sorted(set(_as_text(column.dropna()))))
+            if len(categories[position]) > MAX_CATEGORIES:
+                raise ValueError(
+                    f"Column {column.name!r} of view {name!r} is text with over {MAX_CATEGORIES} different values. "
+                    "If it is an id or free text, leave it out or turn it into numbers."
+                )
+    return ViewSchema(name, view.shape[1], tuple(view.columns) if named else None, categories)
+
+
+def _non_numeric_positions(frame: pd.DataFrame) -> list[int]:
+    return [position for position, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
+
+
+def _is_categorical(column: pd.Series) -> bool:
+    """Text is categorical, unless at least half of it is numbers: then the rest is a mistake."""
+    filled = column.dropna()
+    if filled.empty or column.dtype.kind != "O":
+        return False
+    return isinstance(column.dtype, pd.CategoricalDtype) or pd.to_numeric(filled, errors="coerce").notna().mean() < 0.5
+
+
+def _as_text(column: pd.Series) -> list[str]:
+    # A gap turns a column of integers into floats, which must not change its categories.
+    return [str(int(value) if isinstance(value, float) and value.is_integer() else value) for value in column]
+
+
+def _encode_view(view: Matrix, schema: ViewSchema) -> Matrix:
+    if isinstance(view, pd.DataFrame):
+        view = _match_columns(view, schema)
+    if view.shape[1] != schema.width:
+        raise ValueError(f"View {schema.name!r} has {view.shape[1]} columns, but the model expects {schema.width}.")
+    if isinstance(view, pd.DataFrame):
+        view = _encode_frame(view, schema)
+    elif view.dtype.kind in "OSU":
+        view = _as_numbers(view, schema)
+    elif view.dtype.kind not in "biuf":
+        cause = "Complex data not supported" if view.dtype.kind == "c" else "It must hold numbers"
+        raise ValueError(f"View {schema.name!r} has dtype {view.dtype}. {cause}.")
+    _refuse_infinity(view, schema)
+    return view
+
+
+def _match_columns(frame: pd.DataFrame, schema: ViewSchema) -> pd.DataFrame:
+    given = tuple(frame.columns)
+    if schema.columns in (None, given) or not any(isinstance(column, str) for column in given):
+        return frame
+    expected = schema.columns or ()
+    if lacking := sorted(set(expected) - set(given)):
+        raise ValueError(f"View {schema.name!r} lacks {len(lacking)} column(s) that the model needs: {lacking[:5]}.")
+    if extra := sorted(set(given) - set(expected), key=str):
+        raise ValueError(f"View {schema.name!r} has {len(extra)} column(s) that the model has not seen: {extra[:5]}.")
+    return frame[list(expected)]
+
+
+def _encode_frame(frame: pd.DataFrame, schema: ViewSchema) -> np.ndarray:
+    special = sorted({*_non_numeric_positions(frame), *schema.categories})
+    if not special:
+        return frame.to_numpy(dtype=float, na_value=np.nan)
+    numbers = np.empty(frame.shape)
+    plain = np.setdiff1d(np.arange(schema.width), special)
+    numbers[:, plain] = frame.iloc[:, plain].to_numpy(dtype=float, na_value=np.nan)
+    for position in special:
+        column = frame.iloc[:, position]
+        if position in schema.categories:
+            codes = pd.Index(schema.categories[position]).get_indexer(_as_text(column))
+            numbers[:, position] = np.where((codes < 0) | column.isna().to_numpy(), np.nan, codes)
+        elif column.dtype.kind == "O":
+            cells = column.astype(object).to_numpy(na_value=np.nan)
+            numbers[:, position] = _as_numbers(cells[:, None], schema, position)[:, 0]
+        else:
+            raise ValueError(
+                f"Column {column.name!r} of view {schema.name!r} has dtype {column.dtype}. Turn it into numbers."
+            )
+    return numbers
+
+
+def _as_numbers(cells: np.ndarray, schema: ViewSchema, first_column: int = 0) -> np.ndarray:
+    try:
+        return cells.astype(float)
+    except (TypeError, ValueError):
+        for (row, column), cell in np.ndenumerate(cells):
+            try:
+                np.float64(cell) if cell is None else float(cell)
+            except (TypeError, ValueError) as error:
+                place = f"row {row}, column {schema.column_name(first_column + column)!r}"
+                raise type(error)(f"View {schema.name!r} holds text or an object at {place}: {error}") from None
+        raise
+
+
+def _refuse_infinity(view: Matrix, schema: ViewSchema) -> None:
+    if view.dtype.kind != "f" or not np.isinf(view.data if sparse.issparse(view) else view).any():
+        return
+    rows, columns = (abs(view) == np.inf).nonzero()
+    raise ValueError(
+        f"View {schema.name!r} holds infinity at row {rows[0]}, column {schema.column_name(columns[0])!r}. "
+        "Replace it with a number, or with NaN for a missing value."
+    )

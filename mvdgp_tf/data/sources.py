@@ -1,0 +1,246 @@
+"""Rows in memory and rows in a stream, behind one interface that every stage of training reads batches from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mvdgp_tf.data.schema import ViewSchema, describe, encode
+from mvdgp_tf.data.targets import as_targets, as_weights
+from mvdgp_tf.data.views import Matrix, Views, count_rows, is_stream
+
+_CELLS_PER_CHUNK = 2_000_000
+_INFINITE, _UNKNOWN = -1, -2  # tf.data's cardinalities
+
+
+class Batch(NamedTuple):
+    """Dense float64 rows. Sparse views become dense only here, a batch at a time."""
+
+    views: tuple[Any, ...]  # [N, D] each, raw
+    y: Any  # [N, T]; T is 0 without targets
+    weights: Any  # [N]
+
+    @property
+    def complete(self) -> bool:
+        return not any(np.isnan(view).any() for view in self.views)
+
+
+class Source(ABC):
+    schemas: tuple[ViewSchema, ...]
+
+    @property
+    @abstractmethod
+    def num_rows(self) -> int: ...
+
+    @abstractmethod
+    def num_batches(self, batch_size: int) -> int: ...
+
+    @abstractmethod
+    def parts(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator["Rows"]:
+        """One pass. Rows in memory are shuffled if there is a seed; a stream keeps its own order and batches."""
+
+    @abstractmethod
+    def map(self, change: Callable[["Rows"], "Rows"]) -> "Source": ...
+
+    @abstractmethod
+    def sample(self, size: int, seed: int) -> "Rows":
+        """At most `size` rows, drawn uniformly, in random order."""
+
+    def batches(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Batch]:
+        return (part.dense() for part in self.parts(batch_size, seed))
+
+    @property
+    def chunk_size(self) -> int:
+        """A batch size for passes that only read, small enough that wide views fit in memory."""
+        return int(np.clip(_CELLS_PER_CHUNK // sum(schema.width for schema in self.schemas), 16, 4096))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Source):
+    schemas: tuple[ViewSchema, ...]
+    views: tuple[Matrix, ...]
+    y: np.ndarray  # [N, T], labels of any type or numbers
+    weights: np.ndarray  # [N]
+
+    @classmethod
+    def checked(cls, views: Views, y: Any, weights: Any, schemas: Sequence[ViewSchema] | None) -> "Rows":
+        schemas = describe(views) if schemas is None else tuple(schemas)
+        encoded = encode(views, schemas)
+        rows = count_rows(encoded)
+        return cls(schemas, tuple(encoded.values()), as_targets(y, rows), as_weights(weights, rows))
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.weights)
+
+    def num_batches(self, batch_size: int) -> int:
+        return -(-self.num_rows // batch_size)
+
+    def parts(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator["Rows"]:
+        order = None if seed is None else np.random.default_rng(seed).permutation(self.num_rows)
+        for start in range(0, self.num_rows, batch_size):
+            span = slice(start, start + batch_size)
+            yield self.take(span if order is None else order[span])
+
+    def map(self, change: Callable[["Rows"], "Rows"]) -> "Rows":
+        return change(self)
+
+    def sample(self, size: int, seed: int) -> "Rows":
+        return self.take(np.random.default_rng(seed).permutation(self.num_rows)[:size])
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return Rows(self.schemas, tuple(view[rows] for view in self.views), self.y[rows], self.weights[rows])
+
+    def append(self, other: "Rows") -> "Rows":
+        views = tuple(
+            sparse.vstack([sparse.csr_matrix(part) for part in pair], format="csr")
+            if any(sparse.issparse(part) for part in pair)
+            else np.concatenate(pair)
+            for pair in zip(self.views, other.views, strict=True)
+        )
+        return Rows(self.schemas, views, np.concatenate([self.y, other.y]), np.append(self.weights, other.weights))
+
+    def dense(self) -> Batch:
+        views = tuple(np.asarray(view.toarray() if sparse.issparse(view) else view, float) for view in self.views)
+        return Batch(views, np.asarray(self.y, float), self.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Stream(Source):
+    """A `tf.data.Dataset` of `views`, `(views, y)` or `(views, y, weights)`."""
+
+    schemas: tuple[ViewSchema, ...]
+    dataset: Any
+    num_data: int | None = None
+    """Where a pass ends, for a stream that may not."""
+    changes: tuple[Callable[[Rows], Rows], ...] = ()
+
+    @classmethod
+    def checked(
+        cls, dataset: Any, schemas: Sequence[ViewSchema] | None, num_data: int | None, batch_size: int
+    ) -> "Stream":
+        first = next(iter(dataset), None)
+        if first is None:
+            raise ValueError("The dataset has no rows.")
+        if all(len(view.shape) < 2 for view in _leaves(_unpack(first)[0])):
+            return cls.checked(dataset.batch(batch_size), schemas, num_data, batch_size)
+        return cls(tuple(schemas or describe(_to_numpy(_unpack(first)[0]))), dataset, num_data)
+
+    @property
+    def has_known_length(self) -> bool:
+        return int(self.dataset.cardinality()) not in (_INFINITE, _UNKNOWN)
+
+    @cached_property
+    def _counts(self) -> tuple[int, int]:
+        if self.num_data is None and int(self.dataset.cardinality()) == _INFINITE:
+            raise ValueError("The dataset repeats for ever. Give num_data, its number of rows, or drop .repeat().")
+        limit = np.inf if self.has_known_length or self.num_data is None else self.num_data
+        rows = batches = 0
+        for element in self.dataset:
+            rows, batches = rows + _leaves(_unpack(element)[0])[0].shape[0], batches + 1
+            if rows >= limit:
+                break
+        return rows, batches
+
+    @property
+    def num_rows(self) -> int:
+        return self._counts[0]
+
+    def num_batches(self, batch_size: int) -> int:
+        return self._counts[1]
+
+    def parts(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Rows]:
+        endless = int(self.dataset.cardinality()) == _INFINITE
+        bounded = endless or (self.num_data is not None and not self.has_known_length)
+        return self.read(self.dataset.take(self._counts[1]) if bounded else self.dataset)
+
+    def read(self, dataset: Any) -> Iterator[Rows]:
+        for element in dataset:
+            views, y, weights = (_to_numpy(part) for part in _unpack(element))
+            rows = Rows.checked(views, y, weights, self.schemas)
+            for change in self.changes:
+                rows = change(rows)
+            yield rows
+
+    def map(self, change: Callable[[Rows], Rows]) -> "Stream":
+        mapped = replace(self, changes=(*self.changes, change))
+        if "_counts" in vars(self):
+            vars(mapped)["_counts"] = self._counts
+        return mapped
+
+    def sample(self, size: int, seed: int) -> Rows:
+        # Each row draws a key, and the smallest keys stay: a uniform sample in one pass and constant memory.
+        generator, kept, keys = np.random.default_rng(seed), None, np.empty(0)
+        for part in self.parts(self.chunk_size):
+            new_keys = generator.random(part.num_rows)
+            entering = np.flatnonzero(new_keys < (keys[-1] if len(keys) == size else 1.0))
+            if len(entering):
+                kept = part.take(entering) if kept is None else kept.append(part.take(entering))
+                keys = np.append(keys, new_keys[entering])
+                order = np.argsort(keys)[:size]
+                kept, keys = kept.take(order), keys[order]
+        if kept is None:
+            raise ValueError("The dataset has no rows.")
+        return kept
+
+
+def as_source(
+    views: Views,
+    y: Any = None,
+    weights: Any = None,
+    *,
+    schemas: Sequence[ViewSchema] | None = None,
+    num_data: int | None = None,
+    batch_size: int = 256,
+) -> Source:
+    """Check users' data against `schemas`, or describe it if there are none."""
+    if isinstance(views, Source):
+        return views
+    if not is_stream(views):
+        return Rows.checked(views, y, weights, schemas)
+    if y is not None or weights is not None:
+        raise ValueError("A tf.data.Dataset carries its own targets and weights: yield (views, y) or (views, y, w).")
+    return Stream.checked(views, schemas, num_data, batch_size)
+
+
+def training_rows(source: Source) -> int:
+    """How many rows a source has to train on; none, or no way to know, is an error."""
+    if isinstance(source, Stream) and not source.has_known_length:
+        if source.num_data is None:
+            raise ValueError(
+                "The dataset's length is unknown, and the KL term is weighed by it. Give num_data, its number of rows."
+            )
+        return source.num_data
+    if source.num_rows == 0:
+        raise ValueError(f"View {source.schemas[0].name!r} has no rows (0 samples), so there is nothing to train on.")
+    return source.num_rows
+
+
+def _unpack(element: Any) -> tuple[Any, Any, Any]:
+    """As in Keras, a tuple at the top is (views, y, weights), never several views."""
+    parts = element if isinstance(element, tuple) else (element,)
+    if len(parts) > 3:
+        raise ValueError(f"The dataset yields tuples of {len(parts)}; expected views, (views, y) or (views, y, w).")
+    return (*parts, None, None)[:3]
+
+
+def _leaves(views: Any) -> list[Any]:
+    if isinstance(views, Mapping):
+        return list(views.values())
+    return list(views) if isinstance(views, tuple) else [views]
+
+
+def _to_numpy(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _to_numpy(view) for name, view in value.items()}
+    if isinstance(value, tuple):
+        return [_to_numpy(view) for view in value]
+    if hasattr(value, "dense_shape"):
+        return sparse.csr_matrix((value.values.numpy(), value.indices.numpy().T), shape=tuple(value.shape))
+    if value is None:
+        return None
+    return np.char.decode(value.numpy().astype(bytes)) if value.dtype.name == "string" else value.numpy()

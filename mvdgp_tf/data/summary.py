@@ -1,0 +1,82 @@
+"""Column statistics of views and targets, gathered in one pass over batches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from mvdgp_tf.data.sources import Source
+from mvdgp_tf.data.targets import numeric_targets
+from mvdgp_tf.data.views import Matrix
+
+
+class ColumnSummary:
+    """Running moments of each column's cells that are not NaN."""
+
+    def __init__(self, width: int, categories: Mapping[int, tuple[str, ...]] | None = None) -> None:
+        self.count, self.nonzero, self.mean, self.squared_deviation = np.zeros((4, width))
+        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+        self.category_counts = {position: np.zeros(len(values)) for position, values in (categories or {}).items()}
+
+    def add(self, rows: Matrix) -> None:
+        if rows.shape[0] == 0:
+            return
+        if sparse.issparse(rows) and not self.category_counts and not np.isnan(rows.data).any():
+            rows = rows.astype(float)
+            count, mean = np.full(rows.shape[1], rows.shape[0]), np.ravel(rows.mean(0))
+            deviation = np.maximum(np.ravel(rows.power(2).sum(0)) - count * mean**2, 0.0)
+            low, high = rows.min(0).toarray().ravel(), rows.max(0).toarray().ravel()
+            self.nonzero += np.ravel((rows != 0).sum(0))
+        else:
+            rows = np.asarray(rows.toarray() if sparse.issparse(rows) else rows, float)
+            filled = ~np.isnan(rows)
+            count = filled.sum(0)
+            mean = np.where(filled, rows, 0.0).sum(0) / np.maximum(count, 1)
+            deviation = np.square(np.where(filled, rows - mean, 0.0)).sum(0)
+            low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+            self.nonzero += (filled & (rows != 0)).sum(0)
+            for position, counts in self.category_counts.items():
+                counts += np.bincount(rows[filled[:, position], position].astype(int), minlength=len(counts))
+        # Merging deviations, not sums of squares, keeps the variance exact under a large offset.
+        share, shift = count / np.maximum(self.count + count, 1), mean - self.mean
+        self.squared_deviation += deviation + (shift * self.count) * (shift * share)
+        self.mean += shift * share
+        self.count += count
+        self.low, self.high = np.fmin(self.low, low), np.fmax(self.high, high)
+
+    @property
+    def std(self) -> np.ndarray:
+        """Exactly 0 for a constant or empty column."""
+        return np.where(self.high > self.low, np.sqrt(self.squared_deviation / np.maximum(self.count, 1)), 0.0)
+
+    @property
+    def zero_share(self) -> float:
+        return 1.0 - self.nonzero.sum() / max(self.count.sum(), 1.0)
+
+
+@dataclass(frozen=True)
+class Summary:
+    views: tuple[ColumnSummary, ...]
+    y: ColumnSummary
+    y_is_whole: bool
+    """Whether every target is a whole number."""
+    y_is_float: bool
+
+
+def summarise(source: Source) -> Summary:
+    views = tuple(ColumnSummary(schema.width, schema.categories) for schema in source.schemas)
+    targets, whole, floating = None, True, False
+    for part in source.parts(source.chunk_size):
+        y = numeric_targets(part.y)
+        targets = targets or ColumnSummary(y.shape[1])
+        targets.add(y)
+        whole, floating = whole and bool((y == np.round(y)).all()), part.y.dtype.kind == "f"
+        for summary, view in zip(views, part.views, strict=True):
+            summary.add(view)
+    if targets is None:
+        raise ValueError("The data has no rows.")
+    for summary, schema in zip(views, source.schemas, strict=True):
+        if not summary.count.any():
+            raise ValueError(f"View {schema.name!r} is NaN in every row, so nothing can be learned from it.")
+    return Summary(views, targets, whole, floating)

@@ -1,0 +1,52 @@
+"""Checks of targets and sample weights."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+
+def as_targets(y: Any, rows: int) -> np.ndarray:
+    """Targets as a matrix [N, T] of their own dtype; [N, 0] if there are none."""
+    if y is None:
+        return np.empty((rows, 0))
+    if sparse.issparse(y):
+        raise ValueError("y is a sparse matrix. Pass it as a dense array.")
+    # NumPy would turn a NaN in a list of strings into the label "nan".
+    gaps = pd.isna(np.asarray(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y))
+    y = np.asarray(y)
+    if y.ndim not in (1, 2):
+        raise ValueError(f"y must be a vector or a matrix, but has shape {y.shape}.")
+    if len(y) != rows:
+        raise ValueError(f"y has {len(y)} rows, but the views have {rows}.")
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported in y.")
+    if gaps.any():
+        raise ValueError(f"y is NaN at row {np.nonzero(gaps)[0][0]}. Leave out the rows that have no target.")
+    if y.dtype.kind == "f" and np.isinf(y).any():
+        raise ValueError(f"y is infinity at row {np.nonzero(np.isinf(y))[0][0]}.")
+    return y[:, None] if y.ndim == 1 else y
+
+
+def numeric_targets(y: np.ndarray) -> np.ndarray:
+    if y.shape[1] == 0:
+        raise ValueError("This call requires y to be passed, but the target y is None.")
+    try:
+        return np.asarray(y, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must be numeric ({error}). MvDGPClassifier takes labels that are text.") from None
+
+
+def as_weights(weights: Any, rows: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(rows)
+    weights = np.asarray(weights, dtype=float)
+    if weights.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but the views have {rows} rows.")
+    weights = weights.reshape(rows)
+    if len(invalid := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+        raise ValueError(
+            f"sample_weight must be finite and not negative, but is {weights[invalid[0]]} at row {invalid[0]}."
+        )
+    return weights

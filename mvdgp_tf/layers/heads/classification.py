@@ -1,0 +1,138 @@
+"""Heads whose y is a class, 0 to C - 1."""
+
+from abc import abstractmethod
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from mvdgp_tf.layers.heads.base import NODES, WEIGHTS, Head, Latent
+from mvdgp_tf.layers.scaler import TargetScaler
+
+
+def entropy(probabilities: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(tf.math.xlogy(probabilities, probabilities), -1)
+
+
+class ClassHead(Head):
+    """Uncertainty is in nats: the entropy of the prediction, split into the mean entropy given f and the rest."""
+
+    def __init__(self, likelihood: gpflow.likelihoods.Likelihood, width: int) -> None:
+        super().__init__(likelihood, width)
+        self.num_classes, self.target_width = max(width, 2), 1
+
+    def check_targets(self, y: np.ndarray) -> np.ndarray:
+        if y.shape[1] == self.num_classes and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+            return y.argmax(1)[:, None].astype(float)
+        if y.shape[1] != 1:
+            raise ValueError(f"y has {y.shape[1]} columns. Give one column of labels, or {self.num_classes} one-hot.")
+        if len(invalid := np.flatnonzero((y != np.round(y)) | (y < 0) | (y >= self.num_classes))):
+            raise ValueError(
+                f"Labels must be whole numbers from 0 to {self.num_classes - 1}, but y is {y[invalid[0], 0]:g} at row "
+                f"{invalid[0]}. MvDGPClassifier takes any labels."
+            )
+        return y
+
+    @abstractmethod
+    def probabilities(self, f: Latent) -> tf.Tensor:
+        """E[p(y | f)], [S, N, C]."""
+
+    @abstractmethod
+    def expected_entropy(self, f: Latent) -> tf.Tensor:
+        """E[H(y | f)], [S, N]."""
+
+    def one_hot(self, y: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        return tf.cast(tf.equal(y, tf.range(self.num_classes, dtype=y.dtype)), dtype)
+
+    def log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
+        chosen = tf.reduce_sum(self.probabilities(f) * self.one_hot(y, f.mean.dtype), -1)
+        return tf.math.log(tf.maximum(chosen, 1e-30))
+
+    def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.nn.log_softmax(f) * self.one_hot(y, f.dtype), -1)
+
+    def predict(self, f: Latent, targets: TargetScaler) -> tf.Tensor:
+        return tf.cast(tf.reduce_mean(self.probabilities(f), 0), tf.float64)
+
+    def outputs(self, f: Latent, targets: TargetScaler) -> dict[str, tf.Tensor]:
+        probabilities = self.predict(f, targets)
+        total = entropy(probabilities)
+        aleatoric = tf.minimum(tf.cast(tf.reduce_mean(self.expected_entropy(f), 0), tf.float64), total)
+        label = tf.argmax(probabilities, 1)
+        return {"probabilities": probabilities, "label": label, "aleatoric": aleatoric, "epistemic": total - aleatoric}
+
+    def distribution(self, f: Latent, targets: TargetScaler) -> Any:
+        # A mixture of categorical distributions is categorical.
+        return tfp.distributions.Categorical(probs=self.predict(f, targets))
+
+
+class BernoulliHead(ClassHead):
+    def _at_nodes(self, f: Latent) -> tf.Tensor:
+        return f.mean + tf.sqrt(f.variance) * NODES  # [S, N, G]
+
+    def _positive(self, f: tf.Tensor) -> tf.Tensor:
+        return self.likelihood.invlink(f)
+
+    def _log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        y = tf.cast(y, f.dtype)
+        if self.likelihood.invlink is tf.sigmoid:
+            return -tf.nn.softplus(f * (1.0 - 2.0 * y))
+        return tf.math.log(1.0 - y + self._positive(f) * (2.0 * y - 1.0))
+
+    def expected_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self._log_density(self._at_nodes(f), y) * WEIGHTS, -1)
+
+    def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        return self._log_density(f, y)[:, 0]
+
+    def probabilities(self, f: Latent) -> tf.Tensor:
+        if self.likelihood.invlink is gpflow.likelihoods.utils.inv_probit:
+            positive = self._positive(f.mean * tf.math.rsqrt(1.0 + f.variance))
+        else:
+            positive = tf.reduce_sum(self._positive(self._at_nodes(f)) * WEIGHTS, -1, keepdims=True)
+        positive = tf.minimum(positive, 1.0)
+        return tf.concat([1.0 - positive, positive], -1)
+
+    def expected_entropy(self, f: Latent) -> tf.Tensor:
+        positive = self._positive(self._at_nodes(f))
+        return tf.reduce_sum(entropy(tf.stack([1.0 - positive, positive], -1)) * WEIGHTS, -1)
+
+    def distribution(self, f: Latent, targets: TargetScaler) -> Any:
+        return tfp.distributions.Bernoulli(probs=self.predict(f, targets)[:, 1])
+
+
+class SoftmaxHead(ClassHead):
+    """Expectations over f use one draw per sample and its mirror image."""
+
+    def __init__(self, likelihood: gpflow.likelihoods.Likelihood, width: int) -> None:
+        super().__init__(likelihood, width)
+        self.noise_width = width
+
+    def _logits(self, f: Latent) -> tf.Tensor:
+        shift = tf.sqrt(f.variance) * f.draws
+        return tf.stack([f.mean + shift, f.mean - shift])  # [2, S, N, C]
+
+    def expected_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(self.point_log_density(self._logits(f), y), 0)
+
+    def probabilities(self, f: Latent) -> tf.Tensor:
+        return tf.reduce_mean(tf.nn.softmax(self._logits(f)), 0)
+
+    def expected_entropy(self, f: Latent) -> tf.Tensor:
+        return tf.reduce_mean(entropy(tf.nn.softmax(self._logits(f))), 0)
+
+
+class RobustMaxHead(ClassHead):
+    """Its own density is flat in f, so a DNN trains with the softmax."""
+
+    def probabilities(self, f: Latent) -> tf.Tensor:
+        probabilities = self.ask_gpflow(lambda *rows: self.likelihood.predict_mean_and_var(*rows)[0], f)
+        probabilities = tf.ensure_shape(probabilities, f.mean.shape)
+        return probabilities / tf.reduce_sum(probabilities, -1, keepdims=True)  # quadrature leaves the sum off 1
+
+    def expected_entropy(self, f: Latent) -> tf.Tensor:
+        error = tf.cast(tf.convert_to_tensor(self.likelihood.invlink.epsilon), f.mean.dtype)
+        given_f = -tf.math.xlogy(1.0 - error, 1.0 - error) - tf.math.xlogy(error, error / (self.num_classes - 1))
+        return tf.fill(tf.shape(f.mean)[:2], given_f)

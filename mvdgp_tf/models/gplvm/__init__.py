@@ -1,0 +1,1 @@
+"""The stochastic deep GP-LVM of Hensman, Damianou and Lawrence."""

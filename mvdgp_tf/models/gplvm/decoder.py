@@ -1,0 +1,116 @@
+"""One view's stack of GP layers, from the latent space to its standardised columns.
+
+N counts rows, Q latent dimensions, D the view's columns, and S samples.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
+
+from mvdgp_tf.keras import keras
+from mvdgp_tf.layers import posterior
+from mvdgp_tf.layers.gp_layer import FusedGPLayer, named_parameters, precision, value
+from mvdgp_tf.models.gplvm import expectations
+
+MIN_NOISE = 1e-4  # of a column's variance; without a floor, noise-free data has no finite optimum
+
+
+class Frozen(NamedTuple):
+    """A decoder's parameters, in the form that its moments need."""
+
+    first: expectations.Expectations
+    later: tuple[Any, ...]
+    noise: tf.Tensor  # []
+
+
+class Decoder(keras.layers.Layer):
+    """GP layers with zero means and ARD RBF kernels, Gaussian noise, and the view's scaling.
+
+    :param widths: Q, the hidden widths, then D.
+    """
+
+    def __init__(self, widths: Sequence[int], num_inducing: int, num_data: int, covariance: str, **kwargs: Any) -> None:
+        super().__init__(dtype="float64", **kwargs)
+        with precision("float64"):
+            self.gp_layers = [_rbf_layer(*pair, num_inducing, num_data, covariance) for pair in pairwise(widths)]
+            self.excess_noise = gpflow.Parameter(1.0, transform=tfp.bijectors.Exp())
+        self.centre = tf.Variable(np.zeros(widths[-1]), trainable=False, name="centre")
+        self.scale = tf.Variable(np.ones(widths[-1]), trainable=False, name="scale")
+        self.built = True
+
+    def noise(self) -> tf.Tensor:
+        """The noise variance of the standardised columns."""
+        return MIN_NOISE + value(self.excess_noise)
+
+    def standardise(self, raw: tf.Tensor) -> tf.Tensor:
+        return (raw - self.centre) / self.scale
+
+    def restore(self, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Standardised moments, in the data's units."""
+        return self.centre + self.scale * mean, tf.square(self.scale) * variance
+
+    def prior_kl(self) -> tf.Tensor:
+        return tf.add_n([layer.prior_kl() for layer in self.gp_layers])
+
+    def named_parameters(self) -> dict[str, Any]:
+        named = {"excess_noise": self.excess_noise}
+        for depth, layer in enumerate(self.gp_layers):
+            named |= {f"layer_{depth}/{name}": part for name, part in named_parameters(layer).items()}
+        return named
+
+    def freeze(self, *, pooled: bool = False) -> Frozen:
+        """With `pooled`, the variances may be averaged over the columns, which is all that complete rows need."""
+        first, *later = self.gp_layers
+        factors = tuple(posterior.freeze(layer, tf.float64) for layer in later)
+        return Frozen(expectations.prepare(first, pooled=pooled and not later), factors, self.noise())
+
+    def moments(
+        self, frozen: Frozen, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """E f [N, D] and Var f [N, D or 1] without the noise, under q(x) with the given moments, [N, Q].
+
+        :param draws: standard normal, [S, N or 1, width] for each hidden layer.
+        """
+        mean, variance = expectations.moments(frozen.first, mean, variance)
+        if not frozen.later:
+            return mean, variance
+        for layer, factors, draw in zip(self.gp_layers[1:], frozen.later, draws, strict=True):
+            mean, variance = posterior.frozen_moments(layer, factors, mean + tf.sqrt(variance) * draw)
+        centre = tf.reduce_mean(mean, 0)
+        return centre, tf.reduce_mean(variance + tf.square(mean - centre), 0)
+
+
+def expected_squared_errors(y: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """E (y - f)^2, which is 0 where y is NaN, and a mask that is 1 where it is not; both [N, D]."""
+    missing = tf.math.is_nan(y)
+    observed = 1.0 - tf.cast(missing, y.dtype)
+    return observed * (tf.square(tf.where(missing, tf.zeros_like(y), y) - mean) + variance), observed
+
+
+def expected_log_likelihood(errors: tf.Tensor, observed: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    """E log N(y | f, noise), summed over each row's observed cells: [N]."""
+    return -0.5 * tf.reduce_sum(errors / noise + observed * tf.math.log(2.0 * math.pi * noise), 1)
+
+
+def _rbf_layer(inputs: int, outputs: int, num_inducing: int, num_data: int, covariance: str) -> FusedGPLayer:
+    kernel = gpflow.kernels.SquaredExponential()
+    # On a log scale, Adam takes a lengthscale out of play in few steps.
+    kernel.lengthscales = gpflow.Parameter(np.ones(inputs), transform=tfp.bijectors.Exp())
+    kernel.variance = gpflow.Parameter(1.0, transform=tfp.bijectors.Exp())
+    points = SharedIndependentInducingVariables(InducingPoints(np.zeros((num_inducing, inputs))))
+    return FusedGPLayer(
+        gpflow.kernels.SharedIndependent(kernel, outputs),
+        points,
+        num_data,
+        gpflow.mean_functions.Zero(),
+        covariance=covariance,
+        num_latent_gps=outputs,
+        verbose=False,
+    )

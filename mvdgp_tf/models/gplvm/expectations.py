@@ -1,0 +1,77 @@
+"""The mean and variance of a whitened RBF layer's outputs when its input is Gaussian, in closed form.
+
+N counts rows, Q input columns, M inducing points, D outputs, and T = M (M + 1) / 2 the pairs of inducing points.
+Both kernel expectations come down to one matrix product and one exponential, so nothing has the shape [N, M, M, Q].
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mvdgp_tf.layers import fused
+from mvdgp_tf.layers.gp_layer import FusedGPLayer, value
+
+
+class Expectations(NamedTuple):
+    """What the moments need and the input does not change."""
+
+    inverse_lengthscales: tf.Tensor  # [Q]
+    points: tf.Tensor  # [M, 2 Q + 2], the inducing points as `_terms`
+    midpoints: tf.Tensor  # [T, 2 Q + 2], the pairs' midpoints as `_terms`
+    mean_weights: tf.Tensor  # [M, D]
+    square_weights: tf.Tensor  # [T, D], or [T, 1] if pooled
+    variance: tf.Tensor  # [], the kernel's
+
+
+def prepare(layer: FusedGPLayer, *, pooled: bool = False) -> Expectations:
+    """With `pooled`, `moments` gives only the outputs' average variance, at a cost that hardly grows with D."""
+    Z, lengthscales, variance = layer.kernel_values()
+    size, points = Z.shape[0], Z / lengthscales
+    half_norms = -0.5 * tf.reduce_sum(tf.square(points), 1)
+    log_kernel = tf.matmul(points, points, transpose_b=True) + half_norms + half_norms[:, None]
+    identity = tf.eye(size, dtype=Z.dtype)
+    factor = tf.linalg.cholesky(variance * tf.exp(log_kernel) + layer.jitter * identity)
+    whitening = tf.linalg.triangular_solve(factor, variance * identity)  # variance L^-1
+    alpha = tf.matmul(whitening, value(layer.q_mu), transpose_a=True)  # [M, D]
+
+    # E f^2 = variance + sum_ij psi2_ij C_ij, with C = alpha alpha' + L^-T (S - I) L^-1.
+    spread = tf.matmul(layer.factors(), whitening)  # [D or 1, M, M]
+    excess = tf.matmul(spread, spread, transpose_a=True) - tf.matmul(whitening, whitening, transpose_a=True)
+    rows, columns = np.triu_indices(size)
+    pairs = rows * size + columns
+    if pooled:
+        total = tf.reduce_mean(excess, 0) + tf.matmul(alpha, alpha, transpose_b=True) / alpha.shape[1]
+        C = tf.gather(tf.reshape(total, [-1, 1]), pairs)
+    else:
+        C = tf.gather(tf.transpose(tf.reshape(excess, [-1, size * size])), pairs)
+        C += tf.gather(alpha, rows) * tf.gather(alpha, columns)
+
+    # k(x, z) k(x, z') = sqrt(k(z, z')) exp(-|x - (z + z') / 2|^2), and a pair off the diagonal counts twice.
+    offsets = 0.5 * tf.gather(tf.reshape(log_kernel, [-1]), pairs) + np.log(2.0) * (rows != columns)
+    midpoints = 0.5 * (tf.gather(points, rows) + tf.gather(points, columns))
+    terms = _terms(points, tf.zeros_like(half_norms)), _terms(midpoints, offsets)
+    return Expectations(1.0 / lengthscales, *terms, alpha, C, variance)
+
+
+def moments(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """E f [N, D] and Var f [N, D or 1] over q(u) and x ~ N(mean, diag(variance)), both [N, Q]."""
+    centre, spread = mean * parts.inverse_lengthscales, variance * tf.square(parts.inverse_lengthscales)
+    first = tf.matmul(_expected_bumps(centre, spread, parts.points, 1.0), parts.mean_weights)
+    second = tf.matmul(_expected_bumps(centre, spread, parts.midpoints, 2.0), parts.square_weights) + parts.variance
+    squares = tf.square(first)
+    if parts.square_weights.shape[1] == 1:
+        squares = tf.reduce_mean(squares, 1, keepdims=True)
+    return first, tf.maximum(second - squares, fused.variance_floor(mean.dtype))
+
+
+def _terms(centres: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    return tf.concat([centres, tf.square(centres), tf.ones_like(offsets)[:, None], offsets[:, None]], 1)
+
+
+def _expected_bumps(centre: tf.Tensor, spread: tf.Tensor, terms: tf.Tensor, power: float) -> tf.Tensor:
+    """E exp(offset - power |x - c|^2 / 2) for each c in `terms`: psi1 at power 1 and psi2 at power 2."""
+    precision = power / (1.0 + power * spread)  # [N, Q]
+    constant = -0.5 * tf.reduce_sum(precision * tf.square(centre) + tf.math.log1p(power * spread), 1, keepdims=True)
+    coefficients = tf.concat([precision * centre, -0.5 * precision, constant, tf.ones_like(constant)], 1)
+    return tf.exp(tf.matmul(coefficients, terms, transpose_b=True))

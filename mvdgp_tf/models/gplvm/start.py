@@ -1,0 +1,110 @@
+"""Where training starts: q(x) from probabilistic PCA, and each layer's q(u) from a regression on those latents."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from sklearn.utils.extmath import randomized_svd
+
+from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.data.summary import ColumnSummary, summarise
+from mvdgp_tf.layers import fused
+from mvdgp_tf.layers.gp_layer import FusedGPLayer
+from mvdgp_tf.models.gplvm.decoder import Decoder
+from mvdgp_tf.models.gplvm.model import LatentModel
+
+_SAMPLE_ROWS = 2000
+_REFILLS = 5
+_NOISE = 0.1
+_HIDDEN_NOISE = 0.01
+_SPARSE_ZERO_SHARE = 0.7
+_LENGTH = 1.0
+
+
+def initialise(model: LatentModel, rows: Rows) -> None:
+    """Set the scaling, every q(x) and the decoders of a new model from its training rows."""
+    generator = np.random.RandomState(model.seed % 2**32)
+    for decoder, summary in zip(model.decoders, summarise(rows).views, strict=True):
+        decoder.centre.assign(summary.mean)
+        decoder.scale.assign(_column_scales(summary))
+
+    def standardised(part: Rows) -> list[np.ndarray]:
+        return [view.numpy() for view in model.standardise(part.dense().views)]
+
+    chosen = generator.permutation(rows.num_rows)[:_SAMPLE_ROWS]
+    sample = standardised(rows.take(chosen))
+    components = _Components(_side_by_side(sample), model.design.n_components, generator)
+    chunks = [components.posterior(_side_by_side(standardised(part))) for part in rows.parts(rows.chunk_size)]
+    mean = np.concatenate(chunks)
+    # A dimension that the data lacks would otherwise sit on a saddle point.
+    mean += 0.01 * generator.standard_normal(mean.shape)
+    model.latents.values.assign(np.hstack([mean, np.broadcast_to(np.log(components.variance), mean.shape)]))
+    for decoder, y in zip(model.decoders, sample, strict=True):
+        _start_decoder(decoder, mean[chosen], y, rows.num_rows / len(chosen), generator)
+
+
+def _column_scales(summary: ColumnSummary) -> np.ndarray:
+    """Standard deviations; in a view that is mostly zeros one for all columns, since their own blow up rare words."""
+    std = summary.std
+    if summary.zero_share > _SPARSE_ZERO_SHARE:
+        size = np.hypot(summary.mean, std) * np.sqrt(summary.count / np.maximum(summary.nonzero, 1))
+        relative = np.divide(std, size, out=np.zeros_like(std), where=size > 0)
+        std = size * np.sqrt(np.mean(relative**2))
+    return np.where(std > 0, std, 1.0)
+
+
+def _side_by_side(views: list[np.ndarray]) -> np.ndarray:
+    """One matrix with a mean square of about 1, in which every view has the same total variance."""
+    mean_width = np.mean([view.shape[1] for view in views])
+    return np.hstack([view * np.sqrt(mean_width / view.shape[1]) for view in views])
+
+
+class _Components:
+    """Probabilistic PCA of centred rows with gaps, which are filled from the components again and again."""
+
+    def __init__(self, y: np.ndarray, count: int, generator: np.random.RandomState) -> None:
+        gaps, filled = np.isnan(y), np.nan_to_num(y)
+        for _ in range(_REFILLS if gaps.any() else 1):
+            left, singular, axes = randomized_svd(filled, min(count, *y.shape), random_state=generator)
+            filled = np.where(gaps, (left * singular) @ axes, y)
+        self.axes = np.pad(axes, [(0, count - len(axes)), (0, 0)])  # [Q, D]
+        self.spectrum = np.pad(singular**2 / len(y), (0, count - len(axes)))  # [Q]
+        self.variance = _NOISE / (self.spectrum + _NOISE)
+
+    def posterior(self, y: np.ndarray) -> np.ndarray:
+        """The latent means, [N, Q]."""
+        gaps, scores = np.isnan(y), np.nan_to_num(y) @ self.axes.T
+        for _ in range(_REFILLS if gaps.any() else 0):
+            scores = np.where(gaps, scores @ self.axes, y) @ self.axes.T
+        return scores / np.sqrt(self.spectrum + _NOISE)
+
+
+def _start_decoder(
+    decoder: Decoder, x: np.ndarray, y: np.ndarray, weight: float, generator: np.random.RandomState
+) -> None:
+    """Hidden layers start by giving the view's own principal components."""
+    present = ~np.isnan(y).all(1)
+    if present.any():
+        x, y = x[present], y[present]
+    *hidden, output = decoder.gp_layers
+    for layer in hidden:
+        targets = _Components(y, layer.num_latent_gps, generator).posterior(y)
+        x = _regress(
+            layer, x, targets + 0.01 * generator.standard_normal(targets.shape), _HIDDEN_NOISE / weight, generator
+        )
+    _regress(output, x, y, _NOISE / weight, generator)
+    decoder.excess_noise.assign(_NOISE)
+
+
+def _regress(layer: FusedGPLayer, x: np.ndarray, y: np.ndarray, noise: float, generator: Any) -> np.ndarray:
+    """Place a layer's inducing points among x, set q(u) to its optimum for the targets y, and return the fit."""
+    size, width = layer.Z.shape
+    layer.Z.assign(np.resize(x, (size, width)) + 0.01 * generator.standard_normal((size, width)))
+    layer.base_kernel.lengthscales.assign(np.full(width, _LENGTH * np.sqrt(width)))
+    basis, _ = fused.factorise(layer.profile, *layer.kernel_values(), layer.jitter)
+    A = fused.features(layer.profile, basis, tf.constant(x)).numpy()  # [N, M]
+    covariance = np.linalg.inv(np.eye(size) + A.T @ A / noise)
+    mean = covariance @ A.T @ np.nan_to_num(y) / noise
+    layer.q_mu.assign(mean)
+    layer.q_sqrt.assign(np.broadcast_to(np.linalg.cholesky(covariance), layer.q_sqrt.shape))
+    return A @ mean
