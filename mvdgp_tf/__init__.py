@@ -14,6 +14,7 @@ _HOMES = {
     "MvDGP": "mvdgp_tf.models.mvdgp",
     "MvDGPClassifier": "mvdgp_tf.estimators.classifier",
     "MvDGPRegressor": "mvdgp_tf.estimators.regressor",
+    "TensorBoard": "mvdgp_tf.training.tensorboard",
     "ViewConcatenate": "mvdgp_tf.layers.concatenate",
     "load": "mvdgp_tf.persistence.archive",
     "pretrain": "mvdgp_tf.training.pretraining",

@@ -50,6 +50,10 @@ class Source(ABC):
     def sample(self, size: int, seed: int) -> "Rows":
         """At most `size` rows, drawn uniformly, in random order."""
 
+    def rebatched(self, batch_size: int) -> "Source":
+        """A source whose `parts` have this size even if it is a stream."""
+        return self
+
     def batches(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Batch]:
         return (part.dense() for part in self.parts(batch_size, seed))
 
@@ -171,6 +175,17 @@ class Stream(Source):
         if "_counts" in vars(self):
             vars(mapped)["_counts"] = self._counts
         return mapped
+
+    def rebatched(self, batch_size: int) -> "Stream":
+        rows, batches = self._counts
+        # One pass first, so that no batch of an endless stream runs into the next pass.
+        one_pass = self.dataset.take(batches)
+        leaves = [leaf for part in _unpack(one_pass.element_spec) if part is not None for leaf in _leaves(part)]
+        is_sparse = any(type(leaf).__name__ == "SparseTensorSpec" for leaf in leaves)
+        dataset = one_pass.unbatch().batch(batch_size) if is_sparse else one_pass.rebatch(batch_size)
+        changed = replace(self, dataset=dataset, num_data=self.num_data or rows)
+        vars(changed)["_counts"] = (rows, -(-rows // batch_size))
+        return changed
 
     def sample(self, size: int, seed: int) -> Rows:
         # Each row draws a key, and the smallest keys stay: a uniform sample in one pass and constant memory.

@@ -141,6 +141,11 @@ def _sum_of_squares(x: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.square(x), -1)
 
 
+def conditional_variance(A: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+    """What is left of the prior variance once u is known, [N, 1]."""
+    return tf.maximum(variance - tf.reshape(_sum_of_squares(A), [-1, 1]), variance_floor(A.dtype))
+
+
 def dense_variance(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """Equation 11, [N, P], and its gradient, from the transposed factors of q(u), [P, M, M]; P is Q, or 1 if shared."""
     count, size, _ = upper.shape

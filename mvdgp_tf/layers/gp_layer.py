@@ -87,9 +87,9 @@ class FusedGPLayer(GPLayer):
             else:
                 initial = np.tile(np.eye(size), (outputs if covariance == "full" else 1, 1, 1))
                 transform = TransposedTriangle()
-            # Keras would go on counting the replaced parameter among the weights.
-            self._self_tracked_trackables = [part for part in self._self_tracked_trackables if part is not self.q_sqrt]
-            self.q_sqrt = gpflow.Parameter(initial, transform=transform, name=f"{self.name}_q_sqrt")
+            replace_parameter(
+                self, "q_sqrt", gpflow.Parameter(initial, transform=transform, name=f"{self.name}_q_sqrt")
+            )
 
     @property
     def base_kernel(self) -> gpflow.kernels.Kernel:
@@ -124,12 +124,20 @@ class FusedGPLayer(GPLayer):
 
     def moments_and_kl(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The fast route: the mean [N, Q], the variance [N, Q] (or [N, 1] if shared) and the KL, from x [N, D]."""
-        Z, lengthscales, variance = self.kernel_values()
         q_mu, factors = value(self.q_mu), self.factors()
-        A = fused.differentiable_features(self.profile, self.jitter, x, Z, lengthscales, variance)
-        mean = add_mean(tf.matmul(A, q_mu), self.mean_function, affine_maps(self.mean_function), x)
+        mean, A, variance = self._mean_and_features(x, q_mu)
         spread = fused.diagonal_variance if self.covariance == "diagonal" else fused.dense_variance
         return mean, tf.custom_gradient(spread)(A, factors, variance), self._kl(q_mu, factors)
+
+    def conditional(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The mean [N, Q] and variance [N, 1] given that u is exactly `q_mu`, as a sampler needs them."""
+        mean, A, variance = self._mean_and_features(x, value(self.q_mu))
+        return mean, fused.conditional_variance(A, variance)
+
+    def _mean_and_features(self, x: tf.Tensor, q_mu: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        Z, lengthscales, variance = self.kernel_values()
+        A = fused.differentiable_features(self.profile, self.jitter, x, Z, lengthscales, variance)
+        return add_mean(tf.matmul(A, q_mu), self.mean_function, affine_maps(self.mean_function), x), A, variance
 
     def predict(
         self, inputs: Any, *, full_cov: bool = False, full_output_cov: bool = False
@@ -170,6 +178,17 @@ class FusedGPLayer(GPLayer):
         q_sqrt = self.full_q_sqrt()
         draw = efficient_sample(self.inducing_variable, self.kernel, self.q_mu, q_sqrt=q_sqrt, whiten=self.whiten)
         return draw + self.mean_function
+
+
+def replace_parameter(layer: GPLayer, name: str, parameter: gpflow.Parameter) -> None:
+    """A plain assignment would leave the old parameter among the layer's Keras weights."""
+    old = getattr(layer, name)
+    for attribute in ("_self_tracked_trackables", "_trainable_weights"):
+        kept = [
+            part for part in getattr(layer, attribute) if part is not old and part is not old.unconstrained_variable
+        ]
+        object.__setattr__(layer, attribute, kept)
+    setattr(layer, name, parameter)
 
 
 def can_fuse(layer: GPLayer) -> bool:

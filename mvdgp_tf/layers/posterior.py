@@ -37,10 +37,11 @@ def frozen_moments(layer: GPLayer, factors: Any, x: tf.Tensor) -> tuple[tf.Tenso
     rows = tf.reshape(x, [-1, width])
     if is_fused(layer):
         A = fused.features(layer.profile, factors.basis, rows)
+        if factors.q_mu.shape.rank == 3:
+            variance = fused.conditional_variance(A, factors.variance)
+            return _sampled_mean(layer, factors, A, rows, samples), unflatten(variance, samples)
         spread = fused.diagonal_variance if layer.covariance == "diagonal" else fused.dense_variance
         variance, _ = spread(A, factors.q_factors, factors.variance)
-        if factors.q_mu.shape.rank == 3:
-            return _sampled_mean(layer, factors, A, rows, samples), unflatten(variance, samples)
         mean = add_mean(tf.matmul(A, factors.q_mu), layer.mean_function, factors.mean, rows)
     else:
         with layer_precision(layer):

@@ -1,7 +1,6 @@
 """Optimisers and metrics, from what a Keras user passes to `compile`."""
 
 from collections.abc import Sequence
-from types import MethodType
 from typing import Any
 
 import tensorflow as tf
@@ -15,29 +14,7 @@ def as_optimizer(choice: Any) -> Any:
     optimizer = keras.optimizers.get(choice)
     if is_keras3(getattr(optimizer, "_learning_rate", None)):
         refuse_keras3(optimizer._learning_rate, "optimizers")
-    if type(optimizer) is keras.optimizers.Adam and not optimizer.amsgrad:
-        optimizer._update_step = MethodType(_adam_in_one_kernel, optimizer)
-        optimizer.jit_compile = False
     return optimizer
-
-
-def _adam_in_one_kernel(optimizer: Any, gradient: tf.Tensor, variable: tf.Variable) -> None:
-    """Keras's Adam update as one pass over memory in place of a dozen. Most of a small batch's step is spent there."""
-    index, dtype = optimizer._index_dict[optimizer._var_key(variable)], variable.dtype
-    step = tf.cast(optimizer.iterations + 1, dtype)
-    beta_1, beta_2, epsilon = (tf.constant(x, dtype) for x in (optimizer.beta_1, optimizer.beta_2, optimizer.epsilon))
-    tf.raw_ops.ResourceApplyAdam(
-        var=variable.handle,
-        m=optimizer._momentums[index].handle,
-        v=optimizer._velocities[index].handle,
-        beta1_power=tf.pow(beta_1, step),
-        beta2_power=tf.pow(beta_2, step),
-        lr=tf.cast(optimizer.learning_rate, dtype),
-        beta1=beta_1,
-        beta2=beta_2,
-        epsilon=epsilon,
-        grad=gradient,
-    )
 
 
 def as_metrics(choices: Any, head: Head, prefix: str = "") -> list[Any]:

@@ -13,11 +13,13 @@ from mvdgp_tf.layers import gp_layer, posterior
 from mvdgp_tf.layers.concatenate import Gaps, ViewConcatenate, spread_of
 from mvdgp_tf.layers.heads import ClassHead, Latent
 from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.models.architecture import build
 from mvdgp_tf.models.draws import fixed_draws
 from mvdgp_tf.models.layout import Layout
-from mvdgp_tf.models.predictive import PredictiveModel
 from mvdgp_tf.models.replicas import Shard, row_noise
+from mvdgp_tf.models.storable import StorableModel
 from mvdgp_tf.models.trainable import Terms
+from mvdgp_tf.persistence.codec import decode_all, encode_all
 
 Moments = Callable[[str, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 """From a layer's key and its input [S, N, D] to its marginal means and variances."""
@@ -30,7 +32,7 @@ class Frozen(NamedTuple):
     """The fields of `Gaps` after the first."""
 
 
-class MvDGP(PredictiveModel):
+class MvDGP(StorableModel):
     """A stack of GP layers per view, joined into a shared stack that ends in a likelihood.
 
     `from_data` builds one from widths. This constructor takes ready-made GPflux `GPLayer` objects.
@@ -99,8 +101,6 @@ class MvDGP(PredictiveModel):
         The options are the fields of `Architecture`, the constructor's keywords, and `likelihood`: "auto",
         "gaussian", "bernoulli", "softmax", "robustmax", "poisson", "student_t" or a GPflow likelihood.
         """
-        from mvdgp_tf.models.architecture import build
-
         return build(cls, views, y, **options)
 
     @property
@@ -119,6 +119,35 @@ class MvDGP(PredictiveModel):
             for name, parameter in gp_layer.named_parameters(layer).items()
         }
         return named | gp_layer.module_parameters(self.likelihood, "likelihood/")
+
+    def named_variables(self) -> dict[str, tf.Variable]:
+        named = {name: getattr(part, "unconstrained_variable", part) for name, part in self.named_parameters().items()}
+        named |= super().named_variables()
+        known = set(map(id, named.values()))
+        rest = [variable for variable in self.variables if id(variable) not in known]
+        return named | {f"inference/{index}": variable for index, variable in enumerate(rest)}
+
+    def get_config(self) -> dict[str, Any]:
+        options = ("num_samples", "prediction_samples", "kl_weight", "prediction_dtype", "seed", "name")
+        return encode_all(
+            {
+                "view_layers": self.view_layers,
+                "shared_layers": self.shared_layers,
+                "likelihood": self.likelihood,
+                "num_data": self.given_num_data,
+                "noise_variance": self.concatenate.noise_variance,
+                "scalers": [scaler.get_config() for scaler in self.scalers],
+                "natural_gradient": self.natural_gradient is not None,
+                **{option: getattr(self, option) for option in options},
+            }
+        )
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> "MvDGP":
+        """The same structure, with placeholder values."""
+        options = decode_all(config)
+        options["scalers"] = [ViewScaler.from_config(scaler) for scaler in options["scalers"]]
+        return cls(concatenate=ViewConcatenate(options.pop("noise_variance")), **options)
 
     def _noise_widths(self) -> dict[str, int]:
         widths = {key: gp_layer.output_width(layer) for key, layer in list(self.layout.layers.items())[:-1]}
@@ -185,7 +214,7 @@ class MvDGP(PredictiveModel):
 
     def optimised_variables(self) -> list[tf.Variable]:
         natural = {id(variable) for variable in getattr(self.natural_gradient, "handled_variables", ())}
-        return [variable for variable in self.trainable_variables if id(variable) not in natural]
+        return [variable for variable in self.free_variables() if id(variable) not in natural]
 
     def update_weights(self, gradients: list[tf.Tensor], variables: list[tf.Variable], num_data: tf.Tensor) -> None:
         by_variable = dict(zip(map(id, variables), gradients, strict=True))

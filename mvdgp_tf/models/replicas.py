@@ -46,6 +46,14 @@ def run(strategy: tf.distribute.Strategy, function: Callable[..., Result], batch
     )
 
 
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    """Whether this process writes logs and models."""
+    resolver = strategy.cluster_resolver
+    if resolver is None or resolver.task_type in (None, "", "chief"):
+        return True
+    return resolver.task_id == 0 and "chief" not in resolver.cluster_spec().as_dict()
+
+
 def row_noise(draw: Callable[..., tf.Tensor], key: tf.Tensor, shard: Shard, shape: Sequence[int], dtype: Any) -> Any:
     """Stateless draws [N, *shape] that depend only on the key and on each row's place in the global batch.
 

@@ -12,7 +12,7 @@ from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Batch, Rows, Source, as_source, training_rows
 from mvdgp_tf.data.views import Views
 from mvdgp_tf.keras import keras, refuse_keras3
-from mvdgp_tf.models import replicas
+from mvdgp_tf.models import adam, replicas
 from mvdgp_tf.models.compiling import as_optimizer
 from mvdgp_tf.models.feed import DivergenceGuard, Feed
 from mvdgp_tf.models.replicas import BatchFunction, Result, Shard
@@ -42,6 +42,8 @@ class _Runtime:
     weighted_metrics: list[Any] = field(default_factory=list)
     loss_sum: float = 0.0
     loss_rows: int = 0
+    fit_sum: float = 0.0
+    fit_rows: int = 0
 
 
 class BatchModel(keras.Model):
@@ -114,12 +116,22 @@ class BatchModel(keras.Model):
         loss = self._runtime.loss_sum / max(self._runtime.loss_rows, 1)
         return {"loss": loss, **{metric.name: metric.result() for metric in self.metrics}}
 
+    def take_mean_fit(self) -> float:
+        """The data term per row, unweighted, over the training steps since this was last called."""
+        mean = self._runtime.fit_sum / max(self._runtime.fit_rows, 1)
+        self._runtime.fit_sum, self._runtime.fit_rows = 0.0, 0
+        return mean
+
     def track_loss(self, total: float, rows: int) -> None:
         self._runtime.loss_sum += total
         self._runtime.loss_rows += rows
 
+    def free_variables(self) -> list[tf.Variable]:
+        """Keras does not notice every `gpflow.set_trainable`."""
+        return [variable for variable in self.trainable_variables if variable.trainable]
+
     def optimised_variables(self) -> list[tf.Variable]:
-        return self.trainable_variables
+        return self.free_variables()
 
     def shard_loss(self, shard: Shard, terms: Terms, num_data: Any) -> tf.Tensor:
         """The replicas' losses add up to the global batch's, however unevenly its rows are shared."""
@@ -128,11 +140,11 @@ class BatchModel(keras.Model):
         return tf.cast(terms.penalty, dtype) * tf.cast(share / num_data, dtype) - fit
 
     def update_weights(self, gradients: list[tf.Tensor], variables: list[tf.Variable], num_data: tf.Tensor) -> None:
-        self.optimizer.apply_gradients(zip(gradients, variables, strict=True))
+        adam.apply_gradients(self.optimizer, gradients, variables)
 
     def train_step(self, shard: Shard, num_data: tf.Tensor, complete: bool) -> Result:
         """One replica's part of a step."""
-        variables = self.trainable_variables
+        variables = self.free_variables()
 
         def differentiate(shard: Shard, noise: Any, num_data: tf.Tensor) -> tuple[Any, ...]:
             with tf.GradientTape() as tape:
@@ -146,7 +158,7 @@ class BatchModel(keras.Model):
         if variables:
             self.update_weights(gradients, variables, num_data)
         self.record_metrics(shard, terms.prediction)
-        return Result(loss, terms.rows)
+        return Result((loss, tf.reduce_sum(terms.fit)), terms.rows)
 
     def _global_step(self, complete: bool, batch: Batch, num_data: tf.Tensor) -> tuple[tf.Tensor, dict[str, Any]]:
         result = replicas.run(self.distribute_strategy, partial(self.train_step, complete=complete), batch, num_data)
@@ -157,8 +169,12 @@ class BatchModel(keras.Model):
     def _train_on(self, batch: Batch) -> tuple[float, dict[str, Any]]:
         complete = batch.complete
         step = self.batch_function(("train", complete), partial(self._global_step, complete))
-        loss, metrics = step(batch, tf.constant(self.num_data, tf.float64))
-        loss = float(loss)
+        sums, metrics = step(batch, tf.constant(self.num_data, tf.float64))
+        loss, fit = (float(part.numpy()) for part in sums)
+        self._runtime.fit_sum, self._runtime.fit_rows = (
+            self._runtime.fit_sum + fit,
+            self._runtime.fit_rows + len(batch.weights),
+        )
         self.track_loss(loss * len(batch.weights), len(batch.weights))
         return loss, {"loss": self._runtime.loss_sum / max(self._runtime.loss_rows, 1), **metrics}
 

@@ -16,7 +16,7 @@ from mvdgp_tf.models.dnn import MultiViewDNN
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.training import svgps as stage_two
 from mvdgp_tf.training.monitor import History, Monitor
-from mvdgp_tf.training.schedule import Schedule, cosine_adam, default_schedule
+from mvdgp_tf.training.schedule import Schedule, default_schedule
 from mvdgp_tf.training.strategies import synchronise
 
 METHODS = ("closed_form", "adam")
@@ -70,6 +70,7 @@ class Pretrainer:
     source: Source
     schedule: Schedule
     monitor: Monitor
+    validation: Source | None = None
 
     def run(self, method: str) -> Pretraining:
         if method not in METHODS:
@@ -79,7 +80,9 @@ class Pretrainer:
             result.dnn = MultiViewDNN(
                 model, schedule.hidden_units, schedule.dropout, schedule.input_dropout, schedule.weight_decay
             )
-            result["dnn"] = self._fit("dnn", result.dnn, schedule.dnn_learning_rate, schedule.dnn_epochs)
+            result["dnn"] = self._fit(
+                "dnn", result.dnn, schedule.dnn_learning_rate, schedule.dnn_epochs, validation=self.validation
+            )
             result.svgps = self._start_svgps(result.dnn)
             result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
         for key, svgp in result.svgps.items():
@@ -87,10 +90,8 @@ class Pretrainer:
         synchronise(model)
         return result
 
-    def _fit(self, stage: str, model: Any, learning_rate: float, epochs: int) -> History:
-        batch_size = self.schedule.batch_size
-        model.compile(cosine_adam(learning_rate, epochs * self.source.num_batches(batch_size)))
-        return self.monitor.fit(stage, model, self.source, batch_size, epochs)
+    def _fit(self, stage: str, model: Any, learning_rate: float, epochs: int, **options: Any) -> History:
+        return self.monitor.fit(stage, model, self.source, self.schedule.batch_size, epochs, learning_rate, **options)
 
     def _start_svgps(self, dnn: MultiViewDNN) -> dict[str, SVGP]:
         model, layers = self.model, self.model.layout.distinct_layers()
@@ -121,6 +122,6 @@ class Pretrainer:
             bound = stage_two.fit_in_closed_form(dnn, solved, self.source)
             history = {"loss": [-bound / training_rows(self.source)]}
         if len(solved) == len(svgps):
-            return self.monitor.record("svgp", history)
+            return self.monitor.record("svgp", history, stage_two.named_parameters(svgps))
         group = stage_two.SVGPGroup(dnn, {key: svgp for key, svgp in svgps.items() if key not in solved})
         return self._fit("svgp", group, schedule.svgp_learning_rate, schedule.svgp_epochs)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mvdgp_tf.keras import keras
 from mvdgp_tf.models.defaults import Shape
 
 
@@ -37,12 +36,3 @@ def default_schedule(shape: Shape, batch_size: int | None = None) -> Schedule:
         return max(round(steps / steps_per_epoch), 1)
 
     return Schedule(batch_size, epochs(500), epochs(500), epochs(300))
-
-
-def cosine_adam(learning_rate: float, steps: int) -> keras.optimizers.Adam:
-    """Adam, warmed up briefly so that its first, largest steps don't undo pre-training, then decayed to nothing."""
-    warm = min(steps // 10, 100)
-    rate = keras.optimizers.schedules.CosineDecay(
-        learning_rate / 10, max(steps - warm, 1), 0.01, warmup_target=learning_rate, warmup_steps=max(warm, 1)
-    )
-    return keras.optimizers.Adam(rate, beta_2=0.99)

@@ -16,14 +16,6 @@ def as_strategy(choice: Any) -> tf.distribute.Strategy:
     return tf.distribute.get_strategy()
 
 
-def is_chief(strategy: tf.distribute.Strategy) -> bool:
-    """Whether this process writes logs and models."""
-    resolver = strategy.cluster_resolver
-    if resolver is None or resolver.task_type in (None, "", "chief"):
-        return True
-    return resolver.task_id == 0 and "chief" not in resolver.cluster_spec().as_dict()
-
-
 def from_chief(strategy: tf.distribute.Strategy, values: list[Any]) -> list[Any]:
     """The chief's values, on every worker. All workers must call it, with values of the same shapes and dtypes."""
     if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):

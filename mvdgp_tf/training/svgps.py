@@ -12,7 +12,7 @@ from gpflow.utilities import deepcopy, parameter_dict
 from gpflux.layers import GPLayer
 
 from mvdgp_tf.data.sources import Batch, Source
-from mvdgp_tf.layers import fused
+from mvdgp_tf.layers import fused, gp_layer
 from mvdgp_tf.layers.gp_layer import can_fuse, layer_precision, precision
 from mvdgp_tf.layers.mean_functions import NetworkMean, add_mean, affine_maps
 from mvdgp_tf.models import replicas, start
@@ -66,6 +66,15 @@ def make_svgp(
             q_diag=getattr(layer, "covariance", None) == "diagonal",
             whiten=layer.whiten,
         )
+
+
+def named_parameters(svgps: Mapping[str, SVGP]) -> dict[str, Any]:
+    """The SVGPs' parameters under their layers' names, such as "words/layer_0/lengthscales"."""
+    named = {}
+    for key, svgp in svgps.items():
+        parts = gp_layer.named_parameters(svgp) | {"noise_variance": svgp.likelihood.variance}
+        named |= {f"{key}/{name}": parameter for name, parameter in parts.items()}
+    return named
 
 
 def copy_svgp(svgp: SVGP, layer: GPLayer) -> None:
@@ -144,6 +153,9 @@ class SVGPGroup(BatchModel):
         super().__init__(dnn.schemas, dnn.seed, dnn.given_num_data, dtype=dnn.dtype, name="svgps")
         self.svgps = dict(svgps)
         self._layer_data, self._layout = partial(layer_data, dnn), dnn.layout
+
+    def named_parameters(self) -> dict[str, Any]:
+        return named_parameters(self.svgps)
 
     def training_terms(self, shard: Shard, noise: Any, complete: bool) -> Terms:
         fits, divergences = [], []

@@ -1,0 +1,1 @@
+"""Metrics, view importance, plots and the report."""

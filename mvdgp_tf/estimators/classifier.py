@@ -1,0 +1,76 @@
+"""The scikit-learn classifier."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from gpflow import likelihoods
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import column_or_1d
+
+from mvdgp_tf.data.sources import Rows, Source
+from mvdgp_tf.data.views import Views
+from mvdgp_tf.estimators.base import MvDGPEstimator
+
+
+class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
+    """A pre-trained multi-view deep GP classifier. Labels may be strings or any integers.
+
+    After `fit`: `classes_`; `model_`, the Keras model; `history_`, by stage; and `dnn_`, the DNN that guided
+    pre-training, which is not saved.
+    """
+
+    _is_classifier = True
+    _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "classes_")
+
+    def _targets(self, y: Any) -> Any:
+        return column_or_1d(y, warn=True) if y is not None and np.ndim(y) == 2 else y
+
+    def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
+        seen = [pd.unique(part.y.ravel()) for part in source.parts(source.chunk_size)]
+        try:
+            classes = np.unique(np.concatenate(seen))
+        except TypeError as error:
+            raise ValueError("Unknown label type: y mixes text with other values.") from error
+        if any(isinstance(label, float | np.floating) and label != round(label) for label in classes):
+            raise ValueError("Unknown label type: y is continuous, not classes. Use MvDGPRegressor for it.")
+        if len(classes) < 2:
+            raise ValueError(f"y has only one class, {classes.tolist()}, so there is nothing to tell apart.")
+
+        likelihood = self.likelihood
+        if likelihood == "auto":
+            likelihood = "bernoulli" if len(classes) == 2 else "softmax"
+        kinds = (likelihoods.Bernoulli, likelihoods.Softmax, likelihoods.MultiClass)
+        if likelihood not in ("bernoulli", "softmax", "robustmax", "robust_max") and not isinstance(likelihood, kinds):
+            raise ValueError(f"A classifier's likelihood is 'bernoulli', 'softmax' or 'robustmax', not {likelihood!r}.")
+        capacity = 2 if likelihood == "bernoulli" or isinstance(likelihood, kinds[0]) else len(classes)
+        if getattr(likelihood, "num_classes", capacity) != len(classes):
+            raise ValueError(f"y has {len(classes)} classes, which the likelihood {likelihood!r} does not fit.")
+        return deepcopy(likelihood), {"classes_": classes}
+
+    def _encode_targets(self, source: Source, fitted: Mapping[str, Any]) -> Source:
+        index = pd.Index(fitted["classes_"])
+
+        def to_codes(rows: Rows) -> Rows:
+            if rows.y.shape[1] != 1:
+                raise ValueError(f"y must be one column of labels, but has {rows.y.shape[1]}.")
+            codes = index.get_indexer(rows.y[:, 0])
+            if len(unknown := np.flatnonzero(codes < 0)):
+                raise ValueError(
+                    f"The label {str(rows.y[unknown[0], 0])!r} at row {unknown[0]} was not seen in training."
+                )
+            return replace(rows, y=codes[:, None])
+
+        return source.map(to_codes)
+
+    def predict_proba(self, X: Views) -> np.ndarray:
+        """[N, C], in the order of `classes_`."""
+        views = self._fitted_views(X)
+        return self.model_.predict(views)
+
+    def predict(self, X: Views) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]

@@ -1,0 +1,50 @@
+"""The scikit-learn regressor."""
+
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gpflow import likelihoods
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from mvdgp_tf.data.sources import Source
+from mvdgp_tf.data.views import Views
+from mvdgp_tf.estimators.base import MvDGPEstimator
+
+
+class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
+    """A pre-trained multi-view deep GP regressor, for one target or several.
+
+    After `fit`: `model_`, the Keras model; `history_`, by stage; and `dnn_`, the DNN that guided pre-training, which
+    is not saved.
+    """
+
+    _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "_y_is_vector")
+
+    def fit(self, X: Views, y: Any = None, sample_weight: Any = None, **options: Any) -> "MvDGPRegressor":
+        """See `MvDGPEstimator.fit`."""
+        super().fit(X, y, sample_weight, **options)
+        self._y_is_vector = np.asarray(y).ndim == 1 if y is not None else len(X.element_spec[1].shape) < 2
+        return self
+
+    def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
+        kinds = (likelihoods.Bernoulli, likelihoods.Softmax, likelihoods.MultiClass)
+        if self.likelihood in ("bernoulli", "softmax", "robustmax", "robust_max") or isinstance(self.likelihood, kinds):
+            raise ValueError(f"The likelihood {self.likelihood!r} is for classes. Use MvDGPClassifier.")
+        return "gaussian" if self.likelihood == "auto" else deepcopy(self.likelihood), {}
+
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        return values[:, 0] if self._y_is_vector else values
+
+    def predict(self, X: Views, return_std: bool = False) -> Any:
+        """The mean of y, in y's units and shape; with `return_std`, its standard deviation too, noise included."""
+        views = self._fitted_views(X)
+        outputs = self.model_.predict_outputs(views)
+        mean = self._shaped(outputs["mean"])
+        return (mean, self._shaped(np.sqrt(outputs["variance"]))) if return_std else mean
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

@@ -1,0 +1,120 @@
+"""The `.keras` file: a zip of JSON and arrays, from which no code is ever run.
+
+A class takes part by its entry in `KINDS`, and two methods: `to_archive()`, which returns JSON-ready settings and
+named arrays, and the class method `from_archive(config, arrays)`.
+"""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from mvdgp_tf import __version__
+from mvdgp_tf.data.atomic import atomic_path
+
+FORMAT, FORMAT_VERSION = "mvdgp_tf", 1
+WEIGHTS = "weights"
+"""The kind of a file that holds only variables."""
+
+KINDS = {
+    "MvDGP": "mvdgp_tf.models.mvdgp",
+    "SampledMvDGP": "mvdgp_tf.models.sampled",
+    "MvDGPClassifier": "mvdgp_tf.estimators.classifier",
+    "MvDGPRegressor": "mvdgp_tf.estimators.regressor",
+    "DeepGPLVM": "mvdgp_tf.estimators.gplvm",
+}
+
+Arrays = dict[str, np.ndarray]
+File = str | PathLike[str] | IO[bytes]
+
+
+def save(item: Any, path: str | PathLike[str], **options: Any) -> None:
+    """Write `item.to_archive(**options)`. A failure leaves an existing file whole."""
+    write(path, _kind(item), *item.to_archive(**options))
+
+
+def load(path: File) -> Any:
+    """The Keras model or estimator that was saved at `path`."""
+    kind, config, arrays = read(path)
+    if kind == WEIGHTS:
+        raise ValueError(f"{path} holds only weights. Build the model, then call its load_weights.")
+    if kind not in KINDS:
+        raise ValueError(f"{path} holds a {kind}, which this release of mvdgp_tf does not know.")
+    try:
+        return getattr(import_module(KINDS[kind]), kind).from_archive(config, arrays)
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it lacks {error}.") from error
+
+
+def dumps(item: Any) -> bytes:
+    buffer = io.BytesIO()
+    _pack(buffer, _kind(item), *item.to_archive())
+    return buffer.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    return load(io.BytesIO(data))
+
+
+def write(path: str | PathLike[str], kind: str, config: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as temporary:
+        _pack(temporary, kind, config, arrays)
+
+
+def read(path: File) -> tuple[str, Any, Arrays]:
+    """A file's kind, settings and arrays."""
+    if isinstance(path, str | PathLike) and Path(path).is_dir():
+        raise ValueError(f"{path} is a folder, not a saved model. An export is opened with tf.saved_model.load.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            metadata = json.loads(archive.read("metadata.json")) if "metadata.json" in archive.namelist() else None
+            if not isinstance(metadata, dict) or metadata.get("format") != FORMAT:
+                raise ValueError(f"{path} was not saved by mvdgp_tf.")
+            if metadata["format_version"] > FORMAT_VERSION:
+                raise ValueError(
+                    f"{path} has format version {metadata['format_version']}, newer than the {FORMAT_VERSION} that "
+                    "this release reads. Upgrade mvdgp_tf."
+                )
+            arrays = {
+                name: np.load(io.BytesIO(archive.read(f"arrays/{index}.npy")), allow_pickle=False)
+                for index, name in enumerate(metadata["arrays"])
+            }
+            return metadata["kind"], json.loads(archive.read("config.json")), arrays
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is truncated, damaged or not a saved model: {error}.") from error
+
+
+def _kind(item: Any) -> str:
+    kind = type(item)
+    if KINDS.get(kind.__name__) != kind.__module__:
+        raise TypeError(f"{kind.__name__} can't be saved: a file holds no code, so only mvdgp_tf's own classes can.")
+    return kind.__name__
+
+
+def _pack(file: Any, kind: str, config: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("metadata.json", json.dumps({**metadata, "arrays": list(arrays)}))
+        archive.writestr("config.json", json.dumps(config), zipfile.ZIP_DEFLATED)
+        for index, array in enumerate(arrays.values()):
+            with archive.open(f"arrays/{index}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def restore(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Assign every variable from the array of its name, or none if one does not fit."""
+    for name, variable in variables.items():
+        if name not in arrays:
+            raise ValueError(f"The file has no variable {name!r}, so it is from a different model.")
+        if tuple(variable.shape) != arrays[name].shape:
+            raise ValueError(f"{name!r} has shape {arrays[name].shape} in the file, but {variable.shape} in the model.")
+    for name, variable in variables.items():
+        variable.assign(arrays[name].astype(variable.dtype.as_numpy_dtype))

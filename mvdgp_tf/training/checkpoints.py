@@ -1,0 +1,82 @@
+"""Checkpoints from which a killed fit goes on to the result that an unbroken one would have had."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from mvdgp_tf.data.sources import Rows, Source
+from mvdgp_tf.keras import keras
+from mvdgp_tf.models.replicas import is_chief
+from mvdgp_tf.persistence import archive
+from mvdgp_tf.training.callbacks import EarlyStopping
+from mvdgp_tf.training.strategies import from_chief
+
+_SECONDS_BETWEEN = 1.0
+
+
+def data_fingerprint(source: Source) -> str:
+    """A stream may come in another order each time, so its fingerprint does not depend on the order of its rows."""
+    if isinstance(source, Rows):
+        return joblib.hash((source.schemas, source.views, source.y, source.weights))
+    total = 0
+    for batch in source.batches(source.chunk_size):
+        cells = np.column_stack([*batch.views, batch.y, batch.weights])
+        by_cell = pd.util.hash_array(cells.ravel()).reshape(cells.shape)
+        by_row = pd.util.hash_array(by_cell @ np.arange(1, 2 * cells.shape[1], 2, dtype=np.uint64))
+        total = (total + int(by_row.sum())) % 2**64
+    return joblib.hash((source.schemas, total))
+
+
+def check_folder(folder: Path, fingerprint: dict[str, str]) -> None:
+    """Refuse a folder that holds checkpoints of another fit, before anything in it is changed."""
+    for path in folder.glob("*.checkpoint"):
+        stored = archive.read(path)[1]["fingerprint"]
+        if differing := [name for name, digest in fingerprint.items() if stored.get(name) != digest]:
+            raise ValueError(
+                f"The checkpoint in {folder} is from a fit with other {' and '.join(differing)}. "
+                "Choose another checkpoint_dir, or delete this one to start again."
+            )
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """One stage's state, written at the end of an epoch at most once a second. List it after the early stopping."""
+
+    def __init__(self, path: Path, fingerprint: dict[str, str], model: Any, stopping: EarlyStopping | None) -> None:
+        super().__init__()
+        self.path, self.fingerprint, self.stopping = path, fingerprint, stopping
+        self.variables = [*model.variables, *model.build_optimizer()]
+        self.strategy = model.distribute_strategy
+        self.history: dict[str, list[float]] = {}
+        self._next_write = 0.0
+
+    def restore(self) -> int:
+        """Returns the epoch to go on from. Only the chief reads, so the folder need not be shared."""
+        state = self._state(0)
+        if is_chief(self.strategy) and self.path.exists():
+            _, config, arrays = archive.read(self.path)
+            state, self.history = list(arrays.values()), config["history"]
+        epoch, *values = from_chief(self.strategy, state)
+        for variable, value in zip(self.variables, values, strict=False):
+            variable.assign(value)
+        if self.stopping is not None:
+            self.stopping.state = values[len(self.variables) :]
+        return int(epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        for name, value in logs.items():
+            self.history.setdefault(name, []).append(float(value))
+        finished = self.model.stop_training or epoch + 1 == self.params["epochs"]
+        if is_chief(self.strategy) and (finished or time.monotonic() >= self._next_write):
+            state = self._state(self.params["epochs"] if finished else epoch + 1)
+            if all(np.isfinite(value).all() for value in state[: len(self.variables) + 1]):
+                config = {"fingerprint": self.fingerprint, "history": self.history}
+                archive.write(self.path, "checkpoint", config, {str(i): value for i, value in enumerate(state)})
+            self._next_write = time.monotonic() + _SECONDS_BETWEEN
+
+    def _state(self, epoch: int) -> list[np.ndarray]:
+        stopping = self.stopping.state if self.stopping is not None else []
+        return [np.array(epoch), *(variable.numpy() for variable in self.variables), *stopping]

@@ -1,0 +1,112 @@
+"""The whole fit: build a model for the data, pre-train it, and fine-tune it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+from mvdgp_tf.data.sources import Rows, Source, training_rows
+from mvdgp_tf.models.dnn import MultiViewDNN
+from mvdgp_tf.models.mvdgp import MvDGP
+from mvdgp_tf.models.sampled import SampledMvDGP
+from mvdgp_tf.training.monitor import History, Monitor
+from mvdgp_tf.training.pretraining import METHODS, Pretrainer, shape_of
+from mvdgp_tf.training.schedule import default_schedule
+from mvdgp_tf.training.strategies import as_strategy, synchronise
+
+_MAX_VALIDATION_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: MvDGP
+    history: dict[str, History]
+    dnn: MultiViewDNN | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model_options: Mapping[str, Any]
+    """For `MvDGP.from_data`."""
+    schedule_options: Mapping[str, Any]
+    """Fields of `Schedule`; None leaves the default."""
+    seed: int
+    pretrain: bool | str = True
+    inference: str = "variational"
+    early_stopping: bool | str = "auto"
+    validation_fraction: float = 0.1
+    strategy: Any = None
+    verbose: bool = False
+    log_dir: Any = None
+    checkpoint_dir: Any = None
+
+    def __post_init__(self) -> None:
+        for name, allowed in (
+            ("pretrain", (True, False, *METHODS)),
+            ("inference", ("variational", "sghmc")),
+            ("early_stopping", (True, False, "auto")),
+        ):
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}.")
+        if not 0 < self.validation_fraction < 1:
+            raise ValueError(f"validation_fraction must lie between 0 and 1, not {self.validation_fraction!r}.")
+
+    def fit(self, source: Source, validation: Source | None, stratify: bool, callbacks: Any = ()) -> Fitted:
+        stop_early = self.early_stopping is not False
+        if validation is None and self._holds_out(source):
+            source, validation = self._split(source, stratify)
+        model_class = SampledMvDGP if self.inference == "sghmc" else MvDGP
+        with as_strategy(self.strategy).scope():
+            model = model_class.from_data(
+                source, seed=self.seed, **{"prediction_dtype": "float64", **self.model_options}
+            )
+        synchronise(model)
+        source, validation = source.map(model.check_rows), validation and validation.map(model.check_rows)
+
+        shape = shape_of(model, training_rows(source))
+        schedule = default_schedule(shape, self.schedule_options.get("batch_size")).overridden(**self.schedule_options)
+        source = source.rebatched(schedule.batch_size)
+        settings = (schedule, self.pretrain, self.inference, stop_early, validation and validation.num_rows)
+        monitor = Monitor(model, source, settings, self.verbose, self.log_dir, self.checkpoint_dir)
+
+        history, dnn = {}, None
+        if self.pretrain:
+            # The DNN is validated only to be watched: it does not stop early.
+            watched = validation if self.log_dir is not None else None
+            method = METHODS[0] if self.pretrain is True else str(self.pretrain)
+            stages = Pretrainer(model, source, schedule, monitor, watched).run(method)
+            history, dnn = dict(stages), stages.dnn
+        history["fine_tuning"] = monitor.fit(
+            "fine_tuning",
+            model,
+            source,
+            schedule.batch_size,
+            schedule.epochs,
+            schedule.learning_rate,
+            validation=validation,
+            stop_early=stop_early,
+            callbacks=callbacks,
+        )
+        return Fitted(model, history, dnn)
+
+    def _holds_out(self, source: Source) -> bool:
+        if self.early_stopping is True and not isinstance(source, Rows):
+            raise ValueError("Rows can't be held out of a stream. For early stopping, pass validation_data to fit.")
+        return self.early_stopping is True or (
+            self.early_stopping == "auto" and isinstance(source, Rows) and source.num_rows > 10_000
+        )
+
+    def _split(self, rows: Any, stratify: bool) -> tuple[Rows, Rows]:
+        size = int(np.clip(round(self.validation_fraction * rows.num_rows), 1, _MAX_VALIDATION_ROWS))
+        candidates, labels = np.arange(rows.num_rows), None
+        if stratify:
+            # A class with very few rows keeps them all for training.
+            codes = rows.y[:, 0].astype(int)
+            candidates = np.flatnonzero(np.bincount(codes)[codes] >= 5)
+            labels = codes[candidates] if size >= len(np.unique(codes[candidates])) else None
+        if size >= len(candidates):
+            raise ValueError(f"{rows.num_rows} rows are too few to hold {size} out. Use early_stopping=False.")
+        _, held = train_test_split(candidates, test_size=size, stratify=labels, random_state=self.seed % 2**32)
+        return rows.take(np.setdiff1d(np.arange(rows.num_rows), held)), rows.take(held)

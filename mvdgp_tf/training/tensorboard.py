@@ -1,0 +1,71 @@
+"""A TensorBoard callback that logs a GP model's bound and constrained parameters under readable tags."""
+
+import time
+from collections.abc import Mapping
+from os import PathLike, fspath
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mvdgp_tf.keras import keras
+from mvdgp_tf.models.replicas import is_chief
+
+_HISTOGRAM_VALUES = 10_000
+
+
+class TensorBoard(keras.callbacks.Callback):
+    """Writes one run to `log_dir`, by epoch: Keras's logs, `bound/...`, and tags such as `words/layer_0/lengthscales`.
+
+    :param seconds: the least time between two records of the parameters, which take longer than a small epoch.
+        The first and the last epoch are always recorded.
+    """
+
+    def __init__(self, log_dir: str | PathLike[str], seconds: float = 0.5) -> None:
+        super().__init__()
+        self.log_dir, self.seconds = fspath(log_dir), seconds
+        self._writer: Any = None
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if is_chief(self.model.distribute_strategy):
+            self._writer = tf.summary.create_file_writer(self.log_dir)
+        self._next_record, self._unrecorded = 0.0, -1
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self._writer is None:
+            return
+        write_values(self._writer, logs or {}, epoch)
+        self._unrecorded = epoch
+        if time.monotonic() >= self._next_record:
+            self._record_model()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._writer is not None:
+            self._record_model()
+            self._writer.close()
+
+    def _record_model(self) -> None:
+        if self._unrecorded < 0:
+            return
+        values = dict(self.model.named_parameters()) if hasattr(self.model, "named_parameters") else {}
+        if hasattr(self.model, "kl_by_layer"):
+            divergences, fit = self.model.kl_by_layer(), self.model.take_mean_fit()
+            kl = sum(divergences.values()) / self.model.num_data
+            values |= {f"{key}/kl": divergence for key, divergence in divergences.items()}
+            values |= {"bound/elbo": fit - kl, "bound/expected_log_likelihood": fit, "bound/kl": kl}
+        write_values(self._writer, values, self._unrecorded)
+        self._writer.flush()
+        self._next_record, self._unrecorded = time.monotonic() + self.seconds, -1
+
+
+def write_values(writer: Any, values: Mapping[str, Any], step: int) -> None:
+    """Single numbers as scalars, and arrays as histograms. A triangular factor is shown by its diagonal."""
+    with writer.as_default(step):
+        for tag, value in values.items():
+            array = np.asarray(value.numpy() if hasattr(value, "numpy") else value, dtype=float)
+            if tag.endswith("q_sqrt") and array.ndim == 3:
+                array = np.diagonal(array, axis1=1, axis2=2)
+            if array.size == 1:
+                tf.summary.scalar(tag, array.item())
+            else:
+                tf.summary.histogram(tag, array.ravel()[:: array.size // _HISTOGRAM_VALUES + 1])
