@@ -1,0 +1,101 @@
+"""What reaches the terminal: results on stdout; progress, warnings and errors on stderr; none of TensorFlow's logs."""
+
+import logging
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+# The library's messages name its own arguments. Here they have flags.
+_FLAGS = {
+    "the decimal option": "--decimal",
+    "set the header option": "pass --header or --no-header",
+    "the samples option": "--samples",
+    "the max_bytes option": "--max-bytes",
+    "declare that the column is text": "declare that the column is text (fit --text-column)",
+    "as the id column": "as the id column (--id)",
+    "by an id column": "by an id column (--id)",
+    "Name the target column": "Name the target column (--target-column)",
+    "Name the target's columns": "Name the target's columns (--target-column)",
+    "another checkpoint_dir": "another --checkpoint-dir",
+    "Use MvDGPRegressor for it": "Use --task regression",
+}
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Users' names may hold line breaks or terminal escapes."""
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Names on the left, figures aligned right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *figures in rows:
+        print(name.ljust(first), *map(str.rjust, figures, widths), sep="  ")
+
+
+def describe_error(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    message = _with_flags(error)
+    if isinstance(error, ValueError | OSError | ImportError | FloatingPointError) and message:
+        return message
+    return f"{type(error).__name__}: {message[:300]} (--debug shows the traceback)"
+
+
+def _with_flags(problem: object) -> str:
+    message = re.sub(r"\s*\n\s*", " ", str(problem)).strip()
+    for phrase, replacement in _FLAGS.items():
+        message = message.replace(phrase, replacement)
+    return message
+
+
+@contextmanager
+def tidy_output(debug: bool) -> Iterator[None]:
+    """Show this package's warnings in one line each, and no other library's."""
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        say(f"mvdgp: warning: {_with_flags(message)}")
+
+    with warnings.catch_warnings():
+        if not debug:
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("default", category=UserWarning, module=r"mvdgp_tf\.")
+            warnings.showwarning = show
+        yield
+
+
+def start_tensorflow(debug: bool) -> None:
+    """Import TensorFlow quietly. Call it after every check that can do without it, since it takes seconds."""
+    if debug or "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Its C++ side writes some lines before it reads any setting, and more as it looks for devices.
+    with _muted_stderr(), warnings.catch_warnings():
+        import_module("tensorflow").config.list_logical_devices()
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextmanager
+def _muted_stderr() -> Iterator[None]:
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(original, 2)
+        os.close(original)
