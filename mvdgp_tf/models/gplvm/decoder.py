@@ -16,7 +16,7 @@ from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingV
 
 from mvdgp_tf.keras import keras
 from mvdgp_tf.layers import posterior
-from mvdgp_tf.layers.gp_layer import FusedGPLayer, named_parameters, precision, value
+from mvdgp_tf.layers.gp_layer import FusedGPLayer, precision, value
 from mvdgp_tf.models.gplvm import expectations
 
 MIN_NOISE = 1e-4  # of a column's variance; without a floor, noise-free data has no finite optimum
@@ -58,12 +58,6 @@ class Decoder(keras.layers.Layer):
 
     def prior_kl(self) -> tf.Tensor:
         return tf.add_n([layer.prior_kl() for layer in self.gp_layers])
-
-    def named_parameters(self) -> dict[str, Any]:
-        named = {"excess_noise": self.excess_noise}
-        for depth, layer in enumerate(self.gp_layers):
-            named |= {f"layer_{depth}/{name}": part for name, part in named_parameters(layer).items()}
-        return named
 
     def freeze(self, *, pooled: bool = False) -> Frozen:
         """With `pooled`, the variances may be averaged over the columns, which is all that complete rows need."""

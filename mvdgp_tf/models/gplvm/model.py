@@ -1,22 +1,22 @@
 """The model's bound and its training step. N counts rows, Q latent dimensions and D a view's columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.inference.natural_gradient import NaturalGradient
+from mvdgp_tf.layers.gp_layer import FusedGPLayer, named_parameters
 from mvdgp_tf.models.feed import DivergenceGuard
 from mvdgp_tf.models.gplvm.decoder import Decoder, Frozen, expected_log_likelihood, expected_squared_errors
 from mvdgp_tf.models.gplvm.latents import AdamState, LatentTable, latent_kl, maximise, unpack
 from mvdgp_tf.models.replicas import Result, Shard, row_noise
 from mvdgp_tf.models.trainable import BatchModel, Terms
+from mvdgp_tf.persistence import archive, compiled
 
-_LOCAL_RATE = 0.05
+_LOCAL_RATE = 0.7
 
 Draws = Sequence[Sequence[tf.Tensor]]
 """For each view, standard normal draws [S, N or 1, width] for each hidden layer."""
@@ -36,24 +36,14 @@ class Design:
     seed: int
 
 
-class NumberedRows(Rows):
-    """Training rows whose target is their number, which finds their q(x)."""
-
-    @classmethod
-    def of(cls, rows: Rows) -> "NumberedRows":
-        return cls(rows.schemas, rows.views, np.arange(rows.num_rows, dtype=float)[:, None], rows.weights)
-
-    def parts(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Rows]:
-        # Batches of even sizes: a last one of a few rows would give a wild natural gradient.
-        order = np.arange(self.num_rows) if seed is None else np.random.default_rng(seed).permutation(self.num_rows)
-        return map(self.take, np.array_split(order, self.num_batches(batch_size)))
-
-
 class LatentModel(BatchModel):
     """A q(x) for every training row and a `Decoder` for every view. `fit` takes the `NumberedRows` of those rows.
 
     `loss` is the negative bound per row, in the data's units.
     """
+
+    likelihood, kl_weight = "gaussian", 1.0
+    num_samples, prediction_samples = 1, 32
 
     def __init__(self, schemas: Sequence[ViewSchema], design: Design) -> None:
         super().__init__(schemas, design.seed, design.num_data, dtype="float64", name="deep_gplvm")
@@ -68,32 +58,65 @@ class LatentModel(BatchModel):
             for schema in schemas
         ]
         self.latents = LatentTable(design.num_data, design.n_components)
-        layers = [layer for decoder in self.decoders for layer in decoder.gp_layers]
-        self.natural_gradient = NaturalGradient(layers, design.rate)
+        self.natural_gradient = NaturalGradient(self.gp_layers, design.rate)
+
+    @property
+    def gp_layers(self) -> list[FusedGPLayer]:
+        return [layer for decoder in self.decoders for layer in decoder.gp_layers]
 
     def get_config(self) -> dict[str, Any]:
         return {"schemas": [schema.get_config() for schema in self.schemas], "design": asdict(self.design)}
 
+    def named_variables(self) -> dict[str, tf.Variable]:
+        """Every variable, under the name that a file gives it."""
+        named = {name: parameter.unconstrained_variable for name, parameter in self._layer_parameters().items()}
+        for schema, decoder in zip(self.schemas, self.decoders, strict=True):
+            named |= {f"{schema.name}/centre": decoder.centre, f"{schema.name}/scale": decoder.scale}
+            named[f"{schema.name}/excess_noise"] = decoder.excess_noise.unconstrained_variable
+        named |= {f"latents/{name}": part for name, part in zip(AdamState._fields, self.latents.columns, strict=True)}
+        named |= {f"natural_gradient/{index}": part for index, part in enumerate(self.natural_gradient.variables)}
+        if self.optimizer is not None:
+            named |= {f"optimizer/{index}": part for index, part in enumerate(self.build_optimizer())}
+        return named | {"step": self.step}
+
+    def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
+        config = {**self.get_config(), "optimizer": self.optimizer and compiled.describe_optimizer(self.optimizer)}
+        return config, {name: variable.numpy() for name, variable in self.named_variables().items()}
+
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "LatentModel":
+    def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> "LatentModel":
         design = Design(**{**config["design"], "hidden_layers": tuple(config["design"]["hidden_layers"])})
-        return cls([ViewSchema.from_config(schema) for schema in config["schemas"]], design)
+        model = cls([ViewSchema.from_config(schema) for schema in config["schemas"]], design)
+        if config["optimizer"]:
+            model.compile(compiled.build_optimizer(config["optimizer"]))
+        archive.restore(model.named_variables(), arrays)
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_archive, self.to_archive()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "LatentModel":
+        return self.from_archive(*self.to_archive())
+
+    def _layer_keys(self) -> list[str]:
+        depths = range(len(self.design.hidden_layers) + 1)
+        return [f"{schema.name}/layer_{depth}" for schema in self.schemas for depth in depths]
+
+    def _layer_parameters(self) -> dict[str, Any]:
+        layers = zip(self._layer_keys(), self.gp_layers, strict=True)
+        return {f"{key}/{name}": part for key, layer in layers for name, part in named_parameters(layer).items()}
 
     def named_parameters(self) -> dict[str, Any]:
-        """Every GPflow parameter, under a name such as "view0/layer_0/lengthscales"."""
-        return {
-            f"{schema.name}/{name}": parameter
-            for schema, decoder in zip(self.schemas, self.decoders, strict=True)
-            for name, parameter in decoder.named_parameters().items()
+        """The values worth watching, under names such as "view0/layer_0/lengthscales" and "view0/noise"."""
+        rates = zip(self._layer_keys(), self.natural_gradient.last_rates.numpy(), strict=False)
+        noises = {
+            f"{schema.name}/noise": part.noise() for schema, part in zip(self.schemas, self.decoders, strict=True)
         }
+        return self._layer_parameters() | {f"{key}/rate": rate for key, rate in rates} | noises
 
     def kl_by_layer(self) -> dict[str, float]:
         """KL[q(u) || p(u)] of each layer."""
-        return {
-            f"{schema.name}/layer_{depth}": float(layer.prior_kl())
-            for schema, decoder in zip(self.schemas, self.decoders, strict=True)
-            for depth, layer in enumerate(decoder.gp_layers)
-        }
+        return {key: float(layer.prior_kl()) for key, layer in zip(self._layer_keys(), self.gp_layers, strict=True)}
 
     @property
     def draws_per_sample(self) -> int:
@@ -130,7 +153,7 @@ class LatentModel(BatchModel):
 
     def optimised_variables(self) -> list[tf.Variable]:
         natural = set(map(id, self.natural_gradient.handled_variables))
-        return [variable for variable in self.trainable_variables if id(variable) not in natural]
+        return [variable for variable in self.free_variables() if id(variable) not in natural]
 
     def draw_noise(self, shard: Shard) -> tuple[Draws, Draws]:
         """Draws for the local steps, and others for the global one: q(x) fitted to a draw would flatter it."""
@@ -152,10 +175,12 @@ class LatentModel(BatchModel):
             loss = self.shard_loss(shard, terms, num_data)
         natural, others = self.natural_gradient.handled_variables, self.optimised_variables()
         natural_gradients, other_gradients = tape.gradient(loss, (natural, others))
-        self.natural_gradient.apply(natural_gradients, num_data)
+        # After half a pass most rows have a new q(x), and older gradients point to an optimum that has moved on.
+        half_pass = 0.5 * num_data / tf.cast(shard.global_rows, tf.float64)
+        self.natural_gradient.apply(natural_gradients, num_data, half_pass)
         if others:
             self.update_weights(other_gradients, others, num_data)
-        return Result(loss, (rows, state))
+        return Result((loss, tf.reduce_sum(terms.fit)), (rows, state))
 
     def after_step(self, rows: tuple[tf.Tensor, AdamState]) -> None:
         self.latents.write(*rows)

@@ -4,25 +4,29 @@ N counts rows, Q latent dimensions and D a view's columns. A row's answer does n
 """
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import partial
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Batch, Rows
 from mvdgp_tf.models import replicas
 from mvdgp_tf.models.draws import fixed_draws
 from mvdgp_tf.models.gplvm.decoder import Frozen
 from mvdgp_tf.models.gplvm.latents import AdamState, latent_kl, maximise, unpack
 from mvdgp_tf.models.gplvm.model import Draws, LatentModel
-from mvdgp_tf.models.replicas import Result, Shard
+from mvdgp_tf.models.replicas import Result, Shard, is_chief
+from mvdgp_tf.persistence.export import export_function
 
 _BATCH_SIZE = 128  # keeps psi2 in the processor's cache
 _ANCHORS = 1000
-_RATES = np.geomspace(0.3, 0.01, 60)
+_RATES = np.geomspace(2.0, 0.3, 40)
 _DEGREES_OF_FREEDOM = 4.0
-_SEARCH_SAMPLES, _PREDICTION_SAMPLES = 4, 32
+_SEARCH_SAMPLES = 4
 
 Moments = tuple[Any, Any]
 """A view's mean and variance, [N, D] each, in the data's units and with the noise."""
@@ -67,6 +71,27 @@ def decode(model: LatentModel, latents: np.ndarray) -> list[Moments]:
     return _map_rows(model, "decode", at_points, Rows((), (), latents, np.ones(len(latents))))
 
 
+def export_decoder(model: LatentModel, path: str | PathLike[str]) -> None:
+    """A SavedModel from latent points to the views' columns, side by side."""
+    with model.distribute_strategy.scope():
+        frozen = [decoder.freeze() for decoder in model.decoders]
+    if not is_chief(model.distribute_strategy):
+        return
+    if isinstance(model.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        # Saving distributed variables would wait for the other workers.
+        return export_decoder(deepcopy(model), path)
+    noise = tf.concat([decoder.noise() * tf.square(decoder.scale) for decoder in model.decoders], 0)
+
+    def serve(inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+        views = predict(model, frozen, inputs[0], tf.zeros_like(inputs[0]))
+        mean, variance = (tf.concat(parts, 1) for parts in zip(*views, strict=True))
+        aleatoric = tf.broadcast_to(noise, tf.shape(mean))
+        return {"mean": mean, "variance": variance, "aleatoric": aleatoric, "epistemic": variance - aleatoric}
+
+    outputs = [schema.get_config() for schema in model.schemas]
+    return export_function(path, serve, [ViewSchema("latents", model.design.n_components)], output_views=outputs)
+
+
 def predict(
     model: LatentModel, frozen: Sequence[Frozen], mean: tf.Tensor, variance: tf.Tensor, noises: Any = None
 ) -> list[Moments]:
@@ -79,7 +104,8 @@ def predict(
     return predictions
 
 
-def prediction_draws(model: LatentModel, samples: int = _PREDICTION_SAMPLES) -> Draws:
+def prediction_draws(model: LatentModel, samples: int | None = None) -> Draws:
+    samples = samples or model.prediction_samples
     return model.split_draws(tf.constant(fixed_draws(samples, model.draws_per_sample, model.seed)))
 
 

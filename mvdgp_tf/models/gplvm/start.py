@@ -15,10 +15,9 @@ from mvdgp_tf.models.gplvm.model import LatentModel
 
 _SAMPLE_ROWS = 2000
 _REFILLS = 5
-_NOISE = 0.1
+_NOISE = 1.0  # a start that takes weak components for noise ends at a higher bound than one that fits them
 _HIDDEN_NOISE = 0.01
-_SPARSE_ZERO_SHARE = 0.7
-_LENGTH = 1.0
+_NARROWEST_COLUMN = 1 / 3
 
 
 def initialise(model: LatentModel, rows: Rows) -> None:
@@ -44,13 +43,16 @@ def initialise(model: LatentModel, rows: Rows) -> None:
 
 
 def _column_scales(summary: ColumnSummary) -> np.ndarray:
-    """Standard deviations; in a view that is mostly zeros one for all columns, since their own blow up rare words."""
-    std = summary.std
-    if summary.zero_share > _SPARSE_ZERO_SHARE:
-        size = np.hypot(summary.mean, std) * np.sqrt(summary.count / np.maximum(summary.nonzero, 1))
-        relative = np.divide(std, size, out=np.zeros_like(std), where=size > 0)
-        std = size * np.sqrt(np.mean(relative**2))
-    return np.where(std > 0, std, 1.0)
+    """Divisors that give a view a mean variance of 1.
+
+    Columns keep their relative spread, as in PCA, but none is left so narrow that it would pass for noise.
+    """
+    varying = summary.std > 0
+    if not varying.any():
+        return np.ones_like(summary.std)
+    spread = np.maximum(summary.std / summary.std.max(), _NARROWEST_COLUMN)
+    spread /= np.sqrt(np.mean(spread[varying] ** 2))
+    return np.where(varying, summary.std / spread, summary.std[varying].min())
 
 
 def _side_by_side(views: list[np.ndarray]) -> np.ndarray:
@@ -100,7 +102,8 @@ def _regress(layer: FusedGPLayer, x: np.ndarray, y: np.ndarray, noise: float, ge
     """Place a layer's inducing points among x, set q(u) to its optimum for the targets y, and return the fit."""
     size, width = layer.Z.shape
     layer.Z.assign(np.resize(x, (size, width)) + 0.01 * generator.standard_normal((size, width)))
-    layer.base_kernel.lengthscales.assign(np.full(width, _LENGTH * np.sqrt(width)))
+    spread = x.var(0) + 1e-6
+    layer.base_kernel.lengthscales.assign(np.sqrt(width) / 3 * spread.max() / spread)  # weak inputs start less relevant
     basis, _ = fused.factorise(layer.profile, *layer.kernel_values(), layer.jitter)
     A = fused.features(layer.profile, basis, tf.constant(x)).numpy()  # [N, M]
     covariance = np.linalg.inv(np.eye(size) + A.T @ A / noise)

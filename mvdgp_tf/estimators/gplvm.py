@@ -1,0 +1,324 @@
+"""The deep GP-LVM as a scikit-learn transformer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.data.views import Views, as_views, is_stream
+from mvdgp_tf.inference.natural_gradient import check_rate
+from mvdgp_tf.models.gplvm import queries
+from mvdgp_tf.models.gplvm.model import Design, LatentModel
+from mvdgp_tf.models.gplvm.rows import NumberedRows
+from mvdgp_tf.models.gplvm.start import initialise
+from mvdgp_tf.models.replicas import is_chief
+from mvdgp_tf.persistence import archive
+from mvdgp_tf.persistence.codec import decode_all, encode_all
+from mvdgp_tf.training.monitor import Monitor
+from mvdgp_tf.training.strategies import as_strategy, synchronise
+
+_FITTED = ("history_", "n_features_in_", "feature_names_in_", "_form")
+
+
+class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A Bayesian GP-LVM of any depth, trained on batches. It takes one matrix or several views; NaN cells are gaps.
+
+    An option that is None follows from the data's shape, as docs/gplvm.md describes.
+
+    :param n_components: latent dimensions. Those that the data does not need get no relevance.
+    :param hidden_layers: the widths between the latent space and each view.
+    :param covariance: of q(u): "shared" by a layer's outputs, which is exact for complete rows, or "full" for each.
+    :param rate: of the natural gradient: "kl", "euclidean", or a fixed number in (0, 1].
+    :param learning_rate: Adam's peak rate for the kernels, the inducing points and the noise.
+    :param local_steps: on a batch's q(x), before each step on the rest.
+    :param epochs: an epoch is the fewest whole passes over the rows that make 50 steps.
+    :param robust: infer a new row's q(x) with heavy-tailed noise of the row's own size, so that a row unlike the
+        training rows gets a cautious answer. False uses the bound as it is.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        hidden_layers: Sequence[int] = (),
+        *,
+        num_inducing: int | None = None,
+        covariance: str = "shared",
+        rate: str | float = "kl",
+        learning_rate: float = 0.02,
+        local_steps: int = 2,
+        batch_size: int = 128,
+        epochs: int | None = None,
+        robust: bool = True,
+        strategy: Any = None,
+        log_dir: str | PathLike[str] | None = None,
+        checkpoint_dir: str | PathLike[str] | None = None,
+        verbose: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.hidden_layers = hidden_layers
+        self.num_inducing = num_inducing
+        self.covariance = covariance
+        self.rate = rate
+        self.learning_rate = learning_rate
+        self.local_steps = local_steps
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.robust = robust
+        self.strategy = strategy
+        self.log_dir = log_dir
+        self.checkpoint_dir = checkpoint_dir
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Views, y: Any = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
+        """Learn the latent space and the decoders. `y` is ignored."""
+        self._check_options()
+        rows = _training_rows(X)
+        design = self._design(rows.num_rows, sum(schema.width for schema in rows.schemas))
+        steps = max(np.clip(3 * rows.num_rows, 500, 5000), 10 * rows.num_rows / self.batch_size)
+        epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
+        with as_strategy(self.strategy).scope():
+            model = LatentModel(rows.schemas, design)
+            settings = (design, self.batch_size, epochs, self.learning_rate)
+            monitor = Monitor(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
+            initialise(model, rows)
+            synchronise(model)
+        history = monitor.fit("gplvm", model, rows, self.batch_size, epochs, self.learning_rate, callbacks=callbacks)
+
+        self.model_, self.history_, self._form = model, history, _form_of(X)
+        self.n_features_in_ = sum(schema.width for schema in rows.schemas)
+        vars(self).pop("feature_names_in_", None)
+        if self._form == "matrix" and rows.schemas[0].columns:
+            self.feature_names_in_ = np.asarray(rows.schemas[0].columns, dtype=object)
+        return self
+
+    def _check_options(self) -> None:
+        if np.ndim(self.hidden_layers) != 1:
+            raise ValueError(f"hidden_layers must be a sequence of widths, such as (10,), not {self.hidden_layers!r}.")
+        optional = [(name, getattr(self, name)) for name in ("n_components", "num_inducing", "epochs")]
+        counts = [(name, count) for name, count in optional if count is not None]
+        counts += [("batch_size", self.batch_size), ("local_steps", self.local_steps)]
+        for name, count in (*counts, *(("A width in hidden_layers", width) for width in self.hidden_layers)):
+            if not isinstance(count, Integral) or int(count) < 1:
+                raise ValueError(f"{name} must be a whole number from 1, not {count!r}.")
+        if self.covariance not in ("shared", "full"):
+            raise ValueError(f"covariance must be 'shared' or 'full', not {self.covariance!r}.")
+        if not isinstance(self.learning_rate, Real) or not 0 <= self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be a number from 0, not {self.learning_rate!r}.")
+        check_rate(self.rate)
+
+    def _design(self, rows: int, columns: int) -> Design:
+        components = int(self.n_components or max(min(30, math.ceil(0.6 * columns), rows // 4), min(2, columns)))
+        # A GP needs more inducing points than inputs even to be linear.
+        inducing = max(int(np.clip(round(math.sqrt(rows)), 24, 64)), min(2 * components, components + 32))
+        return Design(
+            num_data=rows,
+            n_components=components,
+            hidden_layers=tuple(map(int, self.hidden_layers)),
+            num_inducing=min(int(self.num_inducing or inducing), rows),
+            covariance=self.covariance,
+            rate=self.rate if isinstance(self.rate, str) else float(self.rate),
+            local_steps=int(self.local_steps),
+            seed=self._seed(),
+        )
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral) and int(self.random_state) >= 0:
+            return int(self.random_state)
+        if self.random_state is None and (self.checkpoint_dir is not None or self.strategy is not None):
+            return 0  # a resumed fit, and every worker, must draw the same numbers
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    @property
+    def embedding_(self) -> np.ndarray:
+        """The means of the training rows' q(x), [N, n_components]."""
+        check_is_fitted(self)
+        return self.model_.latents.values.numpy()[:, : self._n_features_out]
+
+    @property
+    def view_relevance_(self) -> dict[str, np.ndarray]:
+        """For each view, the latent dimensions' shares of its first layer's inverse lengthscales."""
+        check_is_fitted(self)
+        inverses = [1.0 / decoder.gp_layers[0].base_kernel.lengthscales.numpy() for decoder in self.model_.decoders]
+        return {schema.name: part / part.sum() for schema, part in zip(self.model_.schemas, inverses, strict=True)}
+
+    @property
+    def relevance_(self) -> np.ndarray:
+        """The mean of `view_relevance_` over the views, [n_components]. It adds up to 1."""
+        return np.mean(list(self.view_relevance_.values()), 0)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.model_.design.n_components
+
+    def _rows(self, X: Views) -> Rows:
+        check_is_fitted(self)
+        _refuse_stream(X)
+        if self._form == "matrix" and _form_of(X) == "matrix":
+            (matrix,) = as_views(X).values()
+            if matrix.shape[1] != self.n_features_in_:
+                raise ValueError(
+                    f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+                    "features as input. Mark what a row lacks with NaN."
+                )
+        return Rows.checked(X, None, None, self.model_.schemas)
+
+    def transform(self, X: Views, return_std: bool = False) -> Any:
+        """The mean of each row's q(x), [N, n_components], inferred from its observed cells; and its deviation."""
+        rows = self._rows(X)
+        inferred = queries.infer(self.model_, rows, robust=bool(self.robust))
+        return (inferred.mean, np.sqrt(inferred.variance)) if return_std else inferred.mean
+
+    def inverse_transform(self, X: Any, return_std: bool = False) -> Any:
+        """The mean of the data at latent points, in the form that `fit` got; and its deviation, noise included."""
+        views = self._decode(X)
+        means = self._in_form(self._form, [mean for mean, _ in views])
+        return (means, self._in_form(self._form, [np.sqrt(variance) for _, variance in views])) if return_std else means
+
+    def _decode(self, latents: Any) -> list[queries.Moments]:
+        check_is_fitted(self)
+        latents = check_array(latents, dtype=np.float64, input_name="latents")
+        if latents.shape[1] != self._n_features_out:
+            raise ValueError(
+                f"The latent points have {latents.shape[1]} columns, but n_components is {self._n_features_out}."
+            )
+        return queries.decode(self.model_, latents)
+
+    def impute(self, X: Views, return_std: bool = False) -> Any:
+        """X with its gaps filled by the decoder's mean under each row's q(x). A view that was left out is added.
+
+        The standard deviations include the noise, and are 0 in the observed cells.
+        """
+        rows = self._rows(X)
+        given = as_views(X, [schema.name for schema in rows.schemas])
+        filled = [view.copy() for view in rows.dense().views]
+        deviations = [np.zeros_like(view) for view in filled]
+        gappy = np.flatnonzero(np.any([np.isnan(view).any(1) for view in filled], 0))
+        if len(gappy):
+            inferred = queries.infer(self.model_, rows.take(gappy), robust=bool(self.robust))
+            for view, deviation, (mean, variance) in zip(filled, deviations, inferred.views, strict=True):
+                gaps = np.isnan(view[gappy])
+                view[gappy], deviation[gappy] = np.where(gaps, mean, view[gappy]), np.sqrt(variance) * gaps
+
+        def like_input(views: list[np.ndarray]) -> Any:
+            pairs = zip(views, rows.schemas, strict=True)
+            return self._in_form(_form_of(X), [_like(view, given.get(s.name), s.columns) for view, s in pairs])
+
+        return (like_input(filled), like_input(deviations)) if return_std else like_input(filled)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
+        """New rows, each from its own draw of the latent prior. By default the draws follow the model's seed."""
+        check_is_fitted(self)
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise ValueError(f"n_samples must be a whole number from 1, not {n_samples!r}.")
+        generator = check_random_state(self.model_.seed % 2**32 if random_state is None else random_state)
+        views = self._decode(generator.standard_normal((n_samples, self._n_features_out)))
+        return self._in_form(self._form, [generator.normal(mean, np.sqrt(variance)) for mean, variance in views])
+
+    def score_samples(self, X: Views) -> np.ndarray:
+        """For each row, the variational bound on the log density of its observed cells, in the data's units."""
+        rows = self._rows(X)
+        return queries.infer(self.model_, rows, robust=False).bound
+
+    def score(self, X: Views, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X).mean())
+
+    def plot_latent_space(self, labels: Any = None) -> Any:
+        """A Matplotlib figure of the training rows in the two most relevant dimensions, and of the relevances."""
+        from mvdgp_tf.analysis.latent_plot import plot_latent_space
+
+        return plot_latent_space(self.embedding_, self.view_relevance_, labels)
+
+    def _in_form(self, form: str, views: list[Any]) -> Any:
+        if form == "dict":
+            return {schema.name: view for schema, view in zip(self.model_.schemas, views, strict=True)}
+        return views if form == "list" else views[0]
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """Write the decoder as a SavedModel, from `latents` to all views' columns side by side."""
+        check_is_fitted(self)
+        queries.export_decoder(self.model_, path)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one `.keras` file, for `mvdgp_tf.load`."""
+        check_is_fitted(self)
+        if is_chief(self.model_.distribute_strategy):
+            archive.save(self, path)
+
+    def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
+        params = {**self.get_params(deep=False), "strategy": None}
+        if isinstance(self.random_state, np.random.RandomState):
+            params["random_state"] = self.model_.seed
+        fitted = {name: vars(self)[name] for name in _FITTED if name in vars(self)}
+        model, arrays = self.model_.to_archive()
+        return {"params": encode_all(params), "fitted": encode_all(fitted), "model": model}, arrays
+
+    @classmethod
+    def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> "DeepGPLVM":
+        estimator, fitted = cls(**decode_all(config["params"])), decode_all(config["fitted"])
+        vars(estimator).update({name: fitted[name] for name in _FITTED if name in fitted})
+        estimator.model_ = LatentModel.from_archive(config["model"], arrays)
+        return estimator
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | ({"strategy": None} if isinstance(self.strategy, tf.distribute.Strategy) else {})
+
+    def __sklearn_clone__(self) -> "DeepGPLVM":
+        # A strategy stands for the devices, and a copy of it is not the same strategy.
+        params = self.get_params(deep=False)
+        copied = type(self)(
+            **{name: part if name == "strategy" else clone(part, safe=False) for name, part in params.items()}
+        )
+        if hasattr(self, "_sklearn_output_config"):
+            copied._sklearn_output_config = dict(self._sklearn_output_config)
+        return copied
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+def _refuse_stream(X: Views) -> None:
+    if is_stream(X):
+        raise TypeError("DeepGPLVM keeps a q(x) for each row, so it takes matrices, not a tf.data.Dataset.")
+
+
+def _training_rows(X: Views) -> NumberedRows:
+    _refuse_stream(X)
+    rows = Rows.checked(X, None, None, None)
+    if rows.num_rows < 2:
+        raise ValueError(f"There are {rows.num_rows} sample(s), and a fit needs at least 2 rows.")
+    for schema in rows.schemas:
+        if schema.categories:
+            column = schema.column_name(min(schema.categories))
+            raise ValueError(f"Column {column!r} of view {schema.name!r} is text. DeepGPLVM models numbers only.")
+    return NumberedRows.of(rows)
+
+
+def _form_of(X: Views) -> str:
+    if isinstance(X, Mapping):
+        return "dict"
+    is_list = isinstance(X, list | tuple) and any(np.ndim(view) == 2 for view in X)
+    return "list" if is_list else "matrix"
+
+
+def _like(values: np.ndarray, given: Any, columns: Sequence[str] | None) -> Any:
+    """A DataFrame where one was given, with its index and its order of columns."""
+    if not isinstance(given, pd.DataFrame):
+        return values
+    if columns and set(columns) == set(given.columns):
+        return pd.DataFrame(values, given.index, list(columns))[given.columns]
+    return pd.DataFrame(values, given.index, given.columns)

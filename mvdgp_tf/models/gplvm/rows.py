@@ -1,0 +1,34 @@
+"""The training rows, in the batches that the model learns from."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mvdgp_tf.data.sources import Rows
+
+_STEPS_PER_EPOCH = 50
+
+
+class NumberedRows(Rows):
+    """Rows whose target is their number, which finds their q(x).
+
+    An epoch is the fewest whole passes that make 50 steps, so that a small fit is not spent on logs and checkpoints.
+    """
+
+    @classmethod
+    def of(cls, rows: Rows) -> "NumberedRows":
+        return cls(rows.schemas, rows.views, np.arange(rows.num_rows, dtype=float)[:, None], rows.weights)
+
+    def num_batches(self, batch_size: int) -> int:
+        per_pass = super().num_batches(batch_size)
+        return per_pass * -(-_STEPS_PER_EPOCH // per_pass)
+
+    def parts(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Rows]:
+        """With a seed, one epoch. Without, one pass in order."""
+        if seed is None:
+            yield from super().parts(batch_size)
+            return
+        generator, per_pass = np.random.default_rng(seed), super().num_batches(batch_size)
+        for _ in range(self.num_batches(batch_size) // per_pass):
+            # Batches of even sizes: a last one of a few rows would give a wild natural gradient.
+            yield from map(self.take, np.array_split(generator.permutation(self.num_rows), per_pass))
