@@ -18,6 +18,7 @@ _HOMES = {
     "ViewConcatenate": "mvdgp_tf.layers.concatenate",
     "load": "mvdgp_tf.persistence.archive",
     "pretrain": "mvdgp_tf.training.pretraining",
+    "stream_shards": "mvdgp_tf.training.streaming",
 }
 __all__ = list(_HOMES)
 

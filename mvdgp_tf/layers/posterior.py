@@ -23,8 +23,9 @@ class FusedFactors(NamedTuple):
 def freeze(layer: GPLayer, dtype: Any) -> Any:
     """What a layer's predictions need and the input does not change, as a nest of tensors."""
     if not is_fused(layer):
+        # GPflow can precompute only eagerly. In a graph nothing is cached, and its plain conditional serves.
         with layer_precision(layer):
-            return tuple(_gpflow_posterior(layer, PrecomputeCacheType.TENSOR).cache)
+            return tuple(_gpflow_posterior(layer, PrecomputeCacheType.TENSOR).cache) if tf.executing_eagerly() else ()
     Z, lengthscales, variance = (tf.cast(part, tf.float64) for part in layer.kernel_values())
     basis, _ = fused.factorise(layer.profile, Z, lengthscales, variance, layer.jitter)
     factors = FusedFactors(basis, value(layer.q_mu), layer.factors(), variance, affine_maps(layer.mean_function))
@@ -47,7 +48,8 @@ def frozen_moments(layer: GPLayer, factors: Any, x: tf.Tensor) -> tuple[tf.Tenso
         with layer_precision(layer):
             posterior = _gpflow_posterior(layer, None)
             posterior.cache = factors
-            mean, variance = (tf.cast(part, x.dtype) for part in posterior.predict_f(tf.cast(rows, layer.dtype)))
+            predict = posterior.predict_f if factors else posterior.fused_predict_f
+            mean, variance = (tf.cast(part, x.dtype) for part in predict(tf.cast(rows, layer.dtype)))
         mean, variance = (tf.reshape(part, [-1, output_width(layer)]) for part in (mean, variance))
         variance = tf.maximum(variance, fused.variance_floor(x.dtype))
     return unflatten(mean, samples), unflatten(variance, samples)

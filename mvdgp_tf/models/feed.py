@@ -67,8 +67,8 @@ class DivergenceGuard:
         if not all(np.isfinite(weight.numpy()).all() for weight in weights):
             self._stop("The weights became NaN")
 
-    def _copy(self) -> tuple[int, list[np.ndarray]]:
-        return self._steps, [variable.numpy() for variable in self._variables]
+    def _copy(self) -> tuple[int, list[tf.Tensor]]:
+        return self._steps, [tf.convert_to_tensor(variable) for variable in self._variables]
 
     def _stop(self, cause: str) -> None:
         step, values = self._good

@@ -9,6 +9,7 @@ import tensorflow as tf
 from gpflux.layers import GPLayer
 
 from mvdgp_tf.data.views import Views
+from mvdgp_tf.inference.natural_gradient import NaturalGradient
 from mvdgp_tf.layers import gp_layer, posterior
 from mvdgp_tf.layers.concatenate import Gaps, ViewConcatenate, spread_of
 from mvdgp_tf.layers.heads import ClassHead, Latent
@@ -88,11 +89,8 @@ class MvDGP(StorableModel):
             layer.built = True
         self.num_samples, self.prediction_samples = int(num_samples), int(prediction_samples)
         self.kl_weight, self.prediction_dtype = float(kl_weight), prediction_dtype or layout.dtype
-        self.natural_gradient = None
-        if natural_gradient:
-            from mvdgp_tf.inference.natural_gradient import NaturalGradient
-
-            self.natural_gradient = NaturalGradient(list(layout.layers.values()))
+        self.freezes_eagerly = not all(map(gp_layer.is_fused, self.gp_layers))
+        self.natural_gradient = NaturalGradient(list(layout.distinct_layers().values())) if natural_gradient else None
 
     @classmethod
     def from_data(cls, views: Views, y: Any = None, **options: Any) -> "MvDGP":

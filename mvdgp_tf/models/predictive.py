@@ -30,6 +30,7 @@ class PredictiveModel(BatchModel):
     """Views, through their scalers and whatever a subclass puts between them and the likelihood head."""
 
     prediction_samples = 1
+    freezes_eagerly = False
 
     def __init__(
         self,
@@ -63,8 +64,10 @@ class PredictiveModel(BatchModel):
     def frozen(self, complete: bool = False) -> Any:
         """`freeze`, compiled. Unless every row is `complete`, it has the memory of the views too."""
         function = self.freeze if complete else lambda: self.freeze_memory(self.freeze())
+        if self.freezes_eagerly:
+            return function()
         key = ("freeze", complete, self.prediction_samples)
-        return self.cached(key, lambda: tf.function(function, autograph=False))()
+        return self.cached(key, lambda: tf.function(function, autograph=False).get_concrete_function())()
 
     def scaled(self, views: Sequence[tf.Tensor], complete: bool, dtype: Any) -> list[tf.Tensor]:
         return [tf.cast(scaler.call(raw, complete), dtype) for scaler, raw in zip(self.scalers, views, strict=True)]

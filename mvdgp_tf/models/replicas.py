@@ -71,7 +71,7 @@ class BatchFunction:
         self._concrete: Any = None
 
     def __call__(self, batch: Batch, *tensors: Any) -> Any:
-        if self._eager:
+        if self._eager or tf.config.functions_run_eagerly():
             return self._function(tf.nest.map_structure(tf.constant, batch), *tensors)
         flat = [*map(tf.constant, (*batch.views, batch.y, batch.weights)), *tf.nest.flatten(tensors)]
         if self._concrete is None:

@@ -89,7 +89,7 @@ class BatchModel(keras.Model):
         return self._runtime.functions[key]
 
     def batch_function(self, key: Any, function: Callable[..., Any]) -> BatchFunction:
-        return self.cached(key, lambda: BatchFunction(function, bool(self.run_eagerly)))
+        return self.cached(key, lambda: BatchFunction(function, bool(self._run_eagerly)))
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, *, jit_compile: bool = False, **options: Any) -> None:
         if loss is not None:
@@ -137,7 +137,7 @@ class BatchModel(keras.Model):
         """The replicas' losses add up to the global batch's, however unevenly its rows are shared."""
         dtype, share = terms.fit.dtype, 1.0 / self.distribute_strategy.num_replicas_in_sync
         fit = tf.reduce_sum(terms.fit * tf.cast(shard.weights / tf.cast(shard.global_rows, tf.float64), dtype))
-        return tf.cast(terms.penalty, dtype) * tf.cast(share / num_data, dtype) - fit
+        return tf.cast(terms.penalty, dtype) * tf.cast(share / tf.convert_to_tensor(num_data, tf.float64), dtype) - fit
 
     def update_weights(self, gradients: list[tf.Tensor], variables: list[tf.Variable], num_data: tf.Tensor) -> None:
         adam.apply_gradients(self.optimizer, gradients, variables)

@@ -60,7 +60,9 @@ class Encoder:
 
     def encode(self, item: Any, where: str) -> Any:
         """`where` names the item in the error for one that can't be stored."""
-        if isinstance(item, np.generic):
+        if isinstance(item, np.floating):
+            item = np.asarray(item)  # TFP takes a bijector's or a prior's dtype from such a number
+        elif isinstance(item, np.generic):
             item = item.item()
         if item is None or isinstance(item, bool | int | float | str):
             return item
@@ -143,7 +145,7 @@ class Decoder:
             case {"range": bounds}:
                 return range(*bounds)
             case {"array": values, "dtype": dtype}:
-                return np.array(self.decode(values), dtype)
+                return np.array(self.decode(values), dtype)[()]
             case {"function": name}:
                 return _FUNCTIONS[name]
             case {"same_as": number}:

@@ -29,7 +29,8 @@ def from_chief(strategy: tf.distribute.Strategy, values: list[Any]) -> list[Any]
 
         return [strategy.reduce("SUM", part, axis=None) for part in strategy.run(only_first, (values,))]
 
-    return [value.numpy() for value in broadcast([tf.convert_to_tensor(value) for value in values])]
+    tensors = [tf.convert_to_tensor(value) for value in values]
+    return [value.numpy() for value in broadcast.get_concrete_function(tensors)(tensors)]
 
 
 def synchronise(model: Any) -> None:

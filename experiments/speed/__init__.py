@@ -1,0 +1,1 @@
+"""The same deep GP in this package, in stock GPflux and in GPyTorch."""

@@ -1,0 +1,127 @@
+"""Times the same deep GP in this package, stock GPflux and GPyTorch, in turns within one run.
+
+python -m experiments.speed            # needs the `benchmark` extra, Linux, and a quiet machine
+"""
+
+import argparse
+import multiprocessing
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from experiments.records import RESULTS, Records, markdown, peak_memory
+from experiments.speed.problems import PROBLEMS
+
+# Each contender's module and options.
+CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ours float64 full": ("with_mvdgp", {"dtype": "float64", "covariance": "full"}),
+    "ours float32 full": ("with_mvdgp", {"dtype": "float32", "covariance": "full"}),
+    "ours float32 shared": ("with_mvdgp", {"dtype": "float32", "covariance": "shared"}),
+    "GPflux float64": ("with_gpflux", {"dtype": "float64"}),
+    "GPyTorch float64": ("with_gpytorch", {"dtype": "float64"}),
+    "GPyTorch float32": ("with_gpytorch", {"dtype": "float32"}),
+}
+TASKS = ("step", "10,000 rows", "one row")
+_PREDICTED_ROWS, _ONE_ROW_CALLS = 10_000, 50
+_worker: dict[str, Any] = {}
+
+
+def _set_up(contender: str, shape: str) -> None:
+    module, options = CONTENDERS[contender]
+    if module != "with_gpytorch":
+        sys.modules["torch"] = None  # type: ignore[assignment]  # GPflow would import it, and it would count as memory
+    problem = PROBLEMS[shape]
+    views, y = problem.data(max(200 * problem.batch_size, _PREDICTED_ROWS))
+    model = import_module(f"experiments.speed.{module}").Contender(problem, views, y, **options)
+    model.train(3)
+    model.predict([view[:200] for view in views])
+    serve = model.server([view[:1] for view in views])
+    serve()
+    _worker.update(model=model, rows=[view[:_PREDICTED_ROWS] for view in views], serve=serve)
+
+
+def _milliseconds(task: str) -> float:
+    model, started = _worker["model"], time.perf_counter()
+    if task == "step":
+        model.train(repeats := model.steps)
+    elif task == "one row":
+        for _ in range(repeats := _ONE_ROW_CALLS):
+            _worker["serve"]()
+    else:
+        repeats, probabilities = 1, model.predict(_worker["rows"])
+        assert np.isfinite(probabilities).all()
+    return 1000 * (time.perf_counter() - started) / repeats
+
+
+def measure(shape: str, rounds: int) -> dict[str, Any]:
+    """One process per contender, so that each has its own thread pools and its own peak memory."""
+    pools = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in CONTENDERS}
+    for ready in [pool.submit(_set_up, name, shape) for name, pool in pools.items()]:
+        ready.result()
+    results: dict[str, Any] = {name: {task: [] for task in TASKS} for name in pools}
+    for task in reversed(TASKS):
+        for _ in range(rounds if task != "10,000 rows" else max(rounds // 2, 1)):
+            for name, pool in pools.items():
+                results[name][task].append(pool.submit(_milliseconds, task).result())
+    for name, pool in pools.items():
+        results[name]["MB"] = pool.submit(peak_memory).result()
+        pool.shutdown()
+    return results
+
+
+def ratios(records: list[dict[str, Any]]) -> pd.DataFrame:
+    """Each of our rows against the faster peer: GPflux in its float64, and GPyTorch in our dtype."""
+    rows = []
+    for task in TASKS:
+        for ours in list(CONTENDERS)[:3]:
+            for record in records:
+                peers = ("GPflux float64", f"GPyTorch {ours.split()[1]}")
+                times = {name: np.median(record[name][task]) for name in (ours, *peers)}
+                by_round = np.divide(record[min(peers, key=times.__getitem__)][task], record[ours][task])
+                rows.append(
+                    {
+                        "task": task,
+                        "ours": ours.removeprefix("ours "),
+                        "shape": record["shape"],
+                        "our ms": float(f"{times[ours]:.3g}"),
+                        "GPflux ms (float64)": float(f"{times[peers[0]]:.3g}"),
+                        "GPyTorch ms (our dtype)": float(f"{times[peers[1]]:.3g}"),
+                        "ratio": round(float(np.median(by_round)), 1),
+                        "range": f"{by_round.min():.1f} to {by_round.max():.1f}",
+                    }
+                )
+    return pd.DataFrame(rows)
+
+
+def plot(table: pd.DataFrame, path: Path) -> None:
+    figure = Figure(figsize=(10, 3), layout="constrained")
+    for axes, (task, part) in zip(figure.subplots(1, len(TASKS)), table.groupby("task", sort=False), strict=True):
+        part.pivot(index="shape", columns="ours", values="ratio").plot.bar(ax=axes, rot=0, legend=task == TASKS[0])
+        axes.axhline(1, color="black", linewidth=0.8)
+        axes.set(title=task, xlabel="", ylabel="times the faster peer's speed")
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--shapes", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
+    arguments = parser.parse_args()
+    records = [Records("speed").once({"shape": shape}, measure, shape, arguments.rounds) for shape in arguments.shapes]
+    table = ratios(records)
+    plot(table, RESULTS / "speed.png")
+    memory = [
+        {"peak MB": record["shape"], **{name: round(record[name]["MB"]) for name in CONTENDERS}} for record in records
+    ]
+    print(markdown(table), markdown(pd.DataFrame(memory)), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import Phase, settings
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The workers already fill the cores, and thread pools that compete for them are slower than none.
+    for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, phases=[Phase.generate]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def eager():
+    """Skips tracing, which is most of the cost of a model that takes a few steps."""
+    import tensorflow as tf
+
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
+@pytest.fixture
+def views():
+    generator = np.random.default_rng(0)
+    return {"a": generator.normal(size=(40, 3)), "b": generator.normal(size=(40, 2))}
+
+
+@pytest.fixture
+def labels(views):
+    return (views["a"][:, 0] + views["b"][:, 1] > 0).astype(int)

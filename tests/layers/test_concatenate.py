@@ -1,0 +1,42 @@
+import numpy as np
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mvdgp_tf import ViewConcatenate
+from mvdgp_tf.layers.concatenate import _RIDGE, MEMORY_ROWS, Gaps, spread_of
+
+
+def built(*widths, **options):
+    layer = ViewConcatenate(dtype="float64", **options)
+    layer.build([(width,) for width in widths])
+    return layer
+
+
+def test_noise_variance_is_the_variance_of_what_is_added():
+    views = {"a": tf.ones([20_000, 1], tf.float64), "b": tf.zeros([20_000, 2], tf.float64)}
+    np.testing.assert_array_equal(ViewConcatenate()(views)[0], [1, 0, 0])
+    tf.random.set_seed(0)
+    np.testing.assert_allclose(np.var(ViewConcatenate(noise_variance=4.0)(views), axis=0), 4, rtol=0.05)
+
+
+@given(seed=st.integers(0, 1000), present=st.lists(st.booleans(), min_size=3, max_size=3))
+def test_a_missing_view_is_its_donor_moved_by_regression_on_the_others(seed, present):
+    generator, layer = np.random.default_rng(seed), built(2, 3, 1)
+    memory = generator.normal(size=(200, 3)) @ generator.normal(size=(3, 6)) + 0.2 * generator.normal(size=(200, 6))
+    row, donors = generator.normal(size=6), memory[:4]
+    outputs = [tf.constant(np.tile(part, (4, 1, 1))) for part in np.split(row, [2, 5])]
+    joined = layer.join(outputs, Gaps(tf.constant([present]), tf.constant(donors[:, None]), *spread_of(memory)))
+
+    seen, covariance = np.repeat(present, [2, 3, 1]), np.cov(memory.T, bias=True)
+    ridged = (covariance + _RIDGE * np.diag(np.diag(covariance)))[seen][:, seen]
+    expected = donors + (row - donors)[:, seen] @ np.linalg.solve(ridged, covariance[seen])
+    np.testing.assert_allclose(joined[:, 0], np.where(seen, row, expected), atol=1e-3)
+
+
+def test_the_memory_holds_the_latest_rows():
+    layer = built(1)
+    layer.remember(np.array([[1.0], [2.0]]))
+    np.testing.assert_array_equal(layer.remembered(), [[1], [2]])
+    layer.remember(np.full((MEMORY_ROWS - 1, 1), 3.0))
+    assert sorted(set(layer.remembered().numpy().ravel())) == [1, 3]

@@ -1,0 +1,66 @@
+"""Every floating-point op of the training and prediction graphs has a GPU kernel. The registry needs no GPU."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+from mvdgp_tf import pretrain
+from mvdgp_tf.models.replicas import BatchFunction
+from tests.helpers import targets_for, tiny_model
+
+HARMLESS = {
+    "Placeholder": "an input of the graph, replaced by its argument when the function is instantiated",
+    "StatelessWhile": "control flow: the ops of its body are checked",
+    "IdentityN": "marks a hand-written gradient, and is removed by the graph optimiser",
+}
+
+
+def floating_ops(graph):
+    definition = graph.as_graph_def()
+    for node in [*definition.node, *(node for function in definition.library.function for node in function.node_def)]:
+        types = {name: value.type for name, value in node.attr.items() if value.type}
+        if any(tf.as_dtype(code).is_floating for code in types.values()):
+            yield node.op, tuple(sorted(types.items()))
+
+
+def has_gpu_kernel(op, types):
+    def fits(kernel):
+        limits = [(limit.name, limit.allowed_values.list.type) for limit in kernel.constraint]
+        return all(dict(types)[name] in allowed for name, allowed in limits if name in dict(types))
+
+    registered = kernels.get_registered_kernels_for_op(op).kernel
+    return any(kernel.device_type in ("GPU", "DEFAULT") and fits(kernel) for kernel in registered)
+
+
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build of TensorFlow has no GPU kernels")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_floating_point_op_has_a_gpu_kernel(views, dtype, monkeypatch):
+    graphs, trace = [], BatchFunction._trace
+
+    def recording(function, *arguments):
+        concrete = trace(function, *arguments)
+        graphs.append(concrete.graph)
+        return concrete
+
+    monkeypatch.setattr(BatchFunction, "_trace", recording)
+    for likelihood, options in (
+        ("softmax", {"covariance": "full", "mean_function": "linear"}),
+        ("bernoulli", {"covariance": "diagonal", "kernel": "matern52", "natural_gradient": True}),
+        ("gaussian", {"covariance": "shared", "view_layers": ()}),
+    ):
+        y, gappy = targets_for(likelihood, views), {**views, "b": np.where(views["b"][:, :1] > 1, np.nan, views["b"])}
+        model = tiny_model(
+            gappy, y, likelihood=likelihood, dtype=dtype, **{"view_layers": {"a": (2,), "b": ()}} | options
+        )
+        if likelihood == "softmax":
+            pretrain(model, gappy, y, dnn_epochs=1)
+        model.compile("adam")
+        model.fit(gappy, y, batch_size=40, verbose=0)
+        model.predict_outputs(gappy)
+        graphs += [function.graph for function in model._runtime.functions.values() if hasattr(function, "graph")]
+
+    ops = {op for graph in graphs for op in floating_ops(graph)}
+    assert {"Cholesky", "MatMul", "ResourceApplyAdam"} <= {op for op, _ in ops}
+    assert not has_gpu_kernel("Eig", ())  # the check can fail
+    assert [op for op in ops if op[0] not in HARMLESS and not has_gpu_kernel(*op)] == []

@@ -1,0 +1,74 @@
+import gpflow
+import numpy as np
+import pytest
+
+from mvdgp_tf import MvDGP, pretrain
+from mvdgp_tf.layers.gp_layer import precision
+from mvdgp_tf.training.svgps import layer_data
+from tests.helpers import gp_layer, targets_for, tiny_model
+
+DEEP = {"view_layers": {"a": (2, 2), "b": ()}, "shared_layers": (2,), "num_inducing": 12}
+
+
+def dnn_data(stages, views):
+    return {
+        key: [part.numpy() for part in parts]
+        for key, parts in layer_data(stages.dnn, list(views.values()), False).items()
+    }
+
+
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize(
+    ("method", "covariance", "mean_function"),
+    [
+        ("closed_form", "full", "zero"),
+        ("closed_form", "shared", "network"),
+        ("closed_form", "diagonal", "linear"),
+        ("adam", "shared", "zero"),
+        ("adam", "diagonal", "linear"),
+    ],
+)
+def test_a_copied_layer_predicts_what_its_svgp_did(views, labels, method, covariance, mean_function):
+    model = tiny_model(views, labels, covariance=covariance, mean_function=mean_function, **DEEP)
+    stages = pretrain(model, views, labels, method=method, dnn_epochs=5, svgp_epochs=2)
+    assert list(stages) == ["dnn", "svgp"] and list(stages.svgps) == list(model.layout.layers)
+    for key, (x, _, _) in dnn_data(stages, views).items():
+        svgp, layer = stages.svgps[key], model.layout.layers[key]
+        assert type(svgp) is gpflow.models.SVGP
+        for ours, theirs in zip(layer.predict(x + 0.1), svgp.predict_f(x + 0.1), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-8)
+
+
+@pytest.mark.usefixtures("eager")
+def test_the_closed_form_is_gpflows_collapsed_bound_on_the_rows_that_have_the_view(views, labels):
+    views["a"][:7] = np.nan
+    model = tiny_model(views, labels, mean_function="linear", covariance="full", **DEEP)
+    stages, total = pretrain(model, views, labels, dnn_epochs=5, batch_size=16), 0.0
+    for key, (x, y, counted) in dnn_data(stages, views).items():
+        assert counted.sum() == (33 if key.startswith("a/") else 40)
+        svgp, data = stages.svgps[key], (x[counted], y[counted])
+        parts = (svgp.kernel.kernel, svgp.inducing_variable.inducing_variable)
+        sgpr = gpflow.models.SGPR(data, *parts, mean_function=svgp.mean_function, likelihood=svgp.likelihood)
+        np.testing.assert_allclose(svgp.elbo(data), sgpr.elbo(), rtol=1e-7)
+        total += float(sgpr.elbo())
+    assert stages["svgp"]["loss"] == pytest.approx([-total / 40])
+
+
+@pytest.mark.parametrize(("method", "dtype"), [("closed_form", "float32"), ("adam", "float32")])
+def test_pretraining_alone_gives_a_model_that_predicts(views, method, dtype):
+    y = targets_for("softmax", views)
+    model = tiny_model(views, y, num_inducing=20, dtype=dtype)
+    stages = pretrain(model, views, y, method=method, dnn_epochs=150, svgp_epochs=200)
+    assert stages["dnn"]["loss"][-1] < stages["dnn"]["loss"][0]
+    assert np.mean(model.predict(views).argmax(1) == y) > 0.8
+
+
+@pytest.mark.usefixtures("eager")
+def test_hand_built_stock_layers_with_any_kernel_are_pretrained(views, labels):
+    with precision("float64"):
+        stacks = {"a": [gp_layer(3, 2, stock=True)], "b": [gp_layer(2, 1, kernel=gpflow.kernels.Matern12())]}
+    model = MvDGP(stacks, [gp_layer(3, 1, stock=True)], gpflow.likelihoods.Bernoulli())
+    stages = pretrain(model, views, labels, dnn_epochs=5, svgp_epochs=4)
+    assert stages["svgp"]["loss"][-1] < stages["svgp"]["loss"][0]
+    for key, (x, _, _) in dnn_data(stages, views).items():
+        np.testing.assert_allclose(model.layout.layers[key].predict(x), stages.svgps[key].predict_f(x), atol=1e-8)

@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, stream_shards
+from mvdgp_tf.data.sources import as_source
+from tests.helpers import QUICK, tiny_model
+
+
+@pytest.fixture
+def shards(views, labels, tmp_path):
+    for index, rows in enumerate(np.split(np.arange(40), [3, 20, 31])):
+        np.savez(
+            tmp_path / f"{index}.npz", a=views["a"][rows], b=views["b"][rows], y=np.array(["no", "yes"])[labels[rows]]
+        )
+        table = pd.DataFrame(np.hstack([views["a"], views["b"]])[rows], columns=list("pqrst")).assign(goal=rows)
+        table.to_parquet(tmp_path / f"{index}.parquet")
+    return tmp_path
+
+
+def test_shards_stream_every_row_once_in_full_batches_and_the_same_order_each_pass(views, shards):
+    columns = {"a": ["p", "q", "r"], "b": slice(3, 5)}
+    stream = stream_shards(shards / "*.parquet", target="goal", view_columns=columns, batch_size=16, mix=2)
+    batches = list(stream.as_numpy_iterator())
+    order = np.concatenate([y for _, y in batches])
+    assert [len(y) for _, y in batches] == [16, 16, 8] and stream.cardinality() == 3
+    assert sorted(order) == list(range(40)) != list(order)
+    np.testing.assert_array_equal(np.concatenate([part["b"] for part, _ in batches]), views["b"][order])
+    np.testing.assert_array_equal(np.concatenate([y for _, y in stream]), order)
+
+
+def test_a_bad_shard_is_named_before_training(shards):
+    np.savez(shards / "9.npz", a=np.zeros((2, 3)), b=np.zeros((2, 9)), y=["no", "yes"])
+    with pytest.raises(ValueError, match=r"9\.npz: View 'b' has 9 columns"):
+        stream_shards(shards / "*.npz")
+    with pytest.raises(FileNotFoundError, match="No shard matches"):
+        stream_shards(shards / "*.nothing")
+
+
+def test_a_streams_sample_is_uniform():
+    source = as_source(tf.data.Dataset.range(1000).batch(1).batch(100))
+    samples = np.concatenate([source.sample(50, seed).views[0].ravel() for seed in range(20)])
+    assert len(samples) == 1000 and np.histogram(samples, 4, (0, 1000))[0].min() > 200
+
+
+@pytest.mark.usefixtures("eager")
+def test_a_stream_is_enough_for_scalers_pretraining_and_labels(views, labels, shards):
+    stream = stream_shards(shards / "*.npz", batch_size=7)
+    fitted = MvDGPClassifier(**QUICK | {"dnn_epochs": 40}, batch_size=16).fit(stream)
+    assert fitted.classes_.tolist() == ["no", "yes"] and fitted.model_.num_data == 40 and int(fitted.model_.step) == 9
+    assert fitted.score(views, fitted.classes_[labels]) > 0.8
+    for ours, expected in zip(fitted.model_.scalers, tiny_model(views, labels).scalers, strict=True):
+        np.testing.assert_allclose(ours.get_weights()[:2], expected.get_weights()[:2])
+
+
+@pytest.mark.usefixtures("eager")
+def test_an_endless_stream_of_sparse_rows_trains_a_regressor(views):
+    rows = {"a": tf.sparse.from_dense(views["a"]), "b": views["b"]}
+    stream = tf.data.Dataset.from_tensor_slices((rows, views["a"][:, 0])).batch(8).repeat()
+    fitted = MvDGPRegressor(**QUICK | {"dnn_epochs": 40}, num_data=40).fit(stream)
+    assert fitted.score(views, views["a"][:, 0]) > 0.5
