@@ -10,7 +10,7 @@ from scipy import sparse
 
 from mvdgp_tf.analysis import metrics
 from mvdgp_tf.data.schema import encode
-from mvdgp_tf.data.targets import numeric_targets
+from mvdgp_tf.data.targets import as_targets, numeric_targets
 from mvdgp_tf.data.views import Matrix, Views, count_rows, is_stream
 
 
@@ -52,21 +52,19 @@ class Assessment:
         self.num_rows = count_rows(self.views)
         if not self.num_rows:
             raise ValueError("The views have no rows.")
-        if y is not None and len(y) != self.num_rows:
-            raise ValueError(f"y has {len(y)} rows, but the views have {self.num_rows}.")
         self.y: Any = None if y is None else self._targets(y) if self.classes is None else self._codes(y, self.classes)
         names = target_names or getattr(y, "columns", [getattr(y, "name", None) or "y"])
         width = self.network.head.target_width
         self.target_names = [str(name) for name in (names if len(names) == width else range(width))]
 
     def _targets(self, y: Any) -> np.ndarray:
-        targets, width = np.asarray(y).reshape(self.num_rows, -1), self.network.head.target_width
+        targets, width = as_targets(y, self.num_rows), self.network.head.target_width
         if targets.shape[1] != width:
             raise ValueError(f"The target has {targets.shape[1]} column(s), but the model predicts {width}.")
         return numeric_targets(targets)
 
     def _codes(self, y: Any, classes: np.ndarray) -> np.ndarray:
-        labels = np.asarray(y).reshape(self.num_rows, -1)
+        labels = as_targets(y, self.num_rows)
         if labels.shape[1] != 1:
             raise ValueError(f"The target must be one column of labels, but has {labels.shape[1]}.")
         # A dict, unlike an index of pandas, finds True under 1.

@@ -1,9 +1,25 @@
 """The command's arguments. Only the standard library is imported here, so that `--help` comes at once."""
 
-from argparse import ArgumentParser, RawDescriptionHelpFormatter
+import ast
+import math
+import os
+import re
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 from mvdgp_tf import __version__
+from mvdgp_tf.serving import MAX_REQUEST_BYTES, MAX_ROWS
+
+_OVERVIEW = """\
+from three files to a served model:
+  mvdgp fit --view a=a.csv --view b=b.csv --target y.csv --out model.keras
+  mvdgp report model.keras --view a=a.csv --view b=b.csv --target y.csv --out report.html
+  mvdgp serve model.keras
+
+Each command has its own --help."""
+_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
 class _Parser(ArgumentParser):
@@ -15,9 +31,164 @@ class _Parser(ArgumentParser):
 
 
 def build_parser() -> ArgumentParser:
-    parser = _Parser(prog="mvdgp", description="Multi-view deep Gaussian processes.")
+    parser = _Parser(prog="mvdgp", description="Multi-view deep Gaussian processes.", epilog=_OVERVIEW)
     parser.add_argument("--version", action="version", version=f"mvdgp {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    demo = commands.add_parser("demo", help="fit a small built-in data set, and compare with two baselines")
-    demo.add_argument("--debug", action="store_true", help="show tracebacks and TensorFlow's own messages")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
+
+    def command(name: str, summary: str, example: str, *, takes_model: bool = False) -> ArgumentParser:
+        description, epilog = f"{summary[0].upper()}{summary[1:]}.", f"example:\n  mvdgp {name} {example}".rstrip()
+        subparser = commands.add_parser(name, help=summary, description=description, epilog=epilog)
+        if takes_model:
+            subparser.add_argument("model", type=Path, metavar="MODEL", help="a .keras file")
+        subparser.add_argument("--debug", action="store_true", help="show tracebacks and TensorFlow's own messages")
+        return subparser
+
+    views = "--view a=a.csv --view b=b.csv"
+    command("demo", "fit a small built-in data set, and compare with two baselines", "")
+
+    fit = command("fit", "train a model on views and a target", f"{views} --target y.csv --id id --out model.keras")
+    _add_output(fit, "FILE", "the .keras file to write")
+    _add_data(fit, target_required=True)
+    _add_training(fit)
+
+    example = f"model.keras {views} --out predictions.csv"
+    predict = command("predict", "write each row's prediction and its uncertainty", example, takes_model=True)
+    _add_output(predict, "FILE", "the .csv, .tsv, .xlsx or .parquet file to write")
+    _add_data(predict, target_required=None)
+
+    example = f"model.keras {views} --target y.csv"
+    evaluate = command("evaluate", "score a model on rows whose target is known", example, takes_model=True)
+    evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
+    _add_data(evaluate, target_required=True)
+
+    summary = "write an HTML page of scores, view importance and uncertain rows"
+    report = command("report", summary, f"{example} --out report.html", takes_model=True)
+    _add_output(report, "FILE", "the .html file to write")
+    _add_data(report, target_required=False)
+
+    example = "model.keras --out saved_models/model/1"
+    export = command("export", "write a SavedModel that needs only TensorFlow", example, takes_model=True)
+    _add_output(export, "FOLDER", "the folder to write; TensorFlow Serving wants its name to be a version number")
+
+    _add_serving(command("serve", "answer HTTP requests in the Open Inference protocol", "model.keras --port 8080"))
     return parser
+
+
+def _add_output(parser: ArgumentParser, metavar: str, meaning: str) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar=metavar, help=meaning)
+
+
+def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
+    """`target_required` is None for a command that takes no target."""
+    add = parser.add_argument_group("data (CSV, TSV, xlsx, Parquet, npz or MATLAB files)").add_argument
+    add(
+        "--view",
+        type=_view,
+        action="append",
+        required=True,
+        metavar="[NAME=]FILE",
+        help="a view, named after its file by default; repeat it for each. FILE:PART takes a sheet or a variable",
+    )
+    if target_required is None:
+        parser.set_defaults(target=None, target_column=None)
+    else:
+        add("--target", required=target_required, metavar="FILE", help="the labels or values; may be a view's file")
+        add("--target-column", action="append", metavar="COLUMN", help="the target's column; repeat it for several")
+    add("--id", metavar="COLUMN", help="the column that matches rows across files (default: match by position)")
+
+    add = parser.add_argument_group("where a file is ambiguous or large").add_argument
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
+    add("--header", action=BooleanOptionalAction, help="whether text files and sheets have a row of column names")
+    add("--samples", choices=("rows", "columns"), help="which axis of a MATLAB or npz matrix counts the samples")
+    add("--max-bytes", type=_size, metavar="SIZE", help="the limit on each file, such as 2G (default: 256M)")
+
+
+def _add_training(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("training").add_argument
+    add("--task", choices=("classification", "regression"), help="default: told from the target")
+    add(
+        "--text-column",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="VIEW=COLUMN",
+        help="a column that holds categories though it looks like numbers; may be repeated",
+    )
+    add(
+        "--holdout",
+        type=_number(float, 0.001, 0.9),
+        metavar="SHARE",
+        help="keep this share of the rows, such as 0.2, out of training; evaluate and report then use them",
+    )
+    add("--epochs", type=_number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
+    add("--seed", type=_number(int, 0, 2**31 - 1), default=0, metavar="N", help="of all random choices (default: 0)")
+    add(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="OPTION=VALUE",
+        help="any other option of the estimator, such as num_inducing=64 or shared_layers=[16,16]; may be repeated",
+    )
+    add("--log-dir", metavar="FOLDER", help="write TensorBoard logs here")
+    add("--checkpoint-dir", metavar="FOLDER", help="keep checkpoints here; the same command then resumes the fit")
+    add("--quiet", action="store_true", help="show no progress bars")
+
+
+def _add_serving(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="PATH", help="a .keras file, an export, or a folder of numbered exports")
+    add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1, this computer only)")
+    add("--port", type=_number(int, 0, 65535), default=8080, help="0 takes a free one (default: 8080)")
+    add("--name", type=_route_name, help="the model's name in the routes (default: its file's or folder's)")
+    add(
+        "--max-request-bytes",
+        type=_size,
+        default=MAX_REQUEST_BYTES,
+        metavar="SIZE",
+        help=f"refuse larger requests (default: {MAX_REQUEST_BYTES >> 20}M). None may have over {MAX_ROWS:,} rows",
+    )
+
+
+def _view(text: str) -> tuple[str | None, str]:
+    return (None, text) if "=" not in text or os.path.isfile(text) else _pair(text)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise ArgumentTypeError(f"expected a name, = and a value, not {text!r}")
+    return name, value
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, value = _pair(text)
+    try:
+        return name.replace("-", "_"), ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
+    except (ValueError, SyntaxError):
+        return name.replace("-", "_"), value
+
+
+def _number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) <= high:
+                return value
+        except ValueError:
+            pass
+        bounds = f"from {low}" if high == math.inf else f"from {low} to {high}"
+        raise ArgumentTypeError(f"expected a {'whole ' if kind is int else ''}number {bounds}, not {text!r}")
+
+    return convert
+
+
+def _size(text: str) -> int:
+    if not (match := re.fullmatch(r"([1-9]\d*)([KMG]?)(?:I?B)?", text.upper())):
+        raise ArgumentTypeError(f"expected a number of bytes, such as 5000, 64M or 2G, not {text!r}")
+    return int(match[1]) * _UNITS[match[2]]
+
+
+def _route_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", text, re.ASCII):
+        raise ArgumentTypeError(f"expected ASCII letters, digits, _, . and -, not {text!r}")
+    return text

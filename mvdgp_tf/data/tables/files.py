@@ -20,6 +20,13 @@ _SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npz", ".mat")
 _WITH_PART = re.compile(r"(.+\.(?:xlsx|npz|mat)):(.+)", re.IGNORECASE)
 
 
+def split_address(address: PathLike) -> tuple[Path, str | None]:
+    """The file of `FILE` or `FILE:PART`, and the part."""
+    if not Path(address).exists() and (match := _WITH_PART.fullmatch(os.fspath(address))):
+        return Path(match[1]), match[2]
+    return Path(address), None
+
+
 class Files:
     """The files of one call. Each is read once, however many views and targets it holds."""
 
@@ -29,9 +36,7 @@ class Files:
 
     def open(self, address: PathLike) -> tuple[Table | Bundle, str | None]:
         """The contents of `FILE` or `FILE:PART`, and the part: a sheet or a variable."""
-        path, part = Path(address), None
-        if not path.exists() and (match := _WITH_PART.fullmatch(os.fspath(address))):
-            path, part = Path(match[1]), match[2]
+        path, part = split_address(address)
         key = (path.resolve(), part if path.suffix.lower() == ".xlsx" else None)
         if key not in self._opened:
             self._opened[key] = self._read(path, part)

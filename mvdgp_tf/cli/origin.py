@@ -1,0 +1,61 @@
+"""What `mvdgp fit` notes in a model's file about the tables it read, for the commands that follow."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mvdgp_tf.data.tables import Tables
+from mvdgp_tf.persistence import archive
+
+_KEY = "origin"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Empty for a model that was saved from Python."""
+
+    id_column: str | None = None
+    target_columns: list[str] | None = None
+    """As `--target-column` gave them."""
+    target_names: list[str] | None = None
+    digests: dict[str, int] = field(default_factory=dict)
+    """Of each view's rows, in any order."""
+    held_out: list[int] = field(default_factory=list)
+    """Places in `canonical_order`, which the order of the files and of their rows does not change."""
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Origin":
+        noted = config.get(_KEY, {})
+        return cls(**{item.name: noted[item.name] for item in fields(cls) if item.name in noted})
+
+    def save_with(self, estimator: Any, path: Path) -> None:
+        """An ordinary model file: `mvdgp_tf.load` passes over the extra key."""
+        config, arrays = estimator.to_archive()
+        archive.write(path, type(estimator).__name__, {**config, _KEY: asdict(self)}, arrays)
+
+
+def digests(tables: Tables) -> dict[str, int]:
+    return {name: int(_row_hashes(view).sum()) for name, view in tables.views.items()}
+
+
+def canonical_order(tables: Tables) -> np.ndarray:
+    """Rows that tie are equal in every view and in the target, so either may stand for the other."""
+    keys = [_row_hashes(tables.views[name]) for name in sorted(tables.views)]
+    return np.lexsort(keys if tables.y is None else [_row_hashes(tables.y), *keys])
+
+
+def take(tables: Tables, rows: np.ndarray) -> Tables:
+    views = {name: view.iloc[rows] if hasattr(view, "iloc") else view[rows] for name, view in tables.views.items()}
+    ids = tables.ids and [tables.ids[row] for row in rows]
+    return Tables(views, None if tables.y is None else tables.y.iloc[rows], ids)
+
+
+def _row_hashes(values: Any) -> np.ndarray:
+    if sparse.issparse(values):
+        values = values @ np.sqrt(np.arange(2, values.shape[1] + 2))
+    return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()

@@ -1,0 +1,118 @@
+"""A saved model, and users' tables read the way that it expects them."""
+
+import warnings
+from argparse import Namespace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mvdgp_tf.analysis.assessment import classes_of, network_of
+from mvdgp_tf.cli import files, origin
+from mvdgp_tf.cli.console import say, start_tensorflow
+from mvdgp_tf.cli.origin import Origin
+from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.tables import Tables
+from mvdgp_tf.data.tables.options import listed
+from mvdgp_tf.persistence import archive
+
+
+class Selection(NamedTuple):
+    """The rows to score, their ids or numbers, and what a reader of the scores must know about them."""
+
+    tables: Tables
+    names: list[Any]
+    notice: str
+
+
+def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple[Any, Origin]:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. This command takes a .keras file; an export is for mvdgp serve.")
+    kind, config, _ = archive.read(path)
+    if supervised and kind == "DeepGPLVM":
+        raise ValueError(
+            f"{path} holds a DeepGPLVM, which has no target. Use its transform and impute from Python; "
+            "mvdgp export and mvdgp serve take its decoder."
+        )
+    start_tensorflow(debug)
+    return archive.load(path), Origin.from_config(config or {})
+
+
+def load_with_tables(arguments: Namespace) -> tuple[Any, Origin, Tables]:
+    files.check_inputs(arguments)
+    model, fitted_on = load_model(arguments.model, arguments.debug, supervised=True)
+    schemas, classes = network_of(model).schemas, classes_of(model)
+    views = files.view_files(arguments, schemas[0].name if len(schemas) == 1 else None)
+    tables = files.read(
+        arguments,
+        views,
+        columns={schema.name: schema.columns for schema in schemas if schema.columns},
+        categorical={schema.name: _text_columns(schema) for schema in schemas if schema.columns},
+        target_columns=arguments.target_column or fitted_on.target_columns,
+        target_type="numbers" if classes is None else "text" if isinstance(classes[0], str) else None,
+    )
+    names = [schema.name for schema in schemas]
+    if unknown := [name for name in tables.views if name not in names]:
+        raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")
+    if fitted_on.id_column and arguments.id is None and len({*views.values(), arguments.target} - {None}) > 1:
+        _warn(f"Rows are matched by position, though the model was fitted with --id {fitted_on.id_column}.")
+    if absent := [name for name in names if name not in tables.views]:
+        _warn(f"No file was given for {listed(absent)}: treated as missing in every row.")
+    for schema in schemas:
+        _warn_of_new_categories(schema, tables.views.get(schema.name))
+    return model, fitted_on, tables._replace(y=_match_targets(tables.y, fitted_on.target_names, classes, arguments))
+
+
+def rows_to_score(tables: Tables, fitted_on: Origin) -> Selection:
+    """The held-out rows if these are the tables of a fit that kept some; otherwise all."""
+    digests = origin.digests(tables)
+    rows, notice = np.arange(next(iter(tables.views.values())).shape[0]), ""
+    if fitted_on.held_out and digests == fitted_on.digests:
+        notice = f"Only the {len(fitted_on.held_out):,} of {len(rows):,} rows that were held out of training are used."
+        rows = np.sort(origin.canonical_order(tables)[fitted_on.held_out])
+        tables = origin.take(tables, rows)
+        say(notice)
+    elif tables.y is not None and digests.items() & fitted_on.digests.items():
+        notice = "The model was trained on these rows, so the scores flatter it. " + (
+            "Give all its files to use only the held-out rows."
+            if fitted_on.held_out
+            else "Use other rows, or fit with --holdout 0.2."
+        )
+        _warn(notice)
+    return Selection(tables, tables.ids or list(rows + 1), notice)
+
+
+def _text_columns(schema: ViewSchema) -> list[str]:
+    return [schema.column_name(position) for position in schema.categories]
+
+
+def _match_targets(y: Any, names: list[str] | None, classes: np.ndarray | None, arguments: Namespace) -> Any:
+    if classes is not None:
+        # The words true and false are read as text, but a model from Python may have them as Booleans.
+        is_spelled = y is not None and classes.dtype == bool and y.ndim == 1 and y.dtype == object
+        return y.map(lambda label: {"true": True, "false": False}.get(label.lower(), label)) if is_spelled else y
+    if not isinstance(y, pd.DataFrame) or not names:
+        return y
+    if set(names) <= set(y.columns):
+        return y[names]
+    if arguments.target_column:
+        return y
+    raise ValueError(
+        f"{arguments.target} has the columns {listed(list(y.columns))}, but the model predicts {listed(names)}. "
+        "Name them, in that order, with --target-column."
+    )
+
+
+def _warn_of_new_categories(schema: ViewSchema, view: Any) -> None:
+    if not isinstance(view, pd.DataFrame) or not schema.columns:
+        return
+    for name, known in zip(_text_columns(schema), schema.categories.values(), strict=True):
+        if new := sorted(set(view[name].dropna()) - set(known)):
+            _warn(f"View {schema.name!r}, column {name!r}: {listed(new)} not seen in training, so treated as empty.")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

@@ -1,0 +1,97 @@
+"""What a request must pass before MLServer parses it."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+from mlserver.errors import MLServerError
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_DRAIN_SECONDS = 5
+
+
+class Gate:
+    """ASGI middleware that limits the size of requests, and admits only the protocol's routes.
+
+    MLServer has no size limit of its own, and its other routes would let any client unload the model.
+    """
+
+    def __init__(self, app: ASGIApp, name: str, version: str, max_bytes: int) -> None:
+        self.app, self.max_bytes, self.model_route = app, max_bytes, f"/v2/models/{name}"
+        self.methods = dict.fromkeys(("/v2", "/v2/health/live", "/v2/health/ready"), "GET")
+        for model in (self.model_route, f"{self.model_route}/versions/{version}"):
+            self.methods |= {model: "GET", f"{model}/ready": "GET", f"{model}/infer": "POST"}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = _Body(receive)
+        try:
+            self._check_head(scope)
+            content = await self._read(body)
+        except MLServerError as error:
+            return await self._refuse(error, scope, body, send)
+        # `curl -d` calls whatever it sends a form.
+        MutableHeaders(scope=scope)["content-type"] = "application/json"
+        pending = [{"type": "http.request", "body": _as_strict_json(content)}]
+
+        async def replay() -> Message:
+            return pending.pop() if pending else await receive()
+
+        await self.app(scope, replay, send)
+
+    def _check_head(self, scope: Scope) -> None:
+        headers, method = Headers(scope=scope), self.methods.get(scope["path"])
+        if method is None:
+            raise MLServerError(f"No such route or model. The model is at {self.model_route}.", 404)
+        if scope["method"] != method:
+            raise MLServerError(f"This route takes {method}.", 405)
+        if set(headers.getlist("content-encoding")) - {"identity"}:
+            raise MLServerError("Compressed requests are not taken. Send plain JSON.", 415)
+        if "inference-header-content-length" in headers:
+            raise MLServerError("Binary tensor data is not taken. Send plain JSON.", 415)
+        self._check_size(int(headers.get("content-length", 0)))
+
+    def _check_size(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise MLServerError(f"The request is too large: the limit is {self.max_bytes:,} bytes. Split it.", 413)
+
+    async def _read(self, body: "_Body") -> bytes:
+        content = bytearray()
+        while not body.ended:
+            content += await body.next_chunk()
+            self._check_size(len(content))  # a chunked request declares no length
+        return bytes(content)
+
+    async def _refuse(self, error: MLServerError, scope: Scope, body: "_Body", send: Send) -> None:
+        allow = {"allow": self.methods[scope["path"]]} if error.status_code == 405 else None
+        response = JSONResponse({"error": str(error)}, error.status_code, allow)
+        await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
+        await send({"type": "http.response.body", "body": response.body, "more_body": True})
+        # Many clients read nothing until they have sent everything, and would see a reset instead of the answer.
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(body.discard(), _DRAIN_SECONDS)
+        await send({"type": "http.response.body"})
+
+
+class _Body:
+    def __init__(self, receive: Receive) -> None:
+        self._receive, self.ended = receive, False
+
+    async def next_chunk(self) -> bytes:
+        message = await self._receive()
+        self.ended = not message.get("more_body", False)
+        return message.get("body", b"")
+
+    async def discard(self) -> None:
+        while not self.ended:
+            await self.next_chunk()
+
+
+def _as_strict_json(content: bytes) -> bytes:
+    """Python writes NaN and Infinity, which JSON lacks. NaN becomes null, and Infinity text, to be refused by place."""
+    if b"NaN" in content or b"Infinity" in content:
+        with suppress(ValueError, RecursionError):  # MLServer's parser then says what is wrong
+            parsed = json.loads(content, parse_constant=lambda word: None if word == "NaN" else word)
+            return json.dumps(parsed).encode()
+    return content

@@ -1,0 +1,185 @@
+"""The real server, in a process of its own, on loopback."""
+
+import gzip
+import http.client
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mvdgp_tf import MvDGPClassifier
+from mvdgp_tf.serving import MAX_ROWS
+
+pytest.importorskip("mlserver")
+
+MODEL = "/v2/models/my_model"
+INFER = f"{MODEL}/infer"
+LIMIT = 2**20
+
+
+class Server(NamedTuple):
+    port: int
+    model: MvDGPClassifier
+
+    def ask(self, route, body=None, headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        try:
+            payload = json.dumps(body) if isinstance(body, dict) else body
+            connection.request("GET" if body is None else "POST", route, payload, headers or {})
+            response = connection.getresponse()
+            return response.status, json.loads(response.read() or "null")
+        finally:
+            connection.close()
+
+    def infer(self, *inputs, **fields):
+        status, answer = self.ask(INFER, request(*inputs, **fields))
+        assert status == 200, answer
+        return {output["name"]: np.reshape(output["data"], output["shape"]) for output in answer["outputs"]}
+
+
+def tensor(name, rows, **changes):
+    return {"name": name, "datatype": "FP64", "shape": [len(rows), len(rows[0])], "data": rows, **changes}
+
+
+def request(*inputs, **fields):
+    return {"inputs": list(inputs), **fields}
+
+
+SCAN = tensor("scan", [[0.1, 0.2, 0.3]])
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    generator, folder = np.random.default_rng(0), tmp_path_factory.mktemp("serving")
+    blood = pd.DataFrame({"iron": 1e8 + generator.normal(size=40), "group": generator.choice(["A", "B"], 40)})
+    views = {"blood test": blood, "scan": generator.normal(size=(40, 3))}
+    model = MvDGPClassifier(pretrain=False, epochs=20, num_inducing=8)
+    model.fit(views, np.where(views["scan"][:, 0] > 0, "bénin", "<ill>")).save(folder / "my model.keras")
+
+    command = [sys.executable, "-m", "mvdgp_tf", "serve", "my model.keras", "--port", "0", "--max-request-bytes", "1M"]
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    process = subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True)
+    try:
+        first_line = process.stderr.readline()
+        address = re.match(r"Serving .* at http://127\.0\.0\.1:(\d+)/v2/models/my_model ", first_line)
+        assert address, f"TensorFlow's noise, or a failure: {first_line}"
+        yield Server(int(address[1]), model)
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=60)[1], process.returncode) == ("", 0)
+        assert [path.name for path in folder.iterdir()] == ["my model.keras"]
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.parametrize("route", ["/v2", "/v2/health/live", "/v2/health/ready", f"{MODEL}/versions/1/ready"])
+def test_health(server, route):
+    assert server.ask(route)[0] == 200
+
+
+def test_metadata_says_how_to_build_a_request(server):
+    _, metadata = server.ask(MODEL)
+    assert metadata["inputs"][0] == {
+        "name": "blood_test",
+        "datatype": "FP64",
+        "shape": [-1, 2],
+        "parameters": {"view": "blood test", "columns": ["iron", "group"], "categories": {"group": ["A", "B"]}},
+    }
+    outputs = {output["name"]: output for output in metadata["outputs"]}
+    assert outputs["label"]["datatype"] == "BYTES"
+    assert outputs["probabilities"]["parameters"] == {"classes": ["<ill>", "bénin"]}
+
+
+def test_answers_are_the_estimators(server):
+    generator = np.random.default_rng(1)
+    iron, codes, scan = (
+        1e8 + generator.normal(size=300),
+        generator.integers(2, size=300),
+        generator.normal(size=(300, 3)),
+    )
+    scan[200], scan[201, 1] = np.nan, np.nan
+    blood = np.column_stack([iron, codes])
+    answer = server.infer(tensor("scan", scan.tolist()), tensor("blood_test", blood, data=blood.ravel().tolist()))
+    views = {"scan": scan, "blood test": pd.DataFrame({"iron": iron, "group": np.array(["A", "B"])[codes]})}
+    expected = server.model.model_.predict_outputs(views)
+    for name in ("probabilities", "aleatoric", "epistemic"):
+        np.testing.assert_allclose(answer[name], expected[name], atol=1e-8)
+    assert list(answer["label"]) == list(server.model.classes_[expected["label"]])
+
+
+def test_an_input_that_is_left_out_is_a_missing_view(server):
+    expected = server.model.model_.predict_outputs({"scan": np.array(SCAN["data"])})["probabilities"]
+    for inputs in ([SCAN], [SCAN, tensor("blood_test", [[None, None]])]):
+        np.testing.assert_allclose(server.infer(*inputs)["probabilities"], expected, atol=1e-8)
+
+
+def test_no_rows_and_chosen_outputs(server):
+    answer = server.infer({**SCAN, "shape": [0, 3], "data": []}, outputs=[{"name": "probabilities"}], id="a 1")
+    assert {name: values.shape for name, values in answer.items()} == {"probabilities": (0, 2)}
+
+
+def test_concurrent_clients_get_their_own_answers(server):
+    rows = np.random.default_rng(2).normal(size=(32, 3)).tolist()
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda row: server.infer(tensor("scan", [row]))["probabilities"][0], rows))
+    np.testing.assert_allclose(answers, server.infer(tensor("scan", rows))["probabilities"], atol=1e-10)
+
+
+REFUSALS = [
+    (request(tensor("urine", [[1]])), 400, "Unknown input 'urine'. The model's inputs are ['blood_test', 'scan']"),
+    (request(tensor("scan", [[1, 2]])), 400, "its width is 3"),
+    (request({**SCAN, "shape": [3]}), 400, "its width is 3"),
+    (request({**SCAN, "shape": [2, 3]}), 400, "has 3 values, but its shape [2, 3] needs 6"),
+    (request(tensor("scan", [[1, 2, 3], [4, 5], [6, 7, 8, 9]])), 400, "2 values in row 1"),
+    (request(tensor("scan", [[1, "2", 3]])), 400, "'2' at row 0, column '1', which is not a finite number"),
+    (request(tensor("scan", [[1, 2, {}]])), 400, "not a finite number"),
+    (request({**SCAN, "data": 5}), 400, "a list of numbers"),
+    (request({**SCAN, "datatype": "BYTES"}), 400, "must be numeric"),
+    (request(tensor("scan", [[1, 2, -np.inf]])), 400, "'-Infinity' at row 0, column '2'"),
+    (json.dumps(request(SCAN)).replace("0.3", "1e999"), 400, "infinity"),
+    (request(tensor("blood_test", [[1, "A"]])), 400, "Send a category as its code"),
+    (request(tensor("blood_test", [[1, 2]])), 400, "codes are 0 to 1"),
+    (request(SCAN, tensor("blood_test", [[1, 0], [2, 1]])), 400, "'scan' has 1, 'blood_test' has 2"),
+    (request(SCAN, SCAN), 400, "given twice"),
+    (request(), 400, "no inputs"),
+    (request(SCAN, outputs=[{"name": "mean"}]), 400, "Unknown output 'mean'"),
+    (request(SCAN, id="患者"), 400, "printable ASCII"),
+    ({"instances": []}, 400, "inputs: Field required"),
+    ("{", 400, "not valid JSON"),
+    (b"\xff\xfe", 400, "not valid JSON"),
+    (request(tensor("scan", [[0, 0, 0]] * (MAX_ROWS + 1))), 413, "the limit is 10,000"),
+    (b" " * (8 * LIMIT), 413, "1,048,576 bytes"),
+]
+
+
+@pytest.mark.parametrize(("body", "status", "cause"), REFUSALS, ids=[cause for *_, cause in REFUSALS])
+def test_a_refusal_names_its_cause_and_the_server_stays_up(server, body, status, cause):
+    code, answer = server.ask(INFER, body)
+    assert code == status and cause in answer["error"]
+    assert len(server.infer(SCAN)["label"]) == 1
+
+
+def test_values_that_overflow_get_a_finite_answer_or_a_refusal(server):
+    status, answer = server.ask(INFER, request(tensor("scan", [[1e308, -1e308, 1e308]])))
+    assert "too large" in answer["error"] if status == 400 else None not in answer["outputs"][-1]["data"]
+
+
+def test_the_size_limit_holds_however_the_request_is_sent(server):
+    assert server.ask(INFER, iter([b" " * LIMIT] * 2))[0] == 413
+    assert server.ask(INFER, b"", {"Content-Length": str(10**12)})[0] == 413
+    assert server.ask(INFER, gzip.compress(b" " * 2 * LIMIT), {"Content-Encoding": "gzip"})[0] == 415
+
+
+def test_other_routes_are_closed(server):
+    assert server.ask("/v2/repository/models/my_model/unload", {})[0] == 404
+    assert MODEL in server.ask("/v2/models/other/infer", request(SCAN))[1]["error"]
+    assert server.ask(INFER)[0] == 405
+    assert server.ask(f"{MODEL}/ready")[0] == 200
