@@ -125,7 +125,7 @@ def plot_embedding(
     embedding = np.asarray(embedding, float)
     rows = _sample(len(embedding), _MAX_POINTS)
     points, explained = _principal_components(embedding[rows])
-    figure, axes = _single(*(f"Component {i + 1} ({share:.0%})" for i, share in enumerate(explained)), size=(7.2, 4.4))
+    figure, axes = _single(f"Component 1 ({explained[0]:.0%})", f"Component 2 ({explained[1]:.0%})", (7.2, 4.4))
     style = {"s": 16, "alpha": 0.8, "linewidths": 0}
     if labels is not None:
         _scatter_classes(axes, points, np.asarray(labels)[rows], style)

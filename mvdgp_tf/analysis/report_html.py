@@ -37,7 +37,7 @@ th, td { text-align: left; padding: 4px 8px; border-bottom: 1px solid #e6eaee; }
 td { overflow-wrap: anywhere; min-width: 4em; unicode-bidi: isolate; }
 th { color: #505a64; font-weight: 600; vertical-align: bottom; }
 .number { text-align: right; font-variant-numeric: tabular-nums; }
-td.number { white-space: nowrap; }
+td.number, .share { white-space: nowrap; }
 .bar { display: inline-block; height: 9px; margin-right: 6px; background: #2a6fb0; }
 @media print { figure, tr { break-inside: avoid; } h2 { break-after: avoid; } }
 """
@@ -63,9 +63,10 @@ def percent(share: float) -> Number:
     return Number(f"{share:.1%}")
 
 
-def bar(share: float, largest: float) -> Number:
+def bar(share: float, largest: float) -> Html:
     width = 60 * share / (largest or 1)
-    return Number(f'<span class="bar" style="width:{width:.0f}px"></span>{share:.{1 if largest > 0.01 else 3}%}')
+    mark = Html(f'<span class="bar" style="width:{width:.0f}px"></span>')
+    return element("span", mark, f"{share:.{1 if largest > 0.01 else 3}%}", kind="share")
 
 
 def element(tag: str, *children: object, kind: str = "") -> Html:

@@ -72,7 +72,17 @@ def tidy_output(debug: bool) -> Iterator[None]:
             warnings.simplefilter("ignore")
             warnings.filterwarnings("default", category=UserWarning, module=r"mvdgp_tf\.")
             warnings.showwarning = show
-        yield
+        try:
+            yield
+        finally:
+            _close_progress_bars()
+
+
+def _close_progress_bars() -> None:
+    """A fit that fails leaves its bar open, and the error would land on the bar's line."""
+    if "tqdm" in sys.modules:
+        for bar in list(getattr(sys.modules["tqdm"].tqdm, "_instances", ())):
+            bar.close()
 
 
 def start_tensorflow(debug: bool) -> None:

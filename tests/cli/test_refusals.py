@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import io, sparse
+from tqdm import tqdm
 
 from mvdgp_tf.cli import console, fit, origin
 from mvdgp_tf.data.tables import MAX_BYTES, Tables
@@ -134,6 +135,7 @@ def test_an_unsupervised_model_is_refused(patients, command):
 
 def test_an_unexpected_error_is_one_line_unless_debugging(patients, monkeypatch):
     def fail(arguments):
+        arguments.bar = tqdm(total=2)
         raise RuntimeError("first\nsecond \x1b[2J")
 
     monkeypatch.setattr(fit, "run", fail)
