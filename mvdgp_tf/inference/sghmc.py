@@ -66,6 +66,6 @@ class Chain(keras.layers.Layer):
 
     def keep(self, u: np.ndarray) -> None:
         """Keep a sample, in place of the oldest once they are full."""
-        place = int(self.kept) % self.samples.shape[0]
+        place = int(self.kept.numpy()) % self.samples.shape[0]
         self.samples.scatter_update(tf.IndexedSlices(tf.constant(u[None]), [place]))
         self.kept.assign_add(1)

@@ -164,6 +164,26 @@ def dense_variance(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> tuple
     return result, backward
 
 
+def dense_variance_of_many(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """`dense_variance` as k(x, x) + a' (S - I) a. Forming S costs M^3, but saves one of three products over the rows."""
+    count, size, _ = upper.shape
+    covariance = tf.matmul(upper, upper, transpose_a=True)
+    excess = tf.linalg.set_diag(covariance, tf.linalg.diag_part(covariance) - 1.0)
+    images = tf.reshape(tf.matmul(A, tf.reshape(excess, [count * size, size]), transpose_b=True), [-1, count, size])
+    rows = tf.expand_dims(A, 1)  # [N, 1, M]
+    result = tf.reshape(tf.matmul(rows, images, transpose_b=True), [-1, count])
+    result = tf.maximum(result + variance, variance_floor(A.dtype))
+
+    def backward(d_result: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        twice = 2.0 * d_result
+        dA = tf.reshape(tf.matmul(tf.expand_dims(twice, 1), images), [-1, size])
+        weighted = tf.reshape(tf.expand_dims(twice, 2) * rows, [-1, count * size])
+        twice_d_excess = tf.reshape(tf.matmul(weighted, A, transpose_a=True), upper.shape)
+        return dA, tf.matmul(upper, twice_d_excess), tf.reduce_sum(d_result)
+
+    return result, backward
+
+
 def diagonal_variance(A: tf.Tensor, deviations: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """Equation 11, [N, Q], and its gradient, from the standard deviations of q(u), [M, Q]."""
     squares, excess = tf.square(A), tf.square(deviations) - 1.0

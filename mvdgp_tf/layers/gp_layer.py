@@ -122,11 +122,15 @@ class FusedGPLayer(GPLayer):
         size, outputs = self.q_mu.shape
         return tf.broadcast_to(self.q_sqrt, [outputs, size, size])
 
-    def moments_and_kl(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The fast route: the mean [N, Q], the variance [N, Q] (or [N, 1] if shared) and the KL, from x [N, D]."""
+    def moments_and_kl(self, x: tf.Tensor, rows: int | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The fast route: the mean [N, Q], the variance [N, Q] (or [N, 1] if shared) and the KL, from x [N, D].
+
+        `rows`, the N to expect, only picks the faster of two ways to the same numbers.
+        """
         q_mu, factors = value(self.q_mu), self.factors()
         mean, A, variance = self._mean_and_features(x, q_mu)
-        spread = fused.diagonal_variance if self.covariance == "diagonal" else fused.dense_variance
+        dense = fused.dense_variance_of_many if (rows or 0) >= 3 * q_mu.shape[0] else fused.dense_variance
+        spread = fused.diagonal_variance if self.covariance == "diagonal" else dense
         return mean, tf.custom_gradient(spread)(A, factors, variance), self._kl(q_mu, factors)
 
     def conditional(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -146,7 +150,7 @@ class FusedGPLayer(GPLayer):
         if can_fuse(self) and not (full_cov or full_output_cov) and x.shape.rank == 2:
             if x.shape[1] not in (None, self.Z.shape[1]):
                 raise ValueError(f"Layer {self.name!r} takes {self.Z.shape[1]} columns, but got {x.shape[1]}.")
-            mean, variance, _ = self.moments_and_kl(x)
+            mean, variance, _ = self.moments_and_kl(x, x.shape[0])
             return mean, tf.broadcast_to(variance, tf.shape(mean))
         with precision(self.dtype, self.jitter):
             mean, covariance = gpflow.conditionals.conditional(
@@ -211,10 +215,10 @@ def layer_precision(layer: GPLayer) -> AbstractContextManager[None]:
     return precision(layer.dtype, getattr(layer, "jitter", None))
 
 
-def moments_and_kl(layer: GPLayer, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def moments_and_kl(layer: GPLayer, x: tf.Tensor, rows: int | None = None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Equations 10 and 11 and the KL term of any `GPLayer`."""
     if is_fused(layer):
-        return layer.moments_and_kl(x)
+        return layer.moments_and_kl(x, rows)
     with layer_precision(layer):
         mean, variance = layer.predict(x)
         return mean, tf.maximum(variance, fused.variance_floor(x.dtype)), layer.prior_kl()

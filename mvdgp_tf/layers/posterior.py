@@ -20,15 +20,24 @@ class FusedFactors(NamedTuple):
     mean: tuple[Affine, ...]
 
 
-def freeze(layer: GPLayer, dtype: Any) -> Any:
-    """What a layer's predictions need and the input does not change, as a nest of tensors."""
+def freeze(layer: GPLayer, dtype: Any, rotate: bool = False) -> Any:
+    """What a layer's predictions need and the input does not change, as a nest of tensors.
+
+    `rotate` turns the basis so that a single full covariance becomes diagonal. That takes an eigendecomposition and
+    halves the work per row, which pays for a layer that runs once per sample.
+    """
     if not is_fused(layer):
         # GPflow can precompute only eagerly. In a graph nothing is cached, and its plain conditional serves.
         with layer_precision(layer):
             return tuple(_gpflow_posterior(layer, PrecomputeCacheType.TENSOR).cache) if tf.executing_eagerly() else ()
     Z, lengthscales, variance = (tf.cast(part, tf.float64) for part in layer.kernel_values())
     basis, _ = fused.factorise(layer.profile, Z, lengthscales, variance, layer.jitter)
-    factors = FusedFactors(basis, value(layer.q_mu), layer.factors(), variance, affine_maps(layer.mean_function))
+    q_mu, q_factors = (tf.cast(part, tf.float64) for part in (value(layer.q_mu), layer.factors()))
+    if rotate and q_factors.shape[:-2] == [1]:
+        variances, axes = tf.linalg.eigh(tf.matmul(q_factors[0], q_factors[0], transpose_a=True))
+        basis = basis._replace(whitening=tf.matmul(axes, basis.whitening, transpose_a=True))
+        q_mu, q_factors = tf.matmul(axes, q_mu, transpose_a=True), tf.sqrt(tf.nn.relu(variances))[:, None]
+    factors = FusedFactors(basis, q_mu, q_factors, variance, affine_maps(layer.mean_function))
     return tf.nest.map_structure(lambda part: tf.cast(part, dtype), factors)
 
 
@@ -41,7 +50,7 @@ def frozen_moments(layer: GPLayer, factors: Any, x: tf.Tensor) -> tuple[tf.Tenso
         if factors.q_mu.shape.rank == 3:
             variance = fused.conditional_variance(A, factors.variance)
             return _sampled_mean(layer, factors, A, rows, samples), unflatten(variance, samples)
-        spread = fused.diagonal_variance if layer.covariance == "diagonal" else fused.dense_variance
+        spread = fused.diagonal_variance if factors.q_factors.shape.rank == 2 else fused.dense_variance
         variance, _ = spread(A, factors.q_factors, factors.variance)
         mean = add_mean(tf.matmul(A, factors.q_mu), layer.mean_function, factors.mean, rows)
     else:

@@ -44,6 +44,8 @@ class Architecture:
     kernel: str | Callable[[int], gpflow.kernels.Kernel]
     """"rbf", "matern32", "matern52", or a function from a layer's input width to any GPflow kernel."""
     dtype: str
+    num_samples: int
+    prediction_samples: int
 
     def __post_init__(self) -> None:
         if self.mean_function not in MEAN_FUNCTIONS:
@@ -88,7 +90,8 @@ def build(model_class: Any, views: Views, y: Any, *, likelihood: Any = "auto", s
     shared_layers, x = builder.hidden_stack(design.shared_layers, np.hstack(joined), np.ones(sample.num_rows, bool))
     shared_layers.append(builder.layer(x, outputs, None))
 
-    model = model_class(view_layers, shared_layers, likelihood, scalers=scalers, seed=seed, **options)
+    samples = {"num_samples": design.num_samples, "prediction_samples": design.prediction_samples}
+    model = model_class(view_layers, shared_layers, likelihood, scalers=scalers, seed=seed, **samples, **options)
     sample.map(model.check_rows)
     model.concatenate.remember(np.hstack(joined))
     if model.head.scales_targets:

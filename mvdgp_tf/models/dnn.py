@@ -1,6 +1,8 @@
 """The DNN twin of a deep GP: one block of two dense layers in the place of each GP layer."""
 
+import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,9 +22,22 @@ Activations = dict[str, tuple[tf.Tensor, tf.Tensor]]
 """Each block's input and output, by the key of its GP layer."""
 
 
+@dataclass(frozen=True)
+class Regularisation:
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    view_dropout: float = 0.0
+    """How often a whole view is silenced, which makes each one learn to predict without the others."""
+    weight_decay: float = 1.0
+    """The precision of a Gaussian prior on the weights."""
+
+
 class Block(keras.layers.Layer):
-    def __init__(self, inputs: int, units: int, outputs: int, seed: int, dtype: str) -> None:
+    """`gain` multiplies the input, and so sets how readily the block learns from it."""
+
+    def __init__(self, inputs: int, units: int, outputs: int, gain: float, seed: int, dtype: str) -> None:
         super().__init__(dtype=dtype)
+        self.gain = gain
         self.hidden = keras.layers.Dense(units, kernel_initializer=keras.initializers.GlorotUniform(seed), dtype=dtype)
         self.readout = keras.layers.Dense(
             outputs, kernel_initializer=keras.initializers.GlorotUniform(seed + 1), dtype=dtype
@@ -32,12 +47,17 @@ class Block(keras.layers.Layer):
         self.built = True
 
     def call(self, x: tf.Tensor, keep: tf.Tensor | None = None) -> tf.Tensor:
-        hidden = tf.nn.relu(self.hidden.call(x))
+        hidden = tf.nn.relu(self.hidden.call(x if self.gain == 1 else self.gain * x))
         return self.readout.call(hidden if keep is None else hidden * keep)
+
+    def plain_weights(self) -> list[np.ndarray]:
+        """Both layers' matrices and biases, with the gain folded in."""
+        first, *rest = (weight.numpy().astype(float) for weight in self.weights)
+        return [self.gain * first, *rest]
 
     def sensitivity(self, x: np.ndarray) -> np.ndarray:
         """The root mean square, over the rows x [N, D], of the output's gradient in each input; [D]."""
-        first, bias, second, _ = (weight.numpy().astype(float) for weight in self.weights)
+        first, bias, second, _ = self.plain_weights()
         active = (x @ first + bias > 0).astype(float)
         coupling = (active.T @ active / len(x)) * (second @ second.T)
         return np.sqrt(np.maximum(np.sum((first @ coupling) * first, 1), 0.0))
@@ -50,7 +70,7 @@ class MultiViewDNN(PredictiveModel):
     changes nothing.
     """
 
-    def __init__(self, model: MvDGP, units: int, dropout: float, input_dropout: float, weight_decay: float) -> None:
+    def __init__(self, model: MvDGP, units: int, regularisation: Regularisation) -> None:
         concatenate = ViewConcatenate(dtype=model.dtype)
         concatenate.build([(width,) for width in model.layout.view_widths])
         options = {"seed": model.seed, "num_data": model.given_num_data}
@@ -58,13 +78,15 @@ class MultiViewDNN(PredictiveModel):
             model.scalers, concatenate, model.likelihood, model.head.width, dtype=model.dtype, name="dnn", **options
         )
         self.target_scaler, self.layout = model.target_scaler, model.layout
-        self.dropout, self.input_dropout, self.weight_decay = dropout, input_dropout, weight_decay
-        blocks = {}
+        self.regularisation = regularisation
+        blocks, gains = {}, _gains(model)
         for index, layer in enumerate(model.layout.distinct_layers().values()):
             mean = layer.mean_function
             size = mean.A.shape[0] if isinstance(mean, NetworkMean) else units
             seed = (model.seed * 1000 + 2 * index) % (2**31 - 2)
-            blocks[id(layer)] = Block(input_width(layer), size, output_width(layer), seed, model.dtype)
+            blocks[id(layer)] = Block(
+                input_width(layer), size, output_width(layer), gains.get(id(layer), 1.0), seed, model.dtype
+            )
         self.blocks = {key: blocks[id(layer)] for key, layer in model.layout.layers.items()}
 
     @property
@@ -74,12 +96,15 @@ class MultiViewDNN(PredictiveModel):
     def draw_noise(self, shard: Shard) -> dict[str, tf.Tensor]:
         """Dropout masks, already rescaled, and a uniform draw that picks a missing view's donor."""
         sizes = {key: block.hidden.units for key, block in self.blocks.items()}
-        noise = self._masks(shard, sizes, self.dropout, 1)
-        noise |= self._masks(shard, {f"input {i}": s.width for i, s in enumerate(self.scalers)}, self.input_dropout, 2)
+        rates, first_layers = self.regularisation, [keys[0] for keys in self.layout.view_keys.values() if keys]
+        noise = self._masks(shard, sizes, rates.dropout, 1)
+        noise |= self._masks(shard, {f"input {i}": s.width for i, s in enumerate(self.scalers)}, rates.input_dropout, 2)
+        for key, keep in self._masks(shard, dict.fromkeys(first_layers, 1), rates.view_dropout, 4).items():
+            noise[key] = keep * noise.get(key, 1.0)
         return noise | {"donor": row_noise(tf.random.stateless_uniform, self.noise_key(3), shard, [], self.dtype)}
 
     def _masks(self, shard: Shard, sizes: dict[str, int], rate: float, stream: int) -> dict[str, tf.Tensor]:
-        if not rate:
+        if not rate or not sizes:
             return {}
         uniform = row_noise(
             tf.random.stateless_uniform, self.noise_key(stream), shard, [sum(sizes.values())], "float32"
@@ -122,4 +147,11 @@ class MultiViewDNN(PredictiveModel):
         f, joined = self._ends(self.activations(shard.views, complete, noise))
         fit = self.in_units_of_y(self.head.point_log_density, tf.squeeze(f.mean, 0), shard.y)
         squares = tf.add_n([tf.nn.l2_loss(weight) for weight in self.trainable_weights if weight.shape.rank == 2])
-        return Terms(fit, self.weight_decay * squares, joined, self.prediction_for_metrics(f))
+        return Terms(fit, self.regularisation.weight_decay * squares, joined, self.prediction_for_metrics(f))
+
+
+def _gains(model: MvDGP) -> dict[int, float]:
+    """By the id of a view's first layer. Dense views start with an equal say, whatever their widths."""
+    pairs = zip(model.scalers, model.view_layers.values(), strict=True)
+    widths = {id(stack[0]): scaler.width for scaler, stack in pairs if stack and not scaler.counts}
+    return {key: float(np.sqrt(statistics.geometric_mean(widths.values()) / width)) for key, width in widths.items()}

@@ -36,7 +36,7 @@ class Feed(keras.callbacks.Callback):
         self.steps_left -= 1
         batch = next(self._batches, None)
         if batch is None:
-            seed = (self.model.seed, int(self.model.step)) if self._shuffle else None
+            seed = (self.model.seed, int(self.model.step.numpy())) if self._shuffle else None
             self._batches = self._source.batches(self._batch_size, seed)
             batch = next(self._batches, None)
         if batch is None:

@@ -188,7 +188,9 @@ class MvDGP(StorableModel):
         def moments(key: str, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             layer, (samples, _, width) = self.layout.layers[key], x.shape
             # Keyed by the layer, so that one that serves two views counts once.
-            mean, variance, divergences[id(layer)] = self.layer_terms(layer, tf.reshape(x, [-1, width]))
+            mean, variance, divergences[id(layer)] = self.layer_terms(
+                layer, tf.reshape(x, [-1, width]), samples * self.shard_rows
+            )
             return posterior.unflatten(mean, samples), posterior.unflatten(variance, samples)
 
         gaps = None
@@ -204,8 +206,8 @@ class MvDGP(StorableModel):
                 penalty -= tf.cast(parameter.log_prior_density(), penalty.dtype)
         return Terms(fit, penalty, joined[0], self.prediction_for_metrics(f))
 
-    def layer_terms(self, layer: GPLayer, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        return gp_layer.moments_and_kl(layer, x)
+    def layer_terms(self, layer: GPLayer, x: tf.Tensor, rows: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        return gp_layer.moments_and_kl(layer, x, rows)
 
     def data_term(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
         return self.in_units_of_y(self.head.expected_log_density, f, y)
@@ -230,7 +232,8 @@ class MvDGP(StorableModel):
         return self._fixed_draws(dtype)["head"]
 
     def freeze_layer(self, key: str) -> Any:
-        return posterior.freeze(self.layout.layers[key], self.prediction_dtype)
+        first_layers = {keys[0] for keys in self.layout.view_keys.values() if keys}
+        return posterior.freeze(self.layout.layers[key], self.prediction_dtype, rotate=key not in first_layers)
 
     def freeze(self) -> Frozen:
         layers = {key: self.freeze_layer(key) for key in self.layout.layers}

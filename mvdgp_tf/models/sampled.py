@@ -12,6 +12,7 @@ from gpflux.layers import GPLayer
 
 from mvdgp_tf.data.sources import Batch
 from mvdgp_tf.inference.sghmc import Chain, Sampler
+from mvdgp_tf.layers import posterior
 from mvdgp_tf.layers.gp_layer import is_fused, value
 from mvdgp_tf.layers.heads import Latent
 from mvdgp_tf.models import replicas
@@ -55,7 +56,7 @@ class SampledMvDGP(MvDGP):
         for variable, part in zip(self._sampled_variables(), self._split_u(flat.astype(self.dtype)), strict=True):
             variable.assign(part, read_value=False)
 
-    def layer_terms(self, layer: GPLayer, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    def layer_terms(self, layer: GPLayer, x: tf.Tensor, rows: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The GP's conditional given u, and u's negative log prior."""
         mean, variance = layer.conditional(x)
         return mean, variance, tf.nn.l2_loss(value(layer.q_mu))
@@ -82,7 +83,7 @@ class SampledMvDGP(MvDGP):
         return result.sums
 
     def _train_on(self, batch: Batch) -> tuple[float, dict[str, Any]]:
-        step, settings, u = int(self.step), self.chain.settings, self._read_u()
+        step, settings, u = int(self.step.numpy()), self.chain.settings, self._read_u()
         generator, sampling_step = np.random.default_rng((self.seed, step, 1)), step - 2 * settings.burn_in
         if sampling_step < 0 and step % 2:
             self._write_u(self.chain.draw_from_window(step // 2, generator))
@@ -110,7 +111,7 @@ class SampledMvDGP(MvDGP):
         )
         index = [id(part) for part in self.layout.distinct_layers().values()].index(id(layer))
         kept = tf.cast(self._split_u(tf.gather(chain.samples, rows))[index], self.prediction_dtype)
-        factors = super().freeze_layer(key)
+        factors = posterior.freeze(layer, self.prediction_dtype)
         return factors._replace(q_mu=tf.where(chain.kept > 0, kept, factors.q_mu), q_factors=())
 
     def kl_by_layer(self) -> dict[str, float]:

@@ -49,6 +49,9 @@ class _Runtime:
 class BatchModel(keras.Model):
     """The training loop that the deep GP, its DNN twin and the SVGP fits share. A subclass gives `training_terms`."""
 
+    shard_rows = 0
+    """How many rows a replica had when the training step was traced."""
+
     def __init__(self, schemas: Sequence[ViewSchema], seed: int, num_data: int | None, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
         self.schemas, self.seed = tuple(schemas), int(seed)
@@ -168,6 +171,8 @@ class BatchModel(keras.Model):
 
     def _train_on(self, batch: Batch) -> tuple[float, dict[str, Any]]:
         complete = batch.complete
+        if ("train", complete) not in self._runtime.functions:
+            self.shard_rows = len(batch.weights) // self.distribute_strategy.num_replicas_in_sync
         step = self.batch_function(("train", complete), partial(self._global_step, complete))
         sums, metrics = step(batch, tf.constant(self.num_data, tf.float64))
         loss, fit = (float(part.numpy()) for part in sums)
@@ -179,7 +184,7 @@ class BatchModel(keras.Model):
         return loss, {"loss": self._runtime.loss_sum / max(self._runtime.loss_rows, 1), **metrics}
 
     def make_train_function(self, force: bool = False) -> Callable[[Any], dict[str, Any]]:
-        feed, guard, steps = self._runtime.feed, self._runtime.guard, int(self.steps_per_execution)
+        feed, guard, steps = self._runtime.feed, self._runtime.guard, int(self.steps_per_execution.numpy())
         if feed is None or guard is None:
             raise RuntimeError("The train function exists only during `fit`. For one step, use `train_on_batch`.")
 

@@ -6,13 +6,14 @@ from typing import Any
 import gpflow
 import numpy as np
 from gpflow.models import SVGP
+from scipy import stats
 
-from mvdgp_tf.data.sources import Source, training_rows
+from mvdgp_tf.data.sources import Rows, Source, training_rows
 from mvdgp_tf.data.views import Views
 from mvdgp_tf.layers.gp_layer import can_fuse
 from mvdgp_tf.models import start
 from mvdgp_tf.models.defaults import Shape
-from mvdgp_tf.models.dnn import MultiViewDNN
+from mvdgp_tf.models.dnn import MultiViewDNN, Regularisation
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.training import svgps as stage_two
 from mvdgp_tf.training.monitor import History, Monitor
@@ -27,6 +28,8 @@ class Pretraining(dict[str, History]):
 
     dnn: MultiViewDNN
     svgps: dict[str, SVGP]
+    noise_share: float = 0.0
+    """The share of y's variance that the DNN missed on rows it had not seen, by the median; 0 if none were held out."""
 
 
 def pretrain(
@@ -53,9 +56,9 @@ def pretrain(
     Options that are left out follow from the data's shape.
     """
     source = model.source(views, y, sample_weight, num_data=model.given_num_data).map(model.check_rows)
-    schedule = default_schedule(shape_of(model, training_rows(source)), batch_size).overridden(
-        dnn_epochs=dnn_epochs, svgp_epochs=svgp_epochs, hidden_units=hidden_units, dropout=dropout
-    )
+    choices = {"dnn_epochs": dnn_epochs, "svgp_epochs": svgp_epochs, "hidden_units": hidden_units, "dropout": dropout}
+    schedule = default_schedule(shape_of(model, training_rows(source)), batch_size=batch_size, **choices)
+    source = source.rebatched(schedule.batch_size)
     monitor = Monitor(model, source, (schedule, method), verbose, log_dir, checkpoint_dir)
     return Pretrainer(model, source, schedule, monitor).run(method)
 
@@ -77,12 +80,9 @@ class Pretrainer:
             raise ValueError(f"The pre-training method must be one of {METHODS}, not {method!r}.")
         model, schedule, result = self.model, self.schedule, Pretraining()
         with model.distribute_strategy.scope():
-            result.dnn = MultiViewDNN(
-                model, schedule.hidden_units, schedule.dropout, schedule.input_dropout, schedule.weight_decay
-            )
-            result["dnn"] = self._fit(
-                "dnn", result.dnn, schedule.dnn_learning_rate, schedule.dnn_epochs, validation=self.validation
-            )
+            regularisation = Regularisation(schedule.dropout, schedule.input_dropout, schedule.view_dropout)
+            result.dnn = MultiViewDNN(model, schedule.hidden_units, regularisation)
+            result["dnn"], result.noise_share = self._fit_dnn(result.dnn)
             result.svgps = self._start_svgps(result.dnn)
             result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
         for key, svgp in result.svgps.items():
@@ -90,8 +90,22 @@ class Pretrainer:
         synchronise(model)
         return result
 
-    def _fit(self, stage: str, model: Any, learning_rate: float, epochs: int, **options: Any) -> History:
-        return self.monitor.fit(stage, model, self.source, self.schedule.batch_size, epochs, learning_rate, **options)
+    def _fit_dnn(self, dnn: MultiViewDNN) -> tuple[History, float]:
+        source, schedule, held = self.source, self.schedule, None
+        if schedule.dnn_holdout and isinstance(source, Rows):
+            order = np.random.default_rng(dnn.seed).permutation(source.num_rows)
+            held, source = map(source.take, np.split(order, [round(schedule.dnn_holdout * source.num_rows)]))
+        training = (source, schedule.batch_size, schedule.dnn_epochs, schedule.dnn_learning_rate)
+        history = self.monitor.fit("dnn", dnn, *training, validation=held or self.validation, stop_early=bool(held))
+
+        noise = getattr(dnn.likelihood, "variance", None)
+        if type(dnn.likelihood) is not gpflow.likelihoods.Gaussian or noise is None or not noise.trainable:
+            return history, 0.0
+        rows = held or source.sample(source.chunk_size, dnn.seed)
+        squares = np.square((dnn.predict(rows) - rows.y) / dnn.target_scaler.scale.numpy())
+        noise.assign(np.maximum(np.mean(squares, axis=0 if noise.shape.rank else None), 1e-3))
+        # A row on the wrong side of a jump is not noise, and the median ignores it.
+        return history, float(np.median(squares) / stats.chi2.median(1)) if held else 0.0
 
     def _start_svgps(self, dnn: MultiViewDNN) -> dict[str, SVGP]:
         model, layers = self.model, self.model.layout.distinct_layers()
@@ -105,13 +119,8 @@ class Pretrainer:
         for key, layer in layers.items():
             x, y, counted = (part.numpy() for part in data[key])
             x, y = (part[counted if counted.any() else slice(None)].astype(float) for part in (x, y))
-            floor = self.schedule.output_floor if key == model.layout.shared_keys[-1] else self.schedule.floor
-            svgps[key] = stage_two.make_svgp(layer, dnn.blocks[key], x, y, floor, self.schedule.guide, model.seed)
-
-        noise = getattr(model.likelihood, "variance", None)
-        if type(model.likelihood) is gpflow.likelihoods.Gaussian and noise is not None and noise.trainable:
-            errors = model.target_scaler.standardise(batch.y).numpy() - data[model.layout.shared_keys[-1]][1].numpy()
-            noise.assign(np.maximum(np.mean(errors**2, axis=0 if noise.shape.rank else None), 1e-3))
+            floor = self.schedule.output_noise if key == model.layout.shared_keys[-1] else self.schedule.hidden_noise
+            svgps[key] = stage_two.make_svgp(layer, dnn.blocks[key], x, y, floor, self.schedule.guidance, model.seed)
         return svgps
 
     def _fit_svgps(self, dnn: MultiViewDNN, svgps: dict[str, SVGP], method: str) -> History:
@@ -124,4 +133,6 @@ class Pretrainer:
         if len(solved) == len(svgps):
             return self.monitor.record("svgp", history, stage_two.named_parameters(svgps))
         group = stage_two.SVGPGroup(dnn, {key: svgp for key, svgp in svgps.items() if key not in solved})
-        return self._fit("svgp", group, schedule.svgp_learning_rate, schedule.svgp_epochs)
+        return self.monitor.fit(
+            "svgp", group, self.source, schedule.batch_size, schedule.svgp_epochs, schedule.svgp_learning_rate
+        )

@@ -1,7 +1,7 @@
 """The whole fit: build a model for the data, pre-train it, and fine-tune it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.sampled import SampledMvDGP
 from mvdgp_tf.training.monitor import History, Monitor
 from mvdgp_tf.training.pretraining import METHODS, Pretrainer, shape_of
-from mvdgp_tf.training.schedule import default_schedule
+from mvdgp_tf.training.schedule import Schedule, default_schedule, for_noisy_targets
 from mvdgp_tf.training.strategies import as_strategy, synchronise
 
 _MAX_VALIDATION_ROWS = 4096
+_CHAIN_STEPS = 6000
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,10 @@ class Recipe:
         synchronise(model)
         source, validation = source.map(model.check_rows), validation and validation.map(model.check_rows)
 
-        shape = shape_of(model, training_rows(source))
-        schedule = default_schedule(shape, self.schedule_options.get("batch_size")).overridden(**self.schedule_options)
+        schedule = default_schedule(shape_of(model, training_rows(source)), **self.schedule_options)
+        if isinstance(model, SampledMvDGP):
+            schedule = self._plan_chain(model, schedule, source.rebatched(schedule.batch_size))
+            stop_early = False
         source = source.rebatched(schedule.batch_size)
         settings = (schedule, self.pretrain, self.inference, stop_early, validation and validation.num_rows)
         monitor = Monitor(model, source, settings, self.verbose, self.log_dir, self.checkpoint_dir)
@@ -78,6 +81,10 @@ class Recipe:
             method = METHODS[0] if self.pretrain is True else str(self.pretrain)
             stages = Pretrainer(model, source, schedule, monitor, watched).run(method)
             history, dnn = dict(stages), stages.dnn
+            if self.inference == "variational" and stop_early and self.schedule_options.get("epochs") is None:
+                schedule = for_noisy_targets(schedule, stages.noise_share, source.num_rows)
+        if self.inference == "variational":
+            model.kl_weight = self.model_options.get("kl_weight", schedule.kl_weight)
         history["fine_tuning"] = monitor.fit(
             "fine_tuning",
             model,
@@ -87,9 +94,19 @@ class Recipe:
             schedule.learning_rate,
             validation=validation,
             stop_early=stop_early,
+            decay=not isinstance(model, SampledMvDGP),
             callbacks=callbacks,
         )
         return Fitted(model, history, dnn)
+
+    def _plan_chain(self, model: SampledMvDGP, schedule: Schedule, source: Source) -> Schedule:
+        """Give two thirds of the steps to burn-in, and spread the samples over the rest."""
+        steps_per_epoch = source.num_batches(schedule.batch_size)
+        epochs = self.schedule_options.get("epochs") or -(-_CHAIN_STEPS // steps_per_epoch)
+        steps = epochs * steps_per_epoch
+        spacing = max(steps // (3 * model.prediction_samples), 1)
+        model.chain.settings = replace(model.chain.settings, burn_in=steps // 3, spacing=spacing)
+        return replace(schedule, epochs=epochs, learning_rate=self.schedule_options.get("learning_rate") or 0.01)
 
     def _holds_out(self, source: Source) -> bool:
         if self.early_stopping is True and not isinstance(source, Rows):

@@ -1,9 +1,13 @@
-"""How long and how fast each stage trains, as a function of the data's shape alone."""
+"""How long and how fast each stage trains, as a function of the data's shape alone. docs/defaults.md gives the reasons."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
 from typing import Any
 
-from mvdgp_tf.models.defaults import Shape
+import numpy as np
+
+from mvdgp_tf.models.defaults import Shape, clip
 
 
 @dataclass(frozen=True)
@@ -12,27 +16,69 @@ class Schedule:
     dnn_epochs: int
     svgp_epochs: int
     epochs: int
-    dnn_learning_rate: float = 0.003
-    svgp_learning_rate: float = 0.01
-    learning_rate: float = 0.01
+    dnn_learning_rate: float
+    learning_rate: float
+    kl_weight: float
+    hidden_noise: float = 0.001
+    """The least noise of a hidden layer's SVGP, as a share of its targets' variance."""
+    output_noise: float = 0.001
+    guidance: float = 1.0
+    """How far lengthscales start from the DNN's sensitivity to each input: 0 not at all, 1 in inverse proportion."""
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    view_dropout: float = 0.0
+    dnn_holdout: float = 0.0
+    """The share of rows in memory that the DNN does not train on, but stops early on. The GP stages see them all."""
     hidden_units: int = 64
-    dropout: float = 0.2
-    input_dropout: float = 0.2
-    weight_decay: float = 0.1
-    floor: float = 0.01
-    output_floor: float = 0.1
-    guide: float = 0.0
+    svgp_learning_rate: float = 0.01
 
-    def overridden(self, **choices: Any) -> "Schedule":
-        """With the user's choices, those that are not None."""
-        return replace(self, **{name: choice for name, choice in choices.items() if choice is not None})
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, least = getattr(self, field.name), 0 if field.name == "epochs" else 1
+            if field.type is int and not (isinstance(value, Integral) and value >= least):
+                raise ValueError(f"{field.name} must be a whole number from {least}, not {value!r}.")
+        if not (self.learning_rate > 0 and 0 <= self.dropout < 1):
+            raise ValueError(
+                f"learning_rate must be positive and dropout in [0, 1), not {self.learning_rate} and {self.dropout}."
+            )
 
 
-def default_schedule(shape: Shape, batch_size: int | None = None) -> Schedule:
-    batch_size = batch_size or 128
-    steps_per_epoch = -(-shape.rows // batch_size)
+def default_schedule(shape: Shape, **choices: Any) -> Schedule:
+    """`choices` are the user's values for fields of `Schedule`, or None."""
+    choices = {name: choice for name, choice in choices.items() if choice is not None}
+    rows, views = shape.rows, len(shape.widths)
+    target = (
+        1024 if rows > 100_000 else 512 if shape.is_large else 128 if shape.is_classification and rows > 256 else 256
+    )
+    batch_size = choices.get("batch_size", 0) or -(-rows // -(-rows // target))  # so that the last batch is not tiny
 
     def epochs(steps: float) -> int:
-        return max(round(steps / steps_per_epoch), 1)
+        return max(round(steps / -(-rows // batch_size)), 1)
 
-    return Schedule(batch_size, epochs(500), epochs(500), epochs(300))
+    # A step's cost grows with the columns and the layers. This many take about half a minute per 5,000 rows.
+    affordable = max(rows / 5000, 1) * 3e6 / (shape.columns + 500 * (views + 1))
+    settings: dict[str, Any] = {"dnn_learning_rate": 0.02, "learning_rate": 0.03}
+    if shape.is_large:
+        steps = clip(rows / 4, 5000, 12_000)
+        dnn_steps = steps // 2
+        settings = {"dnn_learning_rate": 0.01, "learning_rate": 0.02, "kl_weight": 0.3, "output_noise": 0.01}
+    elif shape.is_classification:
+        steps, dnn_steps = clip(rows / 4, 100, affordable), clip(rows / 3, 150, 2 * affordable)
+        settings["kl_weight"] = 0.3 if not shape.is_wide else 0.1 if rows > 20 * shape.outputs else 0.03
+        settings["view_dropout"] = min(max(0.6 - 1.2 / views, 0.0), 0.4) * shape.is_wide
+    else:
+        steps, dnn_steps = clip(1000 + rows / 2, 100, affordable), clip(300 + rows / 3, 150, 2 * affordable)
+        settings |= {"kl_weight": 1.0 if shape.is_wide else 0.5, "dnn_holdout": min(0.2, 200 / rows) * (rows >= 30)}
+    if shape.is_wide:
+        settings |= {"learning_rate": 0.01, "dropout": 0.2, "hidden_noise": 0.01, "output_noise": 0.1}
+    if shape.is_wide and shape.columns > 50:
+        settings |= {"dnn_learning_rate": 0.003, "input_dropout": 0.2, "guidance": float(not shape.is_classification)}
+    lengths = {"dnn_epochs": epochs(dnn_steps), "svgp_epochs": epochs(dnn_steps), "epochs": epochs(steps)}
+    return Schedule(**{"batch_size": batch_size, **lengths, **settings, **choices})
+
+
+def for_noisy_targets(schedule: Schedule, noise_share: float, rows: int) -> Schedule:
+    """Stop fine-tuning early, and untempered, where few rows are mostly noise: the layers would learn the noise."""
+    caution = float(np.clip((noise_share - 0.1) / 0.2, 0, 1) * np.clip(2 - rows / 1000, 0, 1))
+    epochs, kl_weight = math.ceil(schedule.epochs * (1 - 0.95 * caution)), schedule.kl_weight
+    return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight))

@@ -25,21 +25,23 @@ _SEARCH_ROWS = 1024
 
 
 def make_svgp(
-    layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, floor: float, guide: float, seed: int
+    layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, floor: float, guidance: float, seed: int
 ) -> SVGP:
     """An SVGP like `layer`, with its mean, inducing points and kernel set from a sample of the block's activations."""
     with layer_precision(layer):
         parts = [deepcopy(part) for part in (layer.kernel, layer.inducing_variable, layer.mean_function)]
         kernel, inducing_variable, mean = parts
         if isinstance(mean, NetworkMean):
-            for parameter, weight in zip((mean.A_hidden, mean.b_hidden, mean.A, mean.b), block.weights, strict=True):
-                parameter.assign(weight.numpy())
+            for parameter, weight in zip(
+                (mean.A_hidden, mean.b_hidden, mean.A, mean.b), block.plain_weights(), strict=True
+            ):
+                parameter.assign(weight)
         elif type(mean) is gpflow.mean_functions.Linear and mean.A.trainable and mean.b.shape == y.shape[1:]:
             for parameter, fitted in zip((mean.A, mean.b), collapsed.ridge(x, y), strict=True):
                 parameter.assign(fitted)
 
         sensitivity = block.sensitivity(x)
-        relevance = (sensitivity / (sensitivity.mean() or 1.0) + 0.05) ** guide
+        relevance = (sensitivity / (sensitivity.mean() or 1.0) + 0.05) ** guidance
         Z = start.inducing_points(x * relevance, layer.q_mu.shape[0], seed) / relevance
         for points in inducing_variable.inducing_variables:
             points.Z.assign(Z)

@@ -70,7 +70,7 @@ def test_cached_factors_and_other_kernels_give_gpflows_moments(covariance, optio
     layer, x = gp_layer(3, 2, covariance=covariance, **options()), np.random.default_rng(0).normal(size=(2, 5, 3))
     stock = stock_twin(layer)
     expected = stock.predict(x.reshape(10, 3))
-    frozen = posterior.frozen_moments(layer, posterior.freeze(layer, "float64"), tf.constant(x))
+    frozen = posterior.frozen_moments(layer, posterior.freeze(layer, "float64", rotate=True), tf.constant(x))
     for cached, direct, reference in zip(frozen, layer.predict(x.reshape(10, 3)), expected, strict=True):
         np.testing.assert_allclose(np.broadcast_to(cached, (2, 5, 2)).reshape(10, 2), reference, atol=1e-8)
         np.testing.assert_allclose(direct, reference, atol=1e-8)

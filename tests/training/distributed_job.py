@@ -54,7 +54,9 @@ def mirrored(folder):
     tf.config.set_logical_device_configuration(
         tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
     )
-    one, two, three = (tf.distribute.MirroredStrategy([f"CPU:{i}" for i in range(count)]) for count in (1, 2, 3))
+    one, two = (tf.distribute.MirroredStrategy([f"CPU:{i}" for i in range(count)]) for count in (1, 2))
+    # TensorFlow's default collectives can't serve groups of two sizes in one process.
+    three = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"], tf.distribute.ReductionToOneDevice())
     other = {"method": "adam", "gaps": True, "natural_gradient": True}
     np.savez(folder / "1.npz", *all_stages(one))
     np.savez(folder / "2.npz", *all_stages(two, jit_compile=True))

@@ -54,7 +54,8 @@ class ClassHead(Head):
         return tf.reduce_sum(tf.nn.log_softmax(f) * self.one_hot(y, f.dtype), -1)
 
     def predict(self, f: Latent, targets: TargetScaler) -> tf.Tensor:
-        return tf.cast(tf.reduce_mean(self.probabilities(f), 0), tf.float64)
+        totals = tf.cast(tf.reduce_sum(self.probabilities(f), 0), tf.float64)
+        return totals / tf.reduce_sum(totals, 1, keepdims=True)  # adds up to 1 in float64, whatever the dtype
 
     def outputs(self, f: Latent, targets: TargetScaler) -> dict[str, tf.Tensor]:
         probabilities = self.predict(f, targets)

@@ -1,0 +1,66 @@
+"""Tables 2 and 3 of Zhu, Zhao and Sun, beside the published figures. Stop it at any time; it goes on where it was.
+
+python -m experiments.tables --methods defaults logistic --tasks Cornell MFeat --repeats 3
+python -m experiments.tables --show
+"""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from experiments import classification
+from experiments.classification import ONE_AGAINST_REST, TASKS, WEBKB
+from experiments.methods import BASELINES, GP_METHODS
+from experiments.records import Records, markdown
+
+QUICK = {"epochs": 2, "dnn_epochs": 2, "svgp_epochs": 1, "num_inducing": 8, "batch_size": 200}
+GROUPS = {"WebKB": WEBKB, "MFeat, one against rest": ONE_AGAINST_REST}
+SCORES = {"accuracy": 2, "log loss": 3, "calibration error": 3, "seconds": 1}
+
+
+def run(task: str, method: str, repeat: int, fold: int, options: dict[str, Any]) -> dict[str, Any]:
+    fit = BASELINES[method] if method in BASELINES else partial(GP_METHODS[method], **options)
+    return classification.score_method(fit, *classification.split(*classification.load(task), repeat, fold))
+
+
+def summary(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    """Means over the folds that were run, and over the tasks of a group where a method has them all."""
+    runs = pd.DataFrame(rows)
+    table = runs.groupby(["task", "method"]).agg(folds=("fold", "size"), **{name: (name, "mean") for name in SCORES})
+    published = pd.read_csv(Path(__file__).with_name("published.csv"), index_col="task").stack().rename("published")
+    table = table.join(published.rename_axis(["task", "method"])).reset_index()
+    for group, tasks in GROUPS.items():
+        members = table[table["task"].isin(tasks)].groupby("method").filter(lambda part, n=len(tasks): len(part) == n)
+        means = members.groupby("method").agg({"folds": "sum", "published": "mean", **dict.fromkeys(SCORES, "mean")})
+        table = pd.concat([table, means.reset_index().assign(task=group)])
+    order = {name: place for place, name in enumerate([*GROUPS, *TASKS, *GP_METHODS, *BASELINES])}
+    return table.sort_values(["task", "method"], key=lambda names: names.map(order)).round(SCORES | {"published": 2})
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--methods", nargs="+", choices=[*GP_METHODS, *BASELINES], default=[*GP_METHODS, *BASELINES])
+    parser.add_argument("--repeats", type=int, default=3, help="of the five-fold split")
+    parser.add_argument("--folds", type=int, default=5, help="how many of each repeat's five folds to run")
+    parser.add_argument("--quick", action="store_true", help="one fold of Cornell with tiny models, to try the command")
+    parser.add_argument("--show", action="store_true", help="only print what has been measured")
+    arguments = parser.parse_args(argv)
+    records, options = (Records("tables_quick"), QUICK) if arguments.quick else (Records("tables"), {})
+    runs = product(range(arguments.repeats), range(arguments.folds), arguments.tasks, arguments.methods)
+    if arguments.quick:
+        runs = product([0], [0], ["Cornell"], arguments.methods)
+    for repeat, fold, task, method in () if arguments.show else runs:
+        if task in WEBKB or not method.endswith(("V1", "V2")):
+            key = {"task": task, "method": method, "repeat": repeat, "fold": fold}
+            records.once(key, run, task, method, repeat, fold, options)
+    print(markdown(summary(records.rows)))
+
+
+if __name__ == "__main__":
+    main()
