@@ -41,7 +41,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     :param learning_rate: Adam's peak rate for the kernels, the inducing points and the noise.
     :param local_steps: on a batch's q(x), before each step on the rest.
     :param epochs: an epoch is the fewest whole passes over the rows that make 50 steps.
-    :param robust: infer a new row's q(x) with heavy-tailed noise of the row's own size, so that a row unlike the
+    :param robust: infer a new row's q(x) at a noise level of the row's own, so that a row unlike the
         training rows gets a cautious answer. False uses the bound as it is.
     """
 

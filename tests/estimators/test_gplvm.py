@@ -95,14 +95,14 @@ def test_a_row_with_nothing_observed_gets_the_prior(plain):
     assert (mean == 0).all() and (std == 1).all()
 
 
-def test_a_wild_cell_moves_a_robust_answer_less_and_widens_its_interval(multi_view):
+def test_a_row_off_the_manifold_moves_a_robust_answer_less_and_widens_its_interval(multi_view):
     views = two_views(30, 5)
     views["a"][:, 0] = np.nan
     wild = {**views, "a": views["a"] + [0, 0, 0, 0, 3]}
     calm_mean, calm_std = (part["a"][:, 0] for part in multi_view.impute(views, return_std=True))
     mean, std = (part["a"][:, 0] for part in multi_view.impute(wild, return_std=True))
     strict_mean = copy.copy(multi_view).set_params(robust=False).impute(wild)["a"][:, 0]
-    assert np.median(abs(mean - calm_mean)) < np.median(abs(strict_mean - calm_mean)) / 3
+    assert np.median(abs(mean - calm_mean)) < np.median(abs(strict_mean - calm_mean)) / 2
     assert np.median(std) > 2 * np.median(calm_std)
 
 

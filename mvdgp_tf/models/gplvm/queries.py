@@ -24,8 +24,7 @@ from mvdgp_tf.persistence.export import export_function
 
 _BATCH_SIZE = 128  # keeps psi2 in the processor's cache
 _ANCHORS = 1000
-_RATES = np.geomspace(2.0, 0.3, 40)
-_DEGREES_OF_FREEDOM = 4.0
+_RATES = np.geomspace(2.0, 0.3, 30)
 _SEARCH_SAMPLES = 4
 
 Moments = tuple[Any, Any]
@@ -172,9 +171,8 @@ def _row_noise(errors: tf.Tensor, observed: tf.Tensor, learned: tf.Tensor) -> tf
 
 
 def _robust_fit(errors: tf.Tensor, observed: tf.Tensor, learned: tf.Tensor) -> tf.Tensor:
-    """A Student-t log likelihood at the row's own noise, up to what q(x) does not change: [N].
+    """The expected log likelihood at the row's own noise, up to what q(x) does not change: [N].
 
     The learned noise suits rows like the training rows. Held to it, q(x) bends far to explain a novel row.
     """
-    spread = _DEGREES_OF_FREEDOM * tf.stop_gradient(_row_noise(errors, observed, learned))
-    return -0.5 * (_DEGREES_OF_FREEDOM + 1.0) * tf.reduce_sum(tf.math.log1p(errors / spread), 1)
+    return -0.5 * tf.reduce_sum(errors / tf.stop_gradient(_row_noise(errors, observed, learned)), 1)

@@ -15,7 +15,6 @@ from mvdgp_tf.models.gplvm.model import LatentModel
 
 _SAMPLE_ROWS = 2000
 _REFILLS = 5
-_NOISE = 1.0  # a start that takes weak components for noise ends at a higher bound than one that fits them
 _HIDDEN_NOISE = 0.01
 _NARROWEST_COLUMN = 1 / 3
 
@@ -55,6 +54,17 @@ def _column_scales(summary: ColumnSummary) -> np.ndarray:
     return np.where(varying, summary.std / spread, summary.std[varying].min())
 
 
+def _first_noise(columns: int) -> float:
+    """Few columns do best if their weak components start as noise. Many need those components for novel rows."""
+    return float(np.clip(12 / columns, 0.2, 1.0))
+
+
+def _first_lengthscales(x: np.ndarray) -> np.ndarray:
+    """Weak inputs start less relevant. Inducing points can't cover a wide space, so that starts close to linear."""
+    width, spread = x.shape[1], x.var(0) + 1e-6
+    return np.sqrt(width) * np.clip(width / 30, 1 / 3, 1.0) * spread.max() / spread
+
+
 def _side_by_side(views: list[np.ndarray]) -> np.ndarray:
     """One matrix with a mean square of about 1, in which every view has the same total variance."""
     mean_width = np.mean([view.shape[1] for view in views])
@@ -71,14 +81,15 @@ class _Components:
             filled = np.where(gaps, (left * singular) @ axes, y)
         self.axes = np.pad(axes, [(0, count - len(axes)), (0, 0)])  # [Q, D]
         self.spectrum = np.pad(singular**2 / len(y), (0, count - len(axes)))  # [Q]
-        self.variance = _NOISE / (self.spectrum + _NOISE)
+        self.noise = _first_noise(y.shape[1])
+        self.variance = self.noise / (self.spectrum + self.noise)
 
     def posterior(self, y: np.ndarray) -> np.ndarray:
         """The latent means, [N, Q]."""
         gaps, scores = np.isnan(y), np.nan_to_num(y) @ self.axes.T
         for _ in range(_REFILLS if gaps.any() else 0):
             scores = np.where(gaps, scores @ self.axes, y) @ self.axes.T
-        return scores / np.sqrt(self.spectrum + _NOISE)
+        return scores / np.sqrt(self.spectrum + self.noise)
 
 
 def _start_decoder(
@@ -94,16 +105,16 @@ def _start_decoder(
         x = _regress(
             layer, x, targets + 0.01 * generator.standard_normal(targets.shape), _HIDDEN_NOISE / weight, generator
         )
-    _regress(output, x, y, _NOISE / weight, generator)
-    decoder.excess_noise.assign(_NOISE)
+    noise = _first_noise(y.shape[1])
+    _regress(output, x, y, noise / weight, generator)
+    decoder.excess_noise.assign(noise)
 
 
 def _regress(layer: FusedGPLayer, x: np.ndarray, y: np.ndarray, noise: float, generator: Any) -> np.ndarray:
     """Place a layer's inducing points among x, set q(u) to its optimum for the targets y, and return the fit."""
     size, width = layer.Z.shape
     layer.Z.assign(np.resize(x, (size, width)) + 0.01 * generator.standard_normal((size, width)))
-    spread = x.var(0) + 1e-6
-    layer.base_kernel.lengthscales.assign(np.sqrt(width) / 3 * spread.max() / spread)  # weak inputs start less relevant
+    layer.base_kernel.lengthscales.assign(_first_lengthscales(x))
     basis, _ = fused.factorise(layer.profile, *layer.kernel_values(), layer.jitter)
     A = fused.features(layer.profile, basis, tf.constant(x)).numpy()  # [N, M]
     covariance = np.linalg.inv(np.eye(size) + A.T @ A / noise)
