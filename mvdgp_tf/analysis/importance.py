@@ -1,7 +1,7 @@
 """Which views and columns a fitted model relies on."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,36 @@ import numpy as np
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.views import Views
 
+_MAX_ROWS = 4096
+_ROWS_PER_ORDER = 100
 
-def view_importance(model: Any, views: Views, y: Any = None) -> dict[str, float]:
+
+def view_importance(model: Any, views: Views, y: Any = None, averaged: bool = True) -> dict[str, float]:
     """For each view of an `MvDGP`, the fall in the rows' mean log density, in nats, when it is treated as missing.
 
-    The other views stand in for a missing one as far as they can, so a view that only repeats them scores near 0.
+    With every other view present, one that only repeats them scores 0, just as noise does. So the fall is `averaged`
+    over which of the others are present, by taking the views away in random orders: an estimate of Shapley values.
     """
-    source = model.source(views, y)
-    whole = model.log_density(source).mean()
-    return {
-        name: float(whole - model.log_density(source.map(partial(_without_view, index))).mean())
-        for index, name in enumerate(model.view_names)
-    }
+    source, count = model.source(views, y), len(model.view_names)
+    rows = source.sample(_MAX_ROWS, seed=0)
+    if rows.num_rows == 0:
+        raise ValueError("There are no rows to measure importance on.")
+
+    def density(part: Rows, missing: Sequence[int]) -> float:
+        return float(model.log_density(_without(part, missing)).mean())
+
+    if not averaged:
+        whole = density(rows, [])
+        return {name: whole - density(rows, [index]) for index, name in enumerate(model.view_names)}
+
+    falls, generator = np.zeros(count), np.random.default_rng(0)
+    size = min(max(rows.num_rows // count, _ROWS_PER_ORDER), rows.num_rows)
+    # The last view to go loses the most, so each view is last in exactly one order.
+    for last in range(count):
+        order = [*generator.permutation(np.delete(np.arange(count), last)), last]
+        part = rows.take((last * size + np.arange(size)) % rows.num_rows)
+        falls[order] -= np.diff([density(part, order[:gone]) for gone in range(count + 1)])
+    return dict(zip(model.view_names, (falls / count).tolist(), strict=True))
 
 
 def column_relevance(model: Any) -> dict[str, dict[str, float]]:
@@ -43,7 +61,6 @@ def column_relevance(model: Any) -> dict[str, dict[str, float]]:
     return relevance
 
 
-def _without_view(index: int, rows: Rows) -> Rows:
-    views = list(rows.views)
-    views[index] = np.broadcast_to(np.nan, views[index].shape)
+def _without(rows: Rows, missing: Sequence[int]) -> Rows:
+    views = [np.broadcast_to(np.nan, view.shape) if index in missing else view for index, view in enumerate(rows.views)]
     return replace(rows, views=tuple(views))

@@ -205,10 +205,13 @@ class MvDGPEstimator(BaseEstimator):
         source = self._scored(X, y)
         return self.model_.log_density(source)
 
-    def view_importance(self, X: Views, y: Any = None) -> dict[str, float]:
-        """For each view, how much the mean log density of these rows falls without it. Use held-out rows."""
+    def view_importance(self, X: Views, y: Any = None, *, averaged: bool = True) -> dict[str, float]:
+        """For each view, how much the mean log density of these rows falls without it. Use held-out rows.
+
+        The fall is `averaged` over which other views are present; with False they all are.
+        """
         source = self._scored(X, y)
-        return importance.view_importance(self.model_, source)
+        return importance.view_importance(self.model_, source, averaged)
 
     def column_relevance(self) -> dict[str, dict[str, float]]:
         """For each view, its columns' shares of its first layer's inverse lengthscales, by name."""

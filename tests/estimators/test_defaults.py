@@ -51,6 +51,9 @@ def test_a_view_of_noise_ranks_last_and_a_constant_column_has_no_relevance(digit
     model, views, y, *_ = digits
     importance = model.view_importance(views, y)
     assert min(importance, key=importance.get) == "noise"
+    without_top = model.log_density({name: views[name] for name in ("bottom", "noise")}, y).mean()
+    fall = model.log_density(views, y).mean() - without_top
+    assert model.view_importance(views, y, averaged=False)["top"] == pytest.approx(fall)
     relevance = model.column_relevance()["top"]
     assert relevance["0"] == 0 and sum(relevance.values()) == pytest.approx(1)
 
