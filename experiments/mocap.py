@@ -60,7 +60,7 @@ def without(limb: str, complete: pd.DataFrame) -> pd.DataFrame:
 
 def scores(impute: Imputer) -> dict[str, float]:
     """For each limb, the RMSE in degrees over its hidden cells, and the share of them inside the 95% interval."""
-    result = {}
+    result: dict[str, float] = {}
     for limb in LIMBS:
         mean, std = (np.asarray(part)[:, limb_columns(limb)] for part in impute(without(limb, frames("test"))))
         errors = mean - frames("test").to_numpy()[:, limb_columns(limb)]
@@ -69,7 +69,8 @@ def scores(impute: Imputer) -> dict[str, float]:
 
 
 def regression(name: str) -> dict[str, float]:
-    train, test, result = frames("train").to_numpy(), frames("test").to_numpy(), {}
+    train, test = frames("train").to_numpy(), frames("test").to_numpy()
+    result = {}
     for limb in LIMBS:
         hidden = limb_columns(limb)
         model = make_pipeline(StandardScaler(), REGRESSORS[name]).fit(train[:, ~hidden], train[:, hidden])

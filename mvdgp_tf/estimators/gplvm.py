@@ -97,7 +97,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         self.model_, self.history_, self._form = model, history, _form_of(X)
         self.n_features_in_ = sum(schema.width for schema in rows.schemas)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if self._form == "matrix" and rows.schemas[0].columns:
             self.feature_names_in_ = np.asarray(rows.schemas[0].columns, dtype=object)
         return self
@@ -267,7 +267,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @classmethod
     def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> "DeepGPLVM":
         estimator, fitted = cls(**decode_all(config["params"])), decode_all(config["fitted"])
-        vars(estimator).update({name: fitted[name] for name in _FITTED if name in fitted})
+        estimator.__dict__.update({name: fitted[name] for name in _FITTED if name in fitted})
         estimator.model_ = LatentModel.from_archive(config["model"], arrays)
         return estimator
 

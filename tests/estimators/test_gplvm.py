@@ -66,7 +66,7 @@ def test_the_defaults_fill_gaps_on_a_curve_with_honest_intervals(plain):
     filled, std = plain.impute(truth.assign(d=np.nan), return_std=True)
     errors = filled.d - truth.d
     assert np.sqrt(np.mean(errors**2)) < 0.25 * truth.d.std()
-    assert 0.85 < np.mean(abs(errors) < 1.96 * std.d) and std.d.mean() < 0.3 * truth.d.std()
+    assert np.mean(abs(errors) < 1.96 * std.d) > 0.85 and std.d.mean() < 0.3 * truth.d.std()
     pd.testing.assert_frame_equal(filled[["a", "b", "c"]], truth[["a", "b", "c"]])
     assert (std[["a", "b", "c"]] == 0).all(axis=None)
 
