@@ -20,7 +20,7 @@ def as_views(views: Views, names: Sequence[str] | None = None) -> dict[str, Matr
     `names` are the views that a model knows: a list is matched to them by position, and other keys are refused.
     A view that is None is left out.
     """
-    if isinstance(views, Mapping):
+    if has_names(views):
         named = {str(name): _as_matrix(name, view, vector_is_column=True) for name, view in _present(views.items())}
     else:
         listed = list(views) if _is_list_of_matrices(views) else [views]
@@ -45,6 +45,11 @@ def as_views(views: Views, names: Sequence[str] | None = None) -> dict[str, Matr
 
 def count_rows(views: Mapping[str, Matrix]) -> int:
     return next(iter(views.values())).shape[0]
+
+
+def has_names(views: Views) -> bool:
+    """Whether this is a dict of views. SciPy's DOK matrix is a dict too."""
+    return isinstance(views, Mapping) and not sparse.issparse(views)
 
 
 def is_stream(views: Views) -> bool:

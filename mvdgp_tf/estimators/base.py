@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis import importance
 from mvdgp_tf.data.sources import Source, as_source, training_rows
-from mvdgp_tf.data.views import Views, as_views, is_stream, split_columns
+from mvdgp_tf.data.views import Views, as_views, has_names, is_stream, split_columns
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.replicas import is_chief
 from mvdgp_tf.models.sampled import SampledMvDGP
@@ -129,7 +129,7 @@ class MvDGPEstimator(BaseEstimator):
         source = as_source(self._views(X), self._targets(y), sample_weight, num_data=self.num_data)
         if training_rows(source) < 2:
             raise ValueError("There is only 1 sample, and a fit needs at least 2 rows.")
-        if sample_weight is not None and not np.any(sample_weight):
+        if sample_weight is not None and not np.asarray(sample_weight).any():
             raise ValueError("sample_weight is zero for every row.")
         likelihood, fitted = self._learn_targets(source)
         if validation_data is not None:
@@ -149,8 +149,10 @@ class MvDGPEstimator(BaseEstimator):
         # Only now, so that a failed fit leaves an earlier one whole.
         vars(self).pop("feature_names_in_", None)
         vars(self).update(fitted, model_=result.model, history_=result.history, dnn_=result.dnn)
-        is_split = self.view_columns is not None and not isinstance(X, Mapping) and not is_stream(X)
-        self.n_features_in_ = np.shape(X)[1] if is_split else sum(schema.width for schema in source.schemas)
+        is_split = self.view_columns is not None and not has_names(X) and not is_stream(X)
+        self.n_features_in_ = (
+            as_views(X)["view0"].shape[1] if is_split else sum(schema.width for schema in source.schemas)
+        )
         if isinstance(X, pd.DataFrame) and all(isinstance(column, str) for column in X.columns):
             self.feature_names_in_ = np.asarray(X.columns, dtype=object)
         return self
@@ -166,13 +168,13 @@ class MvDGPEstimator(BaseEstimator):
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _views(self, X: Views) -> Views:
-        if self.view_columns is None or isinstance(X, Mapping) or is_stream(X):
+        if self.view_columns is None or has_names(X) or is_stream(X):
             return X
         return split_columns(X, self.view_columns)
 
     def _fitted_views(self, X: Views) -> Views:
         check_is_fitted(self)
-        if isinstance(X, Mapping) or is_stream(X) or (self.view_columns is None and len(self.model_.schemas) > 1):
+        if has_names(X) or is_stream(X) or (self.view_columns is None and len(self.model_.schemas) > 1):
             return X
         (X,) = as_views(X, self.model_.view_names[:1]).values()
         names = getattr(self, "feature_names_in_", None)
@@ -211,7 +213,7 @@ class MvDGPEstimator(BaseEstimator):
         The fall is `averaged` over which other views are present; with False they all are.
         """
         source = self._scored(X, y)
-        return importance.view_importance(self.model_, source, averaged)
+        return importance.view_importance(self.model_, source, averaged=averaged)
 
     def column_relevance(self) -> dict[str, dict[str, float]]:
         """For each view, its columns' shares of its first layer's inverse lengthscales, by name."""

@@ -27,7 +27,7 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
     _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "classes_")
 
     def _targets(self, y: Any) -> Any:
-        return column_or_1d(y, warn=True) if y is not None and np.ndim(y) == 2 else y
+        return column_or_1d(y, warn=True) if y is not None and np.asarray(y).ndim == 2 else y
 
     def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
         seen = [pd.unique(part.y.ravel()) for part in source.parts(source.chunk_size)]

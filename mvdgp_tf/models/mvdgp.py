@@ -201,10 +201,13 @@ class MvDGP(StorableModel):
         f = self._shared_stack(joined, moments, noise)
         fit = tf.reduce_mean(self.data_term(f, shard.y), 0)
         penalty = self.kl_weight * tf.add_n(list(divergences.values()))
-        for parameter in {id(part): part for part in self.named_parameters().values()}.values():
-            if getattr(parameter, "prior", None) is not None and parameter.trainable:
-                penalty -= tf.cast(parameter.log_prior_density(), penalty.dtype)
+        for parameter in self.cached("priors", self._parameters_with_priors):
+            penalty -= tf.cast(parameter.log_prior_density(), penalty.dtype)
         return Terms(fit, penalty, joined[0], self.prediction_for_metrics(f))
+
+    def _parameters_with_priors(self) -> list[gpflow.Parameter]:
+        distinct = {id(part): part for part in self.named_parameters().values()}.values()
+        return [part for part in distinct if getattr(part, "prior", None) is not None and part.trainable]
 
     def layer_terms(self, layer: GPLayer, x: tf.Tensor, rows: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return gp_layer.moments_and_kl(layer, x, rows)

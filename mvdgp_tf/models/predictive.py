@@ -64,7 +64,7 @@ class PredictiveModel(BatchModel):
     def frozen(self, complete: bool = False) -> Any:
         """`freeze`, compiled. Unless every row is `complete`, it has the memory of the views too."""
         function = self.freeze if complete else lambda: self.freeze_memory(self.freeze())
-        if self.freezes_eagerly:
+        if self.freezes_eagerly or tf.config.functions_run_eagerly():
             return function()
         key = ("freeze", complete, self.prediction_samples)
         return self.cached(key, lambda: tf.function(function, autograph=False).get_concrete_function())()

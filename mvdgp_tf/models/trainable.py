@@ -86,7 +86,7 @@ class BatchModel(keras.Model):
         return as_source(views, y, weights, schemas=self.schemas, **options)
 
     def cached(self, key: Any, build: Callable[[], Any]) -> Any:
-        """A traced function that lasts until the next `compile`."""
+        """Something, such as a traced function, that lasts until the next `compile`."""
         if key not in self._runtime.functions:
             self._runtime.functions[key] = build()
         return self._runtime.functions[key]
@@ -130,8 +130,16 @@ class BatchModel(keras.Model):
         self._runtime.loss_rows += rows
 
     def free_variables(self) -> list[tf.Variable]:
-        """Keras does not notice every `gpflow.set_trainable`."""
-        return [variable for variable in self.trainable_variables if variable.trainable]
+        """What trains until the next `compile`. Keras itself does not notice every `gpflow.set_trainable`."""
+        return self.cached("free variables", lambda: [part for part in self.trainable_weights if part.trainable])
+
+    def all_variables(self) -> list[tf.Variable]:
+        """`variables`, found once: Keras searches GPflow's modules afresh each time, which takes as long as ten steps."""
+        return self.cached("variables", lambda: self.variables)
+
+    @property
+    def trainable_variables(self) -> list[tf.Variable]:
+        return self.trainable_weights if self._runtime.feed is None else self.free_variables()
 
     def optimised_variables(self) -> list[tf.Variable]:
         return self.free_variables()
@@ -234,7 +242,7 @@ class BatchModel(keras.Model):
             source, validation_data = _split(source, validation_split)
         elif validation_data is not None:
             validation_data = self.source(
-                *(validation_data if isinstance(validation_data, tuple) else [validation_data])
+                *(validation_data if isinstance(validation_data, tuple | list) else [validation_data])
             )
         if class_weight:
             source = source.map(partial(_weigh_classes, class_weight))
@@ -243,7 +251,7 @@ class BatchModel(keras.Model):
             self.num_data = given or rows
 
         feed = Feed(source, batch_size, shuffle, steps_per_epoch)
-        guard = DivergenceGuard([*self.variables, *self.build_optimizer()])
+        guard = DivergenceGuard([*self.all_variables(), *self.build_optimizer()])
         self._runtime.feed, self._runtime.guard = feed, guard
         self._training_state = None  # BackupAndRestore deletes the attribute when it is done
         try:
@@ -259,7 +267,7 @@ class BatchModel(keras.Model):
             )
         finally:
             self._runtime.feed = self._runtime.guard = self.train_function = None
-        guard.finish(self.trainable_variables)
+        guard.finish(self.free_variables())
         return history
 
     def train_on_batch(

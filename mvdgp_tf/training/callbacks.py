@@ -36,21 +36,26 @@ class EarlyStopping(keras.callbacks.Callback):
     def __init__(self, model: Any, patience: int) -> None:
         super().__init__()
         self.patience = patience
-        self.state = [np.array(np.inf), np.array(0), *model.get_weights()]
+        self.state = [np.array(np.inf), np.array(0), *_values(model)]
         """The best loss, the validations since, and the best weights."""
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_loss" not in logs:
             return
         if logs["val_loss"] < self.state[0]:
-            self.state = [np.array(logs["val_loss"]), np.array(0), *self.model.get_weights()]
+            self.state = [np.array(logs["val_loss"]), np.array(0), *_values(self.model)]
         else:
             self.state[1] = self.state[1] + 1
             self.model.stop_training = bool(self.state[1] >= self.patience)
 
     def on_train_end(self, logs: Any = None) -> None:
         if np.isfinite(self.state[0]):
-            self.model.set_weights(self.state[2:])
+            for variable, value in zip(self.model.all_variables(), self.state[2:], strict=True):
+                variable.assign(value)
+
+
+def _values(model: Any) -> list[np.ndarray]:
+    return [variable.numpy() for variable in model.all_variables()]
 
 
 class Progress(keras.callbacks.Callback):

@@ -48,7 +48,7 @@ class Checkpoint(keras.callbacks.Callback):
     def __init__(self, path: Path, fingerprint: dict[str, str], model: Any, stopping: EarlyStopping | None) -> None:
         super().__init__()
         self.path, self.fingerprint, self.stopping = path, fingerprint, stopping
-        self.variables = [*model.variables, *model.build_optimizer()]
+        self.variables = [*model.all_variables(), *model.build_optimizer()]
         self.strategy = model.distribute_strategy
         self.history: dict[str, list[float]] = {}
         self._next_write = 0.0

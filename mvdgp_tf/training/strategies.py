@@ -35,8 +35,7 @@ def from_chief(strategy: tf.distribute.Strategy, values: list[Any]) -> list[Any]
 
 def synchronise(model: Any) -> None:
     """Give every worker the chief's weights. An assignment changes only the worker that makes it."""
-    variables = model.variables
-    values = from_chief(model.distribute_strategy, variables)
-    if values is not variables:
-        for variable, value in zip(variables, values, strict=True):
+    if isinstance(model.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        variables = model.variables
+        for variable, value in zip(variables, from_chief(model.distribute_strategy, variables), strict=True):
             variable.assign(value)

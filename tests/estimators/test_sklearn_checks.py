@@ -17,5 +17,5 @@ CANNOT_APPLY = {f"check_sample_weight_equivalence_on_{kind}_data": REASON for ki
 )
 def test_estimator_checks(estimator, check):
     if check.func.__name__ in LEARNING:
-        estimator = type(estimator)(**SMALL | {"dnn_epochs": 40})
+        estimator = type(estimator)(**SMALL | {"dnn_epochs": 15})
     check(estimator)

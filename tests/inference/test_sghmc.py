@@ -31,7 +31,13 @@ def test_the_samples_follow_a_posterior_that_is_known_in_closed_form():
 
 
 def test_a_sampled_classifier_of_several_views_learns_and_is_saved_and_exported(views, labels, tmp_path):
-    options = {"view_layers": (2,), "num_inducing": 8, "epochs": 300, "prediction_samples": 10}
+    options = {
+        "view_layers": (3,),
+        "mean_function": "linear",
+        "num_inducing": 16,
+        "epochs": 300,
+        "prediction_samples": 10,
+    }
     fitted = MvDGPClassifier(inference="sghmc", pretrain=False, **options).fit(views, labels)
     probabilities = fitted.predict_proba(views)
     assert fitted.score(views, labels) > 0.85 and int(fitted.model_.chain.kept) >= 10

@@ -71,7 +71,10 @@ def test_nothing_is_traced_again_and_rows_do_not_affect_each_other(views, labels
     assert model.predict({name: view[:0] for name, view in views.items()}).shape == (0, 2)
     model.fit(views, labels, batch_size=7, validation_split=0.0, verbose=0)
     assert model._runtime.functions == functions
-    assert all(getattr(f, "traced", f).experimental_get_tracing_count() == 1 for f in functions.values())
+    assert [part.traced.experimental_get_tracing_count() for part in functions.values() if hasattr(part, "traced")] == [
+        1,
+        1,
+    ]
 
 
 def test_xla_and_steps_per_execution_change_no_number(views, labels):
