@@ -2,7 +2,7 @@
 
 python -m experiments.serving
 
-The model is a default classifier of the breast-cancer table as three views. Memory is read from `ps`.
+The model is a default classifier of the breast-cancer table as three views. Memory and CPU time are read from `ps`.
 """
 
 import http.client
@@ -90,8 +90,13 @@ def resident_mib(pid: int) -> int:
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) // 1024
 
 
+def cpu_seconds(pid: int) -> float:
+    clock = subprocess.check_output(["ps", "-o", "time=", "-p", str(pid)], text=True)
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
+
+
 def measure(pid: int, port: int, cases: list[Case], seconds: int) -> dict[str, Any]:
-    began, memory = time.perf_counter(), {}
+    cpu_before, began, memory = cpu_seconds(pid), time.perf_counter(), {}
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(client, port, cases[i:] + cases[:i], began + seconds) for i in range(CLIENTS)]
         for second in range(0, seconds + 1, MEMORY_EVERY_SECONDS):
@@ -103,6 +108,7 @@ def measure(pid: int, port: int, cases: list[Case], seconds: int) -> dict[str, A
         "errors": len(right) - int(sum(right)),
         "requests_per_second": round(len(right) / (time.perf_counter() - began), 1),
         "latency_ms": {f"p{q}": round(1000 * float(np.percentile(latencies, q)), 1) for q in (50, 95, 99)},
+        "server_cpu_ms_per_request": round(1000 * (cpu_seconds(pid) - cpu_before) / len(right), 1),
         "memory_mib_by_second": memory,
     }
 
@@ -110,12 +116,12 @@ def measure(pid: int, port: int, cases: list[Case], seconds: int) -> dict[str, A
 def as_table(runs: list[dict[str, Any]]) -> str:
     lines = [
         "| Rows per request | Requests | Errors | Requests/s | Median (ms) | 95% (ms) | 99% (ms) "
-        f"| Memory every {MEMORY_EVERY_SECONDS} s (MiB) |",
-        "|---" * 8 + "|",
+        f"| Server CPU per request (ms) | Memory every {MEMORY_EVERY_SECONDS} s (MiB) |",
+        "|---" * 9 + "|",
     ]
     for run in runs:
         counts = (run["rows_per_request"], run["requests"], run["errors"], run["requests_per_second"])
-        cells = [f"{value:,.0f}" for value in (*counts, *run["latency_ms"].values())]
+        cells = [f"{value:,.0f}" for value in (*counts, *run["latency_ms"].values(), run["server_cpu_ms_per_request"])]
         lines.append(f"| {' | '.join(cells)} | {', '.join(map(str, run['memory_mib_by_second'].values()))} |")
     return "\n".join(lines)
 

@@ -61,7 +61,7 @@ class ExportRuntime(MLModel):
         for values in results.values():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 row = np.argwhere(~np.isfinite(values))[0, 0]
-                raise MLServerError(f"Row {row} has no finite answer: its values are too large, or one is needed.")
+                raise MLServerError(f"Row {row} has no finite answer: a value is too large, or a needed one is null.")
         outputs = [_encode(name, results[name]) for name in wanted]
         return InferenceResponse(model_name=self.name, model_version=self.version, outputs=outputs)
 
