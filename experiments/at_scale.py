@@ -52,10 +52,10 @@ def score_strategy(kind: str) -> dict[str, float]:
 
 
 def fit_stream(folder: Path, copies: int) -> dict[str, Any]:
-    """One pass in each stage, with the architecture that the defaults give CoverType."""
+    """One pass in each stage, with the default layers and a quarter of their inducing points."""
     started = time.perf_counter()
     stream = stream_shards(sorted(folder.glob("*.npz")) * copies)
-    model = MvDGPClassifier(epochs=1, dnn_epochs=1).fit(stream)
+    model = MvDGPClassifier(epochs=1, dnn_epochs=1, num_inducing=64).fit(stream)
     loss = model.history_["fine_tuning"]["loss"][-1]
     return {
         "rows": model.model_.num_data,

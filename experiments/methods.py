@@ -16,11 +16,17 @@ from mvdgp_tf import MvDGP, MvDGPClassifier, pretrain
 
 Predict = Callable[[Views], np.ndarray]
 
-PAPER_MODEL = {
+PAPER_MODEL: dict[str, Any] = {
     **{"view_layers": (10,), "shared_layers": (), "num_inducing": 128, "covariance": "full"},
     **{"mean_function": "zero", "kernel": "rbf", "num_samples": 1, "kl_weight": 1.0},
 }
-PAPER_TRAINING = {"batch_size": 20, "dnn_epochs": 300, "svgp_epochs": 100, "epochs": 100, "learning_rate": 0.01}
+PAPER_TRAINING: dict[str, Any] = {
+    "batch_size": 20,
+    "dnn_epochs": 300,
+    "svgp_epochs": 100,
+    "epochs": 100,
+    "learning_rate": 0.01,
+}
 SINGLE_VIEW = {**PAPER_MODEL, "mean_function": "linear", "batch_size": 20, "epochs": 500, "learning_rate": 0.01}
 
 

@@ -35,7 +35,9 @@ def summary(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
     published = pd.read_csv(Path(__file__).with_name("published.csv"), index_col="task").stack().rename("published")
     table = table.join(published.rename_axis(["task", "method"])).reset_index()
     for group, tasks in GROUPS.items():
-        members = table[table["task"].isin(tasks)].groupby("method").filter(lambda part, n=len(tasks): len(part) == n)
+        members = (
+            table[table["task"].isin(tasks)].groupby("method").filter(lambda part, all_=tasks: len(part) == len(all_))
+        )
         means = members.groupby("method").agg({"folds": "sum", "published": "mean", **dict.fromkeys(SCORES, "mean")})
         table = pd.concat([table, means.reset_index().assign(task=group)])
     order = {name: place for place, name in enumerate([*GROUPS, *TASKS, *GP_METHODS, *BASELINES])}

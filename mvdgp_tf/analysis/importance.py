@@ -51,7 +51,7 @@ def column_relevance(model: Any) -> dict[str, dict[str, float]]:
     for scaler, stack, width in zip(model.scalers, model.view_layers.values(), model.layout.view_widths, strict=True):
         layer, columns = (stack[0], slice(None)) if stack else (model.shared_layers[0], slice(start, start + width))
         start += width
-        kernel = getattr(layer.kernel, "kernel", None)
+        kernel: Any = getattr(layer.kernel, "kernel", None)
         if not hasattr(kernel, "lengthscales") or not kernel.ard or not isinstance(kernel.active_dims, slice):
             continue
         inverse = (scaler.multiplier.numpy() != 0) / kernel.lengthscales.numpy()[columns].astype(float)

@@ -240,7 +240,8 @@ def _unpack(element: Any) -> tuple[Any, Any, Any]:
     parts = element if isinstance(element, tuple) else (element,)
     if len(parts) > 3:
         raise ValueError(f"The dataset yields tuples of {len(parts)}; expected views, (views, y) or (views, y, w).")
-    return (*parts, None, None)[:3]
+    views, y, weights, *_ = (*parts, None, None)
+    return views, y, weights
 
 
 def _leaves(views: Any) -> list[Any]:

@@ -103,7 +103,7 @@ def _as_matrix(name: str, view: Any, *, vector_is_column: bool = False) -> Matri
     if isinstance(view, pd.Series) and vector_is_column:
         view = view.to_frame()
     elif isinstance(view, np.ma.MaskedArray):
-        view = view.astype(float).filled(np.nan)
+        view = np.ma.filled(view.astype(float), np.nan)
     elif not isinstance(view, pd.DataFrame) and not sparse.issparse(view):
         try:
             view = np.asarray(view)

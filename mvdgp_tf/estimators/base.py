@@ -147,8 +147,8 @@ class MvDGPEstimator(BaseEstimator):
         result = recipe.fit(self._encode_targets(source, fitted), validation_data, self._is_classifier, callbacks)
 
         # Only now, so that a failed fit leaves an earlier one whole.
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(fitted, model_=result.model, history_=result.history, dnn_=result.dnn)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted, model_=result.model, history_=result.history, dnn_=result.dnn)
         is_split = self.view_columns is not None and not has_names(X) and not is_stream(X)
         self.n_features_in_ = (
             as_views(X)["view0"].shape[1] if is_split else sum(schema.width for schema in source.schemas)
@@ -247,7 +247,7 @@ class MvDGPEstimator(BaseEstimator):
         model = (SampledMvDGP if "sampler" in config["model"]["model"] else MvDGP).from_archive(config["model"], arrays)
         estimator = cls(**{**params, "likelihood": params["likelihood"] or model.likelihood})
         fitted = decode_all(config["fitted"])
-        vars(estimator).update({name: fitted[name] for name in cls._fitted_attributes if name in fitted})
+        estimator.__dict__.update({name: fitted[name] for name in cls._fitted_attributes if name in fitted})
         estimator.model_, estimator.dnn_ = model, None
         return estimator
 

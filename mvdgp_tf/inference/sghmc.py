@@ -1,4 +1,4 @@
-"""Stochastic-gradient Hamiltonian Monte Carlo with an adapted mass, and the window that moving-window MCEM draws from."""
+"""Stochastic-gradient Hamiltonian Monte Carlo with an adapted mass, and the window of moving-window MCEM."""
 
 from dataclasses import dataclass
 

@@ -165,7 +165,7 @@ def dense_variance(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> tuple
 
 
 def dense_variance_of_many(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, Any]:
-    """`dense_variance` as k(x, x) + a' (S - I) a. Forming S costs M^3, but saves one of three products over the rows."""
+    """`dense_variance` as k(x, x) + a' (S - I) a. Forming S costs M^3, but saves one of three large products."""
     count, size, _ = upper.shape
     covariance = tf.matmul(upper, upper, transpose_a=True)
     excess = tf.linalg.set_diag(covariance, tf.linalg.diag_part(covariance) - 1.0)

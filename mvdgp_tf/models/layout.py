@@ -68,7 +68,8 @@ class Layout:
         for key in keys:
             if input_width(self.layers[key]) != width:
                 raise ValueError(
-                    f"The inducing points of {key} have {input_width(self.layers[key])} columns, but its input has {width}."
+                    f"The inducing points of {key} have {input_width(self.layers[key])} columns, "
+                    f"but its input has {width}."
                 )
             width = output_width(self.layers[key])
         return width

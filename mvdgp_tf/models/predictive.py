@@ -184,7 +184,7 @@ class PredictiveModel(BatchModel):
         return self.predict(x)
 
     def predict_outputs(self, views: Views, batch_size: int | None = None) -> dict[str, np.ndarray]:
-        """What an export returns: `probabilities` and `label`, or `mean` and `variance`; `aleatoric` and `epistemic`."""
+        """What an export returns: probabilities and label, or mean and variance; then aleatoric and epistemic."""
         source = self.inputs_only(views)
         return self.map_rows("outputs", lambda _, f, __: self.head.outputs(f, self.target_scaler), source, batch_size)
 

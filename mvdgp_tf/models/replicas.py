@@ -37,7 +37,8 @@ def run(strategy: tf.distribute.Strategy, function: Callable[..., Result], batch
     def share(context: Any) -> Shard:
         replica = context.replica_id_in_sync_group
         start, stop = (rows * replica + replicas - 1) // replicas, (rows * (replica + 1) + replicas - 1) // replicas
-        return Shard(*tf.nest.map_structure(lambda part: part[start:stop], batch), start, rows)
+        views, y, weights = tf.nest.map_structure(lambda part: part[start:stop], batch)
+        return Shard(views, y, weights, start, rows)
 
     result = strategy.run(function, (strategy.experimental_distribute_values_from_function(share), *shared))
     return Result(

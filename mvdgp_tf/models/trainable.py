@@ -134,7 +134,7 @@ class BatchModel(keras.Model):
         return self.cached("free variables", lambda: [part for part in self.trainable_weights if part.trainable])
 
     def all_variables(self) -> list[tf.Variable]:
-        """`variables`, found once: Keras searches GPflow's modules afresh each time, which takes as long as ten steps."""
+        """`variables`, found once: Keras searches GPflow's modules afresh each time, which is slow."""
         return self.cached("variables", lambda: self.variables)
 
     @property

@@ -35,8 +35,10 @@ _NAMESPACES = {
     "distributions": (tfp.distributions, tfp.distributions.Distribution),
 }
 _OWN = {kind.__name__: kind for kind in (GPLayer, FusedGPLayer, NetworkMean, TransposedTriangle)}
-_LAYER_ARGUMENTS = ("kernel", "inducing_variable", "num_data", "mean_function", "num_latent_gps", "whiten")
-_LAYER_ARGUMENTS += ("num_samples", "full_cov", "full_output_cov", "verbose", "name", "covariance", "jitter")
+_LAYER_ARGUMENTS = (
+    *("kernel", "inducing_variable", "num_data", "mean_function", "num_latent_gps", "whiten"),
+    *("num_samples", "full_cov", "full_output_cov", "verbose", "name", "covariance", "jitter"),
+)
 
 
 def _find_class(name: str) -> type | None:

@@ -12,8 +12,9 @@ from mvdgp_tf.models.dnn import MultiViewDNN
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.sampled import SampledMvDGP
 from mvdgp_tf.training.monitor import History, Monitor
+from mvdgp_tf.training.noise import for_noisy_targets
 from mvdgp_tf.training.pretraining import METHODS, Pretrainer, shape_of
-from mvdgp_tf.training.schedule import Schedule, default_schedule, for_noisy_targets
+from mvdgp_tf.training.schedule import Schedule, default_schedule
 from mvdgp_tf.training.strategies import as_strategy, synchronise
 
 _MAX_VALIDATION_ROWS = 4096
@@ -82,7 +83,7 @@ class Recipe:
             stages = Pretrainer(model, source, schedule, monitor, watched).run(method)
             history, dnn = dict(stages), stages.dnn
             if self.inference == "variational" and stop_early and self.schedule_options.get("epochs") is None:
-                schedule = for_noisy_targets(schedule, stages.noise_share, source.num_rows)
+                schedule = for_noisy_targets(schedule, stages.noise_share, model, source)
         if self.inference == "variational":
             model.kl_weight = self.model_options.get("kl_weight", schedule.kl_weight)
         history["fine_tuning"] = monitor.fit(

@@ -1,8 +1,6 @@
-"""How long and how fast each stage trains, as a function of the data's shape alone. docs/defaults.md gives the reasons."""
+"""How long and how fast each stage trains, by the data's shape. docs/defaults.md gives the reasons."""
 
-import math
-from dataclasses import dataclass, fields, replace
-from numbers import Integral
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -35,7 +33,7 @@ class Schedule:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, least = getattr(self, field.name), 0 if field.name == "epochs" else 1
-            if field.type is int and not (isinstance(value, Integral) and value >= least):
+            if field.type is int and not (isinstance(value, int | np.integer) and value >= least):
                 raise ValueError(f"{field.name} must be a whole number from {least}, not {value!r}.")
         if not (self.learning_rate > 0 and 0 <= self.dropout < 1):
             raise ValueError(
@@ -68,17 +66,12 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
         settings["view_dropout"] = min(max(0.6 - 1.2 / views, 0.0), 0.4) * shape.is_wide
     else:
         steps, dnn_steps = clip(1000 + rows / 2, 100, affordable), clip(300 + rows / 3, 150, 2 * affordable)
-        settings |= {"kl_weight": 1.0 if shape.is_wide else 0.5, "dnn_holdout": min(0.2, 200 / rows) * (rows >= 30)}
+        # The more columns per row, the more there is to overfit with, and the less the KL may be tempered.
+        settings["kl_weight"] = min(0.5 + 7 * (shape.columns - 1) / rows, 1.0)
+        settings["dnn_holdout"] = min(0.2, 200 / rows) * (rows >= 30)
     if shape.is_wide:
         settings |= {"learning_rate": 0.01, "dropout": 0.2, "hidden_noise": 0.01, "output_noise": 0.1}
     if shape.is_wide and shape.columns > 50:
         settings |= {"dnn_learning_rate": 0.003, "input_dropout": 0.2, "guidance": float(not shape.is_classification)}
     lengths = {"dnn_epochs": epochs(dnn_steps), "svgp_epochs": epochs(dnn_steps), "epochs": epochs(steps)}
     return Schedule(**{"batch_size": batch_size, **lengths, **settings, **choices})
-
-
-def for_noisy_targets(schedule: Schedule, noise_share: float, rows: int) -> Schedule:
-    """Stop fine-tuning early, and untempered, where few rows are mostly noise: the layers would learn the noise."""
-    caution = float(np.clip((noise_share - 0.1) / 0.2, 0, 1) * np.clip(2 - rows / 1000, 0, 1))
-    epochs, kl_weight = math.ceil(schedule.epochs * (1 - 0.95 * caution)), schedule.kl_weight
-    return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight))

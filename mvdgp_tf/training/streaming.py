@@ -96,7 +96,7 @@ class _ShardReader:
                 raise ValueError(f"the column {text[0]!r} is text, and a stream takes only numbers.")
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from error
-        return rows, np.ndim(y)
+        return rows, np.asarray(y).ndim
 
     def _open(self, path: Path) -> Any:
         if path.suffix == ".parquet":

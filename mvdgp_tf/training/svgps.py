@@ -72,7 +72,7 @@ def make_svgp(
 
 def named_parameters(svgps: Mapping[str, SVGP]) -> dict[str, Any]:
     """The SVGPs' parameters under their layers' names, such as "words/layer_0/lengthscales"."""
-    named = {}
+    named: dict[str, Any] = {}
     for key, svgp in svgps.items():
         parts = gp_layer.named_parameters(svgp) | {"noise_variance": svgp.likelihood.variance}
         named |= {f"{key}/{name}": parameter for name, parameter in parts.items()}
@@ -105,9 +105,10 @@ def fit_in_closed_form(dnn: MultiViewDNN, svgps: Mapping[str, SVGP], source: Sou
     for key, svgp in svgps.items():
         base = svgp.kernel.kernel
         values = (svgp.inducing_variable.inducing_variable.Z, base.lengthscales, base.variance)
+        Z, lengthscales, variance = (tf.cast(part, tf.float64) for part in values)
         with layer_precision(layers[key]):
             jitter = gpflow.default_jitter()
-        basis, _ = fused.factorise(fused.PROFILES[type(base)], *(tf.cast(part, tf.float64) for part in values), jitter)
+        basis, _ = fused.factorise(fused.PROFILES[type(base)], Z, lengthscales, variance, jitter)
         bases[key] = (
             basis,
             tf.nest.map_structure(lambda part: tf.cast(part, tf.float64), affine_maps(svgp.mean_function)),
@@ -121,8 +122,8 @@ def fit_in_closed_form(dnn: MultiViewDNN, svgps: Mapping[str, SVGP], source: Sou
                 (basis, maps), counted = bases[key], tf.expand_dims(counted, 1)
                 A = counted * fused.features(fused.PROFILES[type(svgps[key].kernel.kernel)], basis, x)
                 residual = -counted * add_mean(-y, svgps[key].mean_function, maps, x)
-                products = (tf.matmul(A, part, transpose_a=True) for part in (A, residual))
-                sums[key] = collapsed.Statistics(*products, 2.0 * tf.nn.l2_loss(residual), tf.reduce_sum(counted))
+                gram, moment = (tf.matmul(A, part, transpose_a=True) for part in (A, residual))
+                sums[key] = collapsed.Statistics(gram, moment, 2.0 * tf.nn.l2_loss(residual), tf.reduce_sum(counted))
         return Result(sums)
 
     def batch_sums(complete: bool, batch: Batch, bases: Any) -> Any:

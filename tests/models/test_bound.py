@@ -136,6 +136,7 @@ def test_predictive_moments_equal_brute_force_sampling(views, mean_function):
     y = targets_for("gaussian", views)
     model, rows = spread_model(views, y, mean_function=mean_function)
     f = y.mean(0) + y.std(0) * sample_latent(model, rows, 100_000)
+    assert model.likelihood.variance.shape == [2]
     noise = y.var(0) * model.likelihood.variance.numpy()
 
     outputs, distribution = model.predict_outputs(rows), model.predict_distribution(rows)

@@ -33,14 +33,15 @@ def make_likelihood(choice: Any, summary: Summary) -> likelihoods.Likelihood:
         raise ValueError("y has only one class, so there is nothing to tell apart.")
     if name not in LIKELIHOODS:
         raise ValueError(f"likelihood must be one of {LIKELIHOODS} or a GPflow likelihood, not {choice!r}.")
+    per_target = np.ones(len(y.mean)).squeeze()
     return {
-        "gaussian": lambda: likelihoods.Gaussian(0.05),
+        "gaussian": lambda: likelihoods.Gaussian(0.05 * per_target),
         # GPflow's default link never goes past 0.999.
         "bernoulli": lambda: likelihoods.Bernoulli(invlink=tf.sigmoid),
         "softmax": lambda: likelihoods.Softmax(max(classes, 2)),
         "robustmax": lambda: likelihoods.MultiClass(max(classes, 2)),
         "poisson": likelihoods.Poisson,
-        "student_t": lambda: likelihoods.StudentT(0.2),
+        "student_t": lambda: likelihoods.StudentT(0.2 * per_target),
     }[name]()
 
 

@@ -108,7 +108,7 @@ def _log_normal(squared_error: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
     return -0.5 * (math.log(2.0 * math.pi) + tf.math.log(variance) + squared_error / variance)
 
 
-class _LikelihoodMixture(tfd.Distribution):
+class _LikelihoodMixture(tfp.distributions.Distribution):
     """The predictive mixture of any likelihood. GPflow's likelihoods can't sample, so only `_CONDITIONALS` do."""
 
     def __init__(self, head: RegressionHead, f: Latent, targets: TargetScaler) -> None:

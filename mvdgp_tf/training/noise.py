@@ -1,0 +1,39 @@
+"""Caution for regression on few rows that are mostly noise, which a long fine-tuning would learn."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
+
+from mvdgp_tf.data.sources import Source
+from mvdgp_tf.models.mvdgp import MvDGP
+from mvdgp_tf.training.schedule import Schedule
+
+_QUIET, _NOISY = 0.1, 0.3  # shares of y's variance
+_SHALLOW_ROWS = 200
+
+
+def for_noisy_targets(schedule: Schedule, dnn_noise: float, model: MvDGP, source: Source) -> Schedule:
+    """Shorten fine-tuning and temper it less, by the share of y's variance that the DNN missed on unseen rows."""
+    scarcity = min(2 - source.num_rows / 1000, 1)
+    if dnn_noise <= _QUIET or scarcity <= 0:
+        return schedule
+    # On a few dozen rows the DNN sometimes just fails, so a shallow GP must agree.
+    few_columns = sum(scaler.width for scaler in model.scalers) <= min(source.num_rows, _SHALLOW_ROWS) / 8
+    noise = min(dnn_noise, _shallow_noise(model, source)) if few_columns else dnn_noise
+    caution = scarcity * float(np.clip((noise - _QUIET) / (_NOISY - _QUIET), 0, 1))
+    epochs, kl_weight = math.ceil(schedule.epochs * (1 - 0.95 * caution)), schedule.kl_weight
+    return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight))
+
+
+def _shallow_noise(model: MvDGP, source: Source) -> float:
+    batch = source.sample(_SHALLOW_ROWS, model.seed).dense()
+    x = np.hstack(model.scaled(batch.views, batch.complete, "float64"))
+    kernel = ConstantKernel() * RBF(np.full(x.shape[1], x.shape[1] ** 0.5)) + WhiteKernel(0.1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # an irrelevant column's lengthscale reaches its bound
+        return GaussianProcessRegressor(kernel, normalize_y=True).fit(x, batch.y).kernel_.k2.noise_level
