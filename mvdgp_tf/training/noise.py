@@ -22,9 +22,9 @@ def for_noisy_targets(schedule: Schedule, dnn_noise: float, model: MvDGP, source
     scarcity = min(2 - source.num_rows / 1000, 1)
     if dnn_noise <= _QUIET or scarcity <= 0:
         return schedule
-    # On a few dozen rows the DNN sometimes just fails, so a shallow GP must agree.
+    # On a few dozen rows the DNN sometimes just fails, so a shallow GP gets an equal vote.
     few_columns = sum(scaler.width for scaler in model.scalers) <= min(source.num_rows, _SHALLOW_ROWS) / 8
-    noise = min(dnn_noise, _shallow_noise(model, source)) if few_columns else dnn_noise
+    noise = math.sqrt(dnn_noise * _shallow_noise(model, source)) if few_columns else dnn_noise
     caution = scarcity * float(np.clip((noise - _QUIET) / (_NOISY - _QUIET), 0, 1))
     epochs, kl_weight = math.ceil(schedule.epochs * (1 - 0.95 * caution)), schedule.kl_weight
     return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight))

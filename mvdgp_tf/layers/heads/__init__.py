@@ -3,6 +3,7 @@
 from typing import Any
 
 import gpflow
+import numpy as np
 import tensorflow as tf
 from gpflow import likelihoods
 
