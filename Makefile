@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	$(BIN)/mvdgp demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --durations 15
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -16,6 +16,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with them at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_distribute.py", "test_sklearn_checks.py"))
+
+
 @pytest.fixture
 def eager():
     """Skips tracing, which is most of the cost of a model that takes a few steps."""

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
-from sklearn.base import BaseEstimator, clone
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis import importance
 from mvdgp_tf.data.sources import Source, as_source, training_rows
 from mvdgp_tf.data.views import Views, as_views, has_names, is_stream, split_columns
+from mvdgp_tf.estimators.strategic import StrategicEstimator
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.replicas import is_chief
 from mvdgp_tf.models.sampled import SampledMvDGP
@@ -42,7 +41,7 @@ class Uncertainty(NamedTuple):
     """What the model does not know."""
 
 
-class MvDGPEstimator(BaseEstimator):
+class MvDGPEstimator(StrategicEstimator):
     """The three stages behind one `fit`. docs/reference.md explains each option; None follows from the data's shape."""
 
     _is_classifier = False
@@ -160,13 +159,6 @@ class MvDGPEstimator(BaseEstimator):
     def _targets(self, y: Any) -> Any:
         return y
 
-    def _seed(self) -> int:
-        if isinstance(self.random_state, int | np.integer):
-            return int(self.random_state)
-        if self.random_state is None and (self.checkpoint_dir is not None or self.strategy is not None):
-            return 0  # a resumed fit, and every worker, must draw the same numbers
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
-
     def _views(self, X: Views) -> Views:
         if self.view_columns is None or has_names(X) or is_stream(X):
             return X
@@ -252,17 +244,8 @@ class MvDGPEstimator(BaseEstimator):
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if isinstance(self.strategy, tf.distribute.Strategy):
-            state["strategy"] = None
+        state = super().__getstate__()
         return state | ({"dnn_": None} if "dnn_" in state else {})
-
-    def __sklearn_clone__(self) -> Any:
-        # A strategy stands for the devices, and a copy of it is not the same strategy.
-        params = self.get_params(deep=False)
-        return type(self)(
-            **{name: part if name == "strategy" else clone(part, safe=False) for name, part in params.items()}
-        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.views import Views, as_views, is_stream
+from mvdgp_tf.estimators.strategic import StrategicEstimator
 from mvdgp_tf.inference.natural_gradient import check_rate
 from mvdgp_tf.models.gplvm import queries
 from mvdgp_tf.models.gplvm.model import Design, LatentModel
@@ -29,7 +29,7 @@ from mvdgp_tf.training.strategies import as_strategy, synchronise
 _FITTED = ("history_", "n_features_in_", "feature_names_in_", "_form")
 
 
-class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEstimator):
     """A Bayesian GP-LVM of any depth, trained on batches. It takes one matrix or several views; NaN cells are gaps.
 
     An option that is None follows from the data's shape, as docs/gplvm.md describes.
@@ -131,13 +131,6 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             local_steps=int(self.local_steps),
             seed=self._seed(),
         )
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, Integral) and int(self.random_state) >= 0:
-            return int(self.random_state)
-        if self.random_state is None and (self.checkpoint_dir is not None or self.strategy is not None):
-            return 0  # a resumed fit, and every worker, must draw the same numbers
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     @property
     def embedding_(self) -> np.ndarray:
@@ -270,20 +263,6 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         estimator.__dict__.update({name: fitted[name] for name in _FITTED if name in fitted})
         estimator.model_ = LatentModel.from_archive(config["model"], arrays)
         return estimator
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        return state | ({"strategy": None} if isinstance(self.strategy, tf.distribute.Strategy) else {})
-
-    def __sklearn_clone__(self) -> "DeepGPLVM":
-        # A strategy stands for the devices, and a copy of it is not the same strategy.
-        params = self.get_params(deep=False)
-        copied = type(self)(
-            **{name: part if name == "strategy" else clone(part, safe=False) for name, part in params.items()}
-        )
-        if hasattr(self, "_sklearn_output_config"):
-            copied._sklearn_output_config = dict(self._sklearn_output_config)
-        return copied
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -30,7 +30,11 @@ class Feed(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.steps_left = self.steps_per_epoch
         if self._whole_passes:
-            self._batches = iter(())
+            self.end_pass()
+
+    def end_pass(self) -> None:
+        """Let go of a stream's iterator now. Left to the garbage collector, it could be closed inside another's thread."""
+        self._batches = iter(())
 
     def __next__(self) -> Batch:
         self.steps_left -= 1

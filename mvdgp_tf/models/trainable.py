@@ -141,6 +141,10 @@ class BatchModel(keras.Model):
     def trainable_variables(self) -> list[tf.Variable]:
         return self.trainable_weights if self._runtime.feed is None else self.free_variables()
 
+    def guarded_variables(self) -> list[tf.Variable]:
+        """What goes back to its last good value if the loss stops being finite."""
+        return self.all_variables()
+
     def optimised_variables(self) -> list[tf.Variable]:
         return self.free_variables()
 
@@ -251,7 +255,7 @@ class BatchModel(keras.Model):
             self.num_data = given or rows
 
         feed = Feed(source, batch_size, shuffle, steps_per_epoch)
-        guard = DivergenceGuard([*self.all_variables(), *self.build_optimizer()])
+        guard = DivergenceGuard([*self.guarded_variables(), *self.build_optimizer()])
         self._runtime.feed, self._runtime.guard = feed, guard
         self._training_state = None  # BackupAndRestore deletes the attribute when it is done
         try:
@@ -266,6 +270,7 @@ class BatchModel(keras.Model):
                 **options,
             )
         finally:
+            feed.end_pass()
             self._runtime.feed = self._runtime.guard = self.train_function = None
         guard.finish(self.free_variables())
         return history

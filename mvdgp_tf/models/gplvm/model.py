@@ -1,6 +1,6 @@
 """The model's bound and its training step. N counts rows, Q latent dimensions and D a view's columns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ import tensorflow as tf
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.inference.natural_gradient import NaturalGradient
 from mvdgp_tf.layers.gp_layer import FusedGPLayer, named_parameters
-from mvdgp_tf.models.feed import DivergenceGuard
 from mvdgp_tf.models.gplvm.decoder import Decoder, Frozen, expected_log_likelihood, expected_squared_errors
 from mvdgp_tf.models.gplvm.latents import AdamState, LatentTable, latent_kl, maximise, unpack
 from mvdgp_tf.models.replicas import Result, Shard, row_noise
@@ -185,9 +184,7 @@ class LatentModel(BatchModel):
     def after_step(self, rows: tuple[tf.Tensor, AdamState]) -> None:
         self.latents.write(*rows)
 
-    def make_train_function(self, force: bool = False) -> Callable[[Any], dict[str, Any]]:
-        # The guard's copies would make a step's cost grow with the rows, and a q(x) refuses bad steps by itself.
+    def guarded_variables(self) -> list[tf.Variable]:
+        # Copies of every q(x) would make a step's cost grow with the rows, and a q(x) refuses bad steps by itself.
         local = set(map(id, self.latents.variables))
-        shared = [variable for variable in self.variables if id(variable) not in local]
-        self._runtime.guard = DivergenceGuard([*shared, *self.build_optimizer()])
-        return super().make_train_function(force)
+        return [variable for variable in self.all_variables() if id(variable) not in local]
