@@ -42,9 +42,20 @@ def _set_up(contender: str, shape: str) -> None:
     model = import_module(f"experiments.speed.{module}").Contender(problem, views, y, **options)
     model.train(3)
     model.predict([view[:200] for view in views])
+    if module != "with_mvdgp":
+        model.batch_size = min((16, 64, 256), key=lambda size: _prediction_seconds(model, views, size))
     serve = model.server([view[:1] for view in views])
     serve()
     _worker.update(model=model, rows=[view[:_PREDICTED_ROWS] for view in views], serve=serve)
+
+
+def _prediction_seconds(peer: Any, views: list[np.ndarray], batch_size: int) -> float:
+    """By this process's CPU time, since the others are setting up at the same time."""
+    peer.batch_size = batch_size
+    peer.predict([view[:batch_size] for view in views])
+    started = time.process_time()
+    peer.predict([view[:256] for view in views])
+    return time.process_time() - started
 
 
 def _milliseconds(task: str) -> float:

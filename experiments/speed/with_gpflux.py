@@ -16,11 +16,12 @@ from gpflux.layers import GPLayer
 from experiments.speed.problems import LayerStart, Problem, peer_start
 from mvdgp_tf.keras import optimizers
 
-_PREDICTION_BATCH = 64  # the fastest of 32 to 1024
 
 
 class Contender:
     steps = 25
+    batch_size = 64
+    """For prediction. The benchmark sets it to the fastest."""
 
     def __init__(
         self,
@@ -87,7 +88,7 @@ class Contender:
             self._step([tf.constant(view[rows]) for view in self.views], tf.constant(self.y[rows])).numpy()
 
     def predict(self, views: list[np.ndarray]) -> np.ndarray:
-        spans = (slice(at, at + _PREDICTION_BATCH) for at in range(0, len(views[0]), _PREDICTION_BATCH))
+        spans = (slice(at, at + self.batch_size) for at in range(0, len(views[0]), self.batch_size))
         return np.concatenate([self._predict([tf.constant(view[span]) for view in views]) for span in spans])
 
     def server(self, views: list[np.ndarray]) -> Callable[[], Any]:

@@ -10,7 +10,6 @@ from gpytorch.models.deep_gps import DeepGP, DeepGPLayer
 
 from experiments.speed.problems import LayerStart, Problem, peer_start
 
-_PREDICTION_BATCH = 64  # the fastest of 32 to 1024
 
 
 class Layer(DeepGPLayer):
@@ -41,6 +40,8 @@ class Layer(DeepGPLayer):
 
 class Contender(DeepGP):
     steps = 25
+    batch_size = 64
+    """For prediction. The benchmark sets it to the fastest."""
 
     def __init__(
         self,
@@ -103,7 +104,7 @@ class Contender(DeepGP):
 
     def predict(self, views: list[np.ndarray]) -> np.ndarray:
         torch.nn.Module.train(self, False)
-        batches = zip(*(torch.tensor(view, dtype=self.kind).split(_PREDICTION_BATCH) for view in views), strict=True)
+        batches = zip(*(torch.tensor(view, dtype=self.kind).split(self.batch_size) for view in views), strict=True)
         return np.concatenate([self._probabilities(list(batch)) for batch in batches])
 
     def server(self, views: list[np.ndarray]) -> Callable[[], Any]:

@@ -33,7 +33,7 @@ class Feed(keras.callbacks.Callback):
             self.end_pass()
 
     def end_pass(self) -> None:
-        """Let go of a stream's iterator now. Left to the garbage collector, it could be closed inside another's thread."""
+        """Close a stream's iterator now: the garbage collector might do it from inside another stream's thread."""
         self._batches = iter(())
 
     def __next__(self) -> Batch:

@@ -34,26 +34,27 @@ class TensorBoard(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._writer is None:
             return
-        write_values(self._writer, logs or {}, epoch)
-        self._unrecorded = epoch
-        if time.monotonic() >= self._next_record:
-            self._record_model()
-
-    def on_train_end(self, logs: Any = None) -> None:
-        if self._writer is not None:
-            self._record_model()
-            self._writer.close()
-
-    def _record_model(self) -> None:
-        if self._unrecorded < 0:
-            return
-        values = dict(self.model.named_parameters()) if hasattr(self.model, "named_parameters") else {}
+        values = dict(logs or {})
         if hasattr(self.model, "kl_by_layer"):
             divergences, fit = self.model.kl_by_layer(), self.model.take_mean_fit()
             kl = sum(divergences.values()) / self.model.num_data
             values |= {f"{key}/kl": divergence for key, divergence in divergences.items()}
             values |= {"bound/elbo": fit - kl, "bound/expected_log_likelihood": fit, "bound/kl": kl}
-        write_values(self._writer, values, self._unrecorded)
+        write_values(self._writer, values, epoch)
+        self._unrecorded = epoch
+        if time.monotonic() >= self._next_record:
+            self._record_parameters()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._writer is not None:
+            self._record_parameters()
+            self._writer.close()
+
+    def _record_parameters(self) -> None:
+        if self._unrecorded < 0:
+            return
+        if hasattr(self.model, "named_parameters"):
+            write_values(self._writer, self.model.named_parameters(), self._unrecorded)
         self._writer.flush()
         self._next_record, self._unrecorded = time.monotonic() + self.seconds, -1
 
