@@ -66,10 +66,10 @@ def compare(name: str, rows: int, seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[60, 300])
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102], help="lower ones were used in tuning")
     arguments = parser.parse_args()
     records = Records("jumps")
-    for seed in range(arguments.seeds):
+    for seed in arguments.seeds:
         for name in FUNCTIONS:
             for rows in arguments.rows:
                 records.once({"function": name, "rows": rows, "seed": seed}, compare, name, rows, seed)

@@ -17,7 +17,6 @@ from experiments.speed.problems import LayerStart, Problem, peer_start
 from mvdgp_tf.keras import optimizers
 
 
-
 class Contender:
     steps = 25
     batch_size = 64

@@ -11,7 +11,6 @@ from gpytorch.models.deep_gps import DeepGP, DeepGPLayer
 from experiments.speed.problems import LayerStart, Problem, peer_start
 
 
-
 class Layer(DeepGPLayer):
     """One kernel and one set of inducing points for all outputs, and a full covariance for each."""
 

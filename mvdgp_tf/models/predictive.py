@@ -49,6 +49,12 @@ class PredictiveModel(BatchModel):
     def view_names(self) -> list[str]:
         return [schema.name for schema in self.schemas]
 
+    @property
+    def trainable_noise(self) -> gpflow.Parameter | None:
+        """A Gaussian likelihood's variance, unless it is held fixed."""
+        noise = self.likelihood.variance if type(self.likelihood) is gpflow.likelihoods.Gaussian else None
+        return noise if noise is not None and noise.trainable else None
+
     def freeze(self) -> Any:
         """Everything that prediction needs and the input does not change, as a nest of tensors."""
         return ()

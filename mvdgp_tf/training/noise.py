@@ -27,7 +27,14 @@ def for_noisy_targets(schedule: Schedule, dnn_noise: float, model: MvDGP, source
     noise = math.sqrt(dnn_noise * _shallow_noise(model, source)) if few_columns else dnn_noise
     caution = scarcity * float(np.clip((noise - _QUIET) / (_NOISY - _QUIET), 0, 1))
     epochs, kl_weight = math.ceil(schedule.epochs * (1 - 0.95 * caution)), schedule.kl_weight
-    return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight))
+    margin = (1 - caution) * schedule.noise_margin
+    return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight), noise_margin=margin)
+
+
+def add_noise_margin(model: MvDGP, margin: float) -> None:
+    """Means and lengthscales are point estimates, so the training rows' residuals understate the noise."""
+    if margin and (noise := model.trainable_noise) is not None:
+        noise.assign((1 + margin) * noise.numpy())
 
 
 def _shallow_noise(model: MvDGP, source: Source) -> float:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import gpflow
 import numpy as np
 from gpflow.models import SVGP
 from scipy import stats
@@ -98,8 +97,7 @@ class Pretrainer:
         training = (source, schedule.batch_size, schedule.dnn_epochs, schedule.dnn_learning_rate)
         history = self.monitor.fit("dnn", dnn, *training, validation=held or self.validation, stop_early=bool(held))
 
-        noise = getattr(dnn.likelihood, "variance", None)
-        if type(dnn.likelihood) is not gpflow.likelihoods.Gaussian or noise is None or not noise.trainable:
+        if (noise := dnn.trainable_noise) is None:
             return history, 0.0
         rows = held or source.sample(source.chunk_size, dnn.seed)
         squares = np.square((dnn.predict(rows) - rows.y) / dnn.target_scaler.scale.numpy())

@@ -12,7 +12,7 @@ from mvdgp_tf.models.dnn import MultiViewDNN
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.sampled import SampledMvDGP
 from mvdgp_tf.training.monitor import History, Monitor
-from mvdgp_tf.training.noise import for_noisy_targets
+from mvdgp_tf.training.noise import add_noise_margin, for_noisy_targets
 from mvdgp_tf.training.pretraining import METHODS, Pretrainer, shape_of
 from mvdgp_tf.training.schedule import Schedule, default_schedule
 from mvdgp_tf.training.strategies import as_strategy, synchronise
@@ -98,6 +98,8 @@ class Recipe:
             decay=not isinstance(model, SampledMvDGP),
             callbacks=callbacks,
         )
+        if self.inference == "variational":
+            add_noise_margin(model, schedule.noise_margin)
         return Fitted(model, history, dnn)
 
     def _plan_chain(self, model: SampledMvDGP, schedule: Schedule, source: Source) -> Schedule:

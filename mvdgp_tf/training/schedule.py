@@ -27,6 +27,8 @@ class Schedule:
     view_dropout: float = 0.0
     dnn_holdout: float = 0.0
     """The share of rows in memory that the DNN does not train on, but stops early on. The GP stages see them all."""
+    noise_margin: float = 0.0
+    """The share that is added to a Gaussian likelihood's noise at the end, for what the layers have overfitted."""
     hidden_units: int = 64
     svgp_learning_rate: float = 0.01
 
@@ -66,8 +68,10 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
         settings["view_dropout"] = min(max(0.6 - 1.2 / views, 0.0), 0.4) * shape.is_wide
     else:
         steps, dnn_steps = clip(1000 + rows / 2, 100, affordable), clip(300 + rows / 3, 150, 2 * affordable)
-        # The more columns per row, the more there is to overfit with, and the less the KL may be tempered.
-        settings["kl_weight"] = min(0.5 + 7 * (shape.columns - 1) / rows, 1.0)
+        # The more columns per row, the more there is to overfit with, so the more KL and margin.
+        crowding = (shape.columns - 1) / rows
+        settings["kl_weight"] = 1.0 if shape.is_wide else 0.5 + 2 * crowding
+        settings["noise_margin"] = 0.0 if shape.is_wide else 6 * crowding
         settings["dnn_holdout"] = min(0.2, 200 / rows) * (rows >= 30)
     if shape.is_wide:
         settings |= {"learning_rate": 0.01, "dropout": 0.2, "hidden_noise": 0.01, "output_noise": 0.1}
