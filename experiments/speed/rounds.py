@@ -36,7 +36,7 @@ def _set_up(contender: str, shape: str) -> None:
     model.train(3)
     model.predict([view[:200] for view in views])
     if module != "with_mvdgp":
-        model.batch_size = min((16, 64, 256), key=lambda size: _prediction_seconds(model, views, size))
+        model.batch_size = min((32, 128, 512), key=lambda size: _prediction_seconds(model, views, size))
     serve = model.server([view[:1] for view in views])
     serve()
     _worker.update(model=model, rows=[view[:_PREDICTED_ROWS] for view in views], serve=serve)
@@ -47,7 +47,7 @@ def _prediction_seconds(peer: Any, views: list[np.ndarray], batch_size: int) -> 
     peer.batch_size = batch_size
     peer.predict([view[:batch_size] for view in views])
     started = time.process_time()
-    peer.predict([view[:256] for view in views])
+    peer.predict([view[:512] for view in views])
     return time.process_time() - started
 
 

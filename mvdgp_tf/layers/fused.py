@@ -66,11 +66,10 @@ def factorise(
     exact = tf.cast(points, tf.float64) if width <= _EXACT_GRAM_WIDTH else points
     gram = tf.cast(tf.matmul(exact, exact, transpose_b=True), tf.float64)
     half_norms = -0.5 * tf.linalg.diag_part(gram)
-    shifted = tf.nn.bias_add(gram, half_norms)
-    unit_kernel, slope = profile(tf.nn.bias_add(tf.transpose(shifted), half_norms))
+    unit_kernel, slope = profile(tf.nn.bias_add(gram, half_norms) + tf.reshape(half_norms, [size, 1]))
     diagonal = tf.fill([size], 1.0 + jitter / tf.cast(variance, tf.float64))
     unit_factor = tf.cast(tf.linalg.cholesky(tf.linalg.set_diag(unit_kernel, diagonal)), dtype)
-    scale = tf.linalg.diag(tf.fill([size], tf.sqrt(variance)))
+    scale = tf.sqrt(variance) * np.eye(size, dtype=dtype.as_numpy_dtype)
     whitening = tf.raw_ops.MatrixTriangularSolve(matrix=unit_factor, rhs=scale)
     return Basis(inverse_lengthscales, points, tf.cast(half_norms, dtype), whitening), tf.cast(slope, dtype)
 
@@ -106,12 +105,14 @@ def differentiable_features(profile: Profile, jitter: float, *inputs: tf.Tensor)
 
         def backward(dA: tf.Tensor) -> tuple[tf.Tensor, ...]:
             # Through the Cholesky: 2 dKuu = -L^-T S L^-1, where S mirrors the lower triangle of dA' A.
-            lower = tf.linalg.band_part(tf.matmul(dA, A, transpose_a=True), -1, 0)
-            diagonal = tf.linalg.diag_part(lower)
-            mirrored = tf.linalg.set_diag(lower + tf.transpose(lower), diagonal)
-            twice_dKuu = tf.matmul(whitening, tf.matmul(mirrored, whitening), transpose_a=True) * (-1.0 / variance)
+            # S is half + half'. A second product is cheaper than a transpose, and a mask than `band_part`.
+            size = A.shape[1]
+            half = tf.matmul(dA, A, transpose_a=True) * (np.tri(size) - 0.5 * np.eye(size))
+            diagonal = tf.linalg.diag_part(half)
+            mirrored = tf.matmul(half, whitening) + tf.matmul(half, whitening, transpose_a=True)
+            twice_dKuu = tf.matmul(whitening, mirrored, transpose_a=True) * (-1.0 / variance)
             trace = tf.reduce_sum(tf.linalg.diag_part(twice_dKuu))
-            d_variance = (tf.reduce_sum(diagonal) - trace * jitter / variance) * (0.5 / variance)
+            d_variance = (tf.reduce_sum(diagonal) - trace * (0.5 * jitter) / variance) / variance
 
             # Through s = x.z - |x|^2 / 2 - |z|^2 / 2. A point's distance to itself has no gradient.
             d_cross = tf.matmul(dA, whitening) * cross_slope  # [N, M]
@@ -166,20 +167,15 @@ def dense_variance(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> tuple
 
 def dense_variance_of_many(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """`dense_variance` as k(x, x) + a' (S - I) a. Forming S costs M^3, but saves one of three large products."""
-    count, size, _ = upper.shape
     covariance = tf.matmul(upper, upper, transpose_a=True)
-    excess = tf.linalg.set_diag(covariance, tf.linalg.diag_part(covariance) - 1.0)
-    images = tf.reshape(tf.matmul(A, tf.reshape(excess, [count * size, size]), transpose_b=True), [-1, count, size])
-    rows = tf.expand_dims(A, 1)  # [N, 1, M]
-    result = tf.reshape(tf.matmul(rows, images, transpose_b=True), [-1, count])
-    result = tf.maximum(result + variance, variance_floor(A.dtype))
+    rows = tf.expand_dims(A, 0)  # [1, N, M]
+    images = tf.matmul(rows, tf.linalg.set_diag(covariance, tf.linalg.diag_part(covariance) - 1.0))  # [P, N, M]
+    result = tf.maximum(tf.transpose(tf.reduce_sum(images * rows, 2)) + variance, variance_floor(A.dtype))
 
     def backward(d_result: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        twice = 2.0 * d_result
-        dA = tf.reshape(tf.matmul(tf.expand_dims(twice, 1), images), [-1, size])
-        weighted = tf.reshape(tf.expand_dims(twice, 2) * rows, [-1, count * size])
-        twice_d_excess = tf.reshape(tf.matmul(weighted, A, transpose_a=True), upper.shape)
-        return dA, tf.matmul(upper, twice_d_excess), tf.reduce_sum(d_result)
+        twice = tf.expand_dims(tf.transpose(2.0 * d_result), 2)  # [P, N, 1]
+        twice_d_covariance = tf.matmul(twice * rows, rows, transpose_a=True)
+        return tf.reduce_sum(twice * images, 0), tf.matmul(upper, twice_d_covariance), tf.reduce_sum(d_result)
 
     return result, backward
 

@@ -129,7 +129,8 @@ class FusedGPLayer(GPLayer):
         """
         q_mu, factors = value(self.q_mu), self.factors()
         mean, A, variance = self._mean_and_features(x, q_mu)
-        dense = fused.dense_variance_of_many if (rows or 0) >= 3 * q_mu.shape[0] else fused.dense_variance
+        is_large = (rows or 0) >= 3 * q_mu.shape[0] and factors.shape[0] > 1
+        dense = fused.dense_variance_of_many if is_large else fused.dense_variance
         spread = fused.diagonal_variance if self.covariance == "diagonal" else dense
         return mean, tf.custom_gradient(spread)(A, factors, variance), self._kl(q_mu, factors)
 
@@ -231,6 +232,12 @@ def input_width(layer: GPLayer) -> int:
 def output_width(layer: GPLayer) -> int:
     """Q, which a mixing kernel makes differ from the number of latent GPs."""
     return layer.kernel.W.shape[0] if hasattr(layer.kernel, "W") else layer.num_latent_gps
+
+
+def cells_per_row(layer: GPLayer) -> int:
+    """The size of A q_sqrt for one row."""
+    size, outputs = layer.q_mu.shape
+    return size if is_fused(layer) and layer.covariance != "full" else size * outputs
 
 
 def named_parameters(layer: GPLayer) -> dict[str, Any]:

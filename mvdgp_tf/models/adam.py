@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager.context import anonymous_name
 
 from mvdgp_tf.keras import keras
 
 _EXTRAS = ("amsgrad", "weight_decay", "clipnorm", "clipvalue", "global_clipnorm", "use_ema")
+_SMALL_VARIABLE = 40_000  # elements
 
 
 def apply_gradients(optimizer: Any, gradients: Sequence[tf.Tensor], variables: Sequence[tf.Variable]) -> None:
@@ -32,8 +34,19 @@ def apply_gradients(optimizer: Any, gradients: Sequence[tf.Tensor], variables: S
     for gradient, variable in zip(gradients, variables, strict=True):
         index = optimizer._index_dict[optimizer._var_key(variable)]
         moments = {"m": optimizer._momentums[index].handle, "v": optimizer._velocities[index].handle}
-        tf.raw_ops.ResourceApplyAdam(var=variable.handle, grad=gradient, **moments, **scalars[variable.dtype])
+        _update(variable, gradient, **moments, **scalars[variable.dtype])
     tf.raw_ops.AssignVariableOp(resource=optimizer.iterations.handle, value=iterations + 1)
+
+
+def _update(variable: tf.Variable, gradient: tf.Tensor, **state: Any) -> None:
+    if not 1 < variable.shape.num_elements() <= _SMALL_VARIABLE:
+        tf.raw_ops.ResourceApplyAdam(var=variable.handle, grad=gradient, **state)
+        return
+    # That kernel wakes the thread pool for any array, which costs more than a small update. AMSGrad's does not, and
+    # with its running maximum at zero it computes the same.
+    maximum = tf.raw_ops.VarHandleOp(dtype=variable.dtype, shape=variable.shape, shared_name=anonymous_name())
+    tf.raw_ops.AssignVariableOp(resource=maximum, value=tf.zeros_like(gradient))
+    tf.raw_ops.ResourceApplyAdamWithAmsgrad(var=variable.handle, grad=gradient, vhat=maximum, **state)
 
 
 def all_reduce(tensors: list[tf.Tensor]) -> list[tf.Tensor]:

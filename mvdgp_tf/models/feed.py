@@ -58,7 +58,7 @@ class DivergenceGuard:
 
     def before_step(self) -> None:
         # A copy costs about as much as a step, so it is taken often only at the start, where fits tend to blow up.
-        if self._steps and (self._steps % 32 == 0 or self._steps & (self._steps - 1) == 0):
+        if self._steps and (self._steps % 64 == 0 or self._steps in (1, 2, 4, 16)):
             self._candidate = self._copy()
 
     def after_step(self, loss: float) -> None:

@@ -90,6 +90,7 @@ class MvDGP(StorableModel):
         self.num_samples, self.prediction_samples = int(num_samples), int(prediction_samples)
         self.kl_weight, self.prediction_dtype = float(kl_weight), prediction_dtype or layout.dtype
         self.freezes_eagerly = not all(map(gp_layer.is_fused, self.gp_layers))
+        self.cells_per_sample = max(self.cells_per_sample, *map(gp_layer.cells_per_row, self.gp_layers))
         self.natural_gradient = NaturalGradient(list(layout.distinct_layers().values())) if natural_gradient else None
 
     @classmethod

@@ -1,6 +1,8 @@
 """Keras `predict` and `evaluate`: the one prediction path of every model that has a likelihood head."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
@@ -23,13 +25,16 @@ from mvdgp_tf.models.compiling import as_metrics, update_metrics
 from mvdgp_tf.models.replicas import Result, Shard
 from mvdgp_tf.models.trainable import BatchModel, as_keras_returns
 
-_SAMPLED_ROWS_PER_BATCH = 4096
+_CELLS_PER_BATCH = 2**21
+_BATCHES_UNDER_WAY = 2
 
 
 class PredictiveModel(BatchModel):
     """Views, through their scalers and whatever a subclass puts between them and the likelihood head."""
 
     prediction_samples = 1
+    cells_per_sample = 128
+    """The size of the largest intermediate result, per row and sample."""
     freezes_eagerly = False
 
     def __init__(
@@ -143,14 +148,24 @@ class PredictiveModel(BatchModel):
             return replicas.run(self.distribute_strategy, on_shard, batch, frozen)
 
         # Larger batches are no faster, and a stream's may not fit in memory once every row has its samples.
-        limit = min(max(_SAMPLED_ROWS_PER_BATCH // self.prediction_samples, 16), source.chunk_size)
+        limit = min(max(_CELLS_PER_BATCH // (self.prediction_samples * self.cells_per_sample), 16), source.chunk_size)
         size = batch_size or limit * self.distribute_strategy.num_replicas_in_sync
         frozen = cache(self.frozen)
         parts = (piece for part in source.parts(size) for piece in part.parts(size))
-        for part in parts if not isinstance(source, Rows) or source.num_rows else [source]:
-            batch = part.dense()
-            key = (name, complete := batch.complete, self.prediction_samples)
-            yield batch, self.batch_function(key, partial(on_replicas, complete))(batch, frozen(complete))
+        # With a second batch under way, one's serial stretches overlap the other's. Collectives and metrics need order.
+        overlaps = not self.metrics and not replicas.is_distributed(self.distribute_strategy)
+        running: deque[tuple[Batch, Callable[[], Result]]] = deque()
+        with ThreadPoolExecutor(_BATCHES_UNDER_WAY) as threads:
+            for part in parts if not isinstance(source, Rows) or source.num_rows else [source]:
+                batch = part.dense()
+                key = (name, complete := batch.complete, self.prediction_samples)
+                function = self.batch_function(key, partial(on_replicas, complete))
+                call = partial(function, batch, frozen(complete))
+                running.append((batch, threads.submit(call).result if overlaps and function.is_traced else call))
+                while len(running) > (_BATCHES_UNDER_WAY if overlaps and function.is_traced else 0):
+                    batch, finish = running.popleft()
+                    yield batch, finish()
+            yield from ((batch, finish()) for batch, finish in running)
 
     def map_rows(self, name: str, read: Callable[..., Any], source: Source, batch_size: int | None = None) -> Any:
         """The nest of tensors [N, ...] that `read(shard, f, joined)` gives, as arrays for all the rows."""

@@ -31,7 +31,7 @@ class Result(NamedTuple):
 def run(strategy: tf.distribute.Strategy, function: Callable[..., Result], batch: Batch, *shared: Any) -> Result:
     """Call `function(shard, *shared)` on every replica and combine the results. Call it in cross-replica context."""
     rows, replicas = tf.shape(batch.weights)[0], strategy.num_replicas_in_sync
-    if strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy():
+    if not is_distributed(strategy):
         return function(Shard(*batch, tf.constant(0), rows), *shared)
 
     def share(context: Any) -> Shard:
@@ -45,6 +45,11 @@ def run(strategy: tf.distribute.Strategy, function: Callable[..., Result], batch
         tf.nest.map_structure(lambda part: strategy.reduce("SUM", part, axis=None), result.sums),
         tf.nest.map_structure(lambda part: strategy.gather(part, axis=0), result.rows),
     )
+
+
+def is_distributed(strategy: tf.distribute.Strategy) -> bool:
+    """Whether this is anything but TensorFlow's default strategy."""
+    return strategy is not tf.distribute.get_strategy() or tf.distribute.has_strategy()
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
@@ -71,13 +76,19 @@ class BatchFunction:
         self._function, self._eager = function, eager
         self._concrete: Any = None
 
+    @property
+    def is_traced(self) -> bool:
+        """Whether a call only runs a graph, which any thread may do."""
+        return self._concrete is not None and not tf.config.functions_run_eagerly()
+
     def __call__(self, batch: Batch, *tensors: Any) -> Any:
         if self._eager or tf.config.functions_run_eagerly():
             return self._function(tf.nest.map_structure(tf.constant, batch), *tensors)
         flat = [*map(tf.constant, (*batch.views, batch.y, batch.weights)), *tf.nest.flatten(tensors)]
         if self._concrete is None:
             self._concrete = self._trace(batch, tensors)
-        return self._concrete(*flat)
+        # The public call matches every argument against the signature again, which is a tenth of a small step.
+        return self._concrete._call_flat(flat, self._concrete.captured_inputs)
 
     def _trace(self, batch: Batch, tensors: tuple[Any, ...]) -> Any:
         specs = [tf.TensorSpec([None, *part.shape[1:]], tf.float64) for part in tf.nest.flatten(batch)]

@@ -99,8 +99,11 @@ class StorableModel(PredictiveModel):
             labels = labels if labels.dtype.kind in "biuf" else labels.astype(str)
 
         def serve(views: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+            # As constants of the graph, not arguments of each call, so that what depends on them alone is folded.
+            constants = tf.nest.map_structure(lambda part: tf.constant(part.numpy()), frozen)
+
             def branch(complete: bool) -> Any:
-                return lambda: self.head.outputs(self.latent(frozen, views, complete)[0], self.target_scaler)
+                return lambda: self.head.outputs(self.latent(constants, views, complete)[0], self.target_scaler)
 
             has_gaps = tf.math.is_nan(tf.add_n([tf.reduce_sum(view) for view in views]))
             outputs = tf.cond(has_gaps, branch(False), branch(True))
