@@ -16,6 +16,8 @@ class Problem:
     view_layers: tuple[int, ...] = (10,)
     shared_layers: tuple[int, ...] = ()
     prediction_samples: int = 32
+    is_diagonal: bool = False
+    """Whether the peers' q(u) has a diagonal covariance, not a full one."""
 
     @property
     def outputs(self) -> int:

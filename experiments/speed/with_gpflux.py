@@ -52,6 +52,8 @@ class Contender:
             gpflow.set_trainable(mean, False)
         kernel = gpflow.kernels.SharedIndependent(gpflow.kernels.RBF(1.0, np.full(width, width**0.5)), start.outputs)
         layer = GPLayer(kernel, SharedIndependentInducingVariables(InducingPoints(start.Z)), len(self.y), mean)
+        if self.problem.is_diagonal:
+            layer.q_sqrt = gpflow.Parameter(np.ones(layer.q_mu.shape), transform=gpflow.utilities.positive())
         if start.projection is not None:
             layer.q_sqrt.assign(1e-5 * layer.q_sqrt)
         return layer

@@ -1,22 +1,25 @@
 """GPyTorch's `DeepGP`, as in its tutorial, with its debug checks off and torch's fused Adam."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gpytorch
 import numpy as np
 import torch
 from gpytorch.models.deep_gps import DeepGP, DeepGPLayer
+from gpytorch.variational import CholeskyVariationalDistribution, MeanFieldVariationalDistribution
 
 from experiments.speed.problems import LayerStart, Problem, peer_start
 
 
 class Layer(DeepGPLayer):
-    """One kernel and one set of inducing points for all outputs, and a full covariance for each."""
+    """One kernel and one set of inducing points for all outputs, and a covariance for each."""
 
-    def __init__(self, start: LayerStart) -> None:
+    def __init__(self, start: LayerStart, is_diagonal: bool) -> None:
         size, width = start.Z.shape
-        q = gpytorch.variational.CholeskyVariationalDistribution(size, torch.Size([start.outputs]))
+        family = MeanFieldVariationalDistribution if is_diagonal else CholeskyVariationalDistribution
+        q = family(size, torch.Size([start.outputs]))
         strategy = gpytorch.variational.VariationalStrategy(
             self, torch.tensor(start.Z), q, learn_inducing_locations=True
         )
@@ -25,7 +28,7 @@ class Layer(DeepGPLayer):
         self.kernel.outputscale, self.kernel.base_kernel.lengthscale = 1.0, width**0.5
         self.register_buffer("projection", None if start.projection is None else torch.tensor(start.projection))
         if start.projection is not None:
-            q.chol_variational_covar.data *= 1e-5
+            (q._variational_stddev if is_diagonal else q.chol_variational_covar).data *= 1e-5
             strategy.variational_params_initialized.fill_(1)
 
     def forward(self, x: torch.Tensor) -> Any:
@@ -56,8 +59,9 @@ class Contender(DeepGP):
         self.problem, self.kind = problem, getattr(torch, dtype)
         self.views, self.y = [torch.tensor(view, dtype=self.kind) for view in views], torch.tensor(y)
         view_starts, shared_starts = peer_start(problem, views, means)
-        self.stacks = torch.nn.ModuleList(torch.nn.ModuleList(map(Layer, stack)) for stack in view_starts)
-        self.shared = torch.nn.ModuleList(map(Layer, shared_starts))
+        layer = partial(Layer, is_diagonal=problem.is_diagonal)
+        self.stacks = torch.nn.ModuleList(torch.nn.ModuleList(map(layer, stack)) for stack in view_starts)
+        self.shared = torch.nn.ModuleList(map(layer, shared_starts))
         self.bernoulli = gpytorch.likelihoods.BernoulliLikelihood()
         self.to(self.kind)
         self.optimizer = torch.optim.Adam(self.parameters(), rate, fused=True)

@@ -1,0 +1,91 @@
+"""How soon the defaults, stock GPflux and GPyTorch reach a given accuracy, each from a cold start in a new process.
+
+python -m experiments.race            # needs the `benchmark` extra and a quiet machine
+"""
+
+import argparse
+from functools import partial
+from importlib import import_module
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments import classification
+from experiments.classification import Views
+from experiments.curves import Curve, follow_fit
+from experiments.records import Records, in_new_process, markdown
+from experiments.speed.problems import Problem
+from mvdgp_tf import MvDGP
+from mvdgp_tf.models.defaults import default_architecture
+from mvdgp_tf.training.pretraining import shape_of
+from mvdgp_tf.training.schedule import default_schedule
+
+GOALS = {"MFeat": 98.0, "C-1": 85.0}
+PEERS = {"GPyTorch": ("with_gpytorch", "float32"), "GPflux": ("with_gpflux", "float64")}
+RATES = (0.03, 0.01, 0.1)
+_SCORED_ROWS, _SAMPLES = 4000, 8
+
+
+def data(task: str) -> tuple[Views, np.ndarray, Views, np.ndarray]:
+    views, y, test_views, test_y = classification.split(*classification.load(task), repeat=0, fold=0)
+    scored = np.random.default_rng(0).permutation(len(test_y))[:_SCORED_ROWS]
+    return views, y, classification.take(test_views, scored), test_y[scored]
+
+
+def outcome(curve: Curve) -> dict[str, Any]:
+    return {"arrived": curve.has_arrived, **curve.points[-1]}
+
+
+def run_ours(task: str) -> dict[str, Any]:
+    views, y, test_views, test_y = data(task)
+    follow_fit(curve := Curve(test_y, GOALS[task]), views, y, test_views, prediction_samples=_SAMPLES)
+    return outcome(curve)
+
+
+def run_peer(task: str, peer: str, rate: float, limit: float) -> dict[str, Any]:
+    """With our architecture and batch size. The peer gets its views already scaled, outside its time."""
+    views, y, test_views, test_y = data(task)
+    ours = MvDGP.from_data(views, y)
+    design, schedule = default_architecture(shape := shape_of(ours, len(y))), default_schedule(shape)
+    train, test = (
+        [s.call(part[s.schema.name].astype(float)).numpy() for s in ours.scalers] for part in (views, test_views)
+    )
+    problem = Problem(
+        tuple(shape.widths.values()),
+        len(np.unique(y)),
+        schedule.batch_size,
+        **{name: design[name] for name in ("num_inducing", "view_layers", "shared_layers")},
+        prediction_samples=_SAMPLES,
+        is_diagonal=design["covariance"] == "diagonal",
+    )
+    module, dtype = PEERS[peer]
+    contender = import_module(f"experiments.speed.{module}").Contender
+    curve, steps = Curve(test_y, GOALS[task], limit), 0
+    model = contender(problem, train, y, dtype, means=True, rate=rate)
+    while not curve.is_over:
+        model.train(5)
+        steps += 5
+        if curve.is_due(steps) or curve.is_over:
+            curve.score(steps, partial(model.predict, test))
+    return outcome(curve)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=GOALS, default=list(GOALS))
+    records = Records("race")
+    for task in parser.parse_args().tasks:
+        ours = records.once({"task": task, "library": "ours"}, in_new_process, run_ours, task)
+        # A peer stops once it can no longer be the faster one, or has had twelve times our time.
+        limit = 12 * ours["seconds"]
+        for rate, peer in product(RATES, PEERS):
+            key = {"task": task, "library": peer, "rate": rate}
+            row = records.once(key, in_new_process, run_peer, task, peer, rate, limit)
+            limit = min(limit, row["seconds"])
+    print(markdown(pd.DataFrame(records.rows).round(2)))
+
+
+if __name__ == "__main__":
+    main()
