@@ -83,15 +83,18 @@ BASELINES: dict[str, Method] = {
     "random forest": partial(baseline, lambda: RandomForestClassifier(n_jobs=-1, random_state=0)),
     "boosting": partial(baseline, lambda: HistGradientBoostingClassifier(random_state=0)),
 }
-GP_METHODS: dict[str, Callable[..., Predict]] = {
-    "defaults": deep_gp,
-    "network mean": partial(deep_gp, mean_function="network"),
+PAPER_METHODS: dict[str, Callable[..., Predict]] = {
     "PreMvDGP": partial(deep_gp, **PAPER_MODEL, **PAPER_TRAINING, pretrain="adam", early_stopping=False),
     "MvDGP": partial(deep_gp, **PAPER_MODEL, **PAPER_TRAINING, pretrain=False, early_stopping=False),
-    "DNN": dnn,
     **{
         f"{name}-DGP-{part}": partial(single_view_gp, view, inference=inference)
         for name, inference in (("DSVI", "variational"), ("SGHMC", "sghmc"))
         for part, view in (("V1", 0), ("V2", 1), ("Con", None))
     },
+}
+GP_METHODS: dict[str, Callable[..., Predict]] = {
+    "defaults": deep_gp,
+    "network mean": partial(deep_gp, mean_function="network"),
+    **PAPER_METHODS,
+    "DNN": dnn,
 }

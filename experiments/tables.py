@@ -1,7 +1,7 @@
 """Tables 2 and 3 of Zhu, Zhao and Sun, beside the published figures. Stop it at any time; it goes on where it was.
 
 python -m experiments.tables --methods defaults logistic --tasks Cornell MFeat --repeats 3
-python -m experiments.tables --show
+python -m experiments.tables --repeats 1 --show
 """
 
 import argparse
@@ -14,16 +14,20 @@ from typing import Any
 import pandas as pd
 
 from experiments import classification
-from experiments.classification import ONE_AGAINST_REST, TASKS, WEBKB
-from experiments.methods import BASELINES, GP_METHODS
+from experiments.classification import COVERTYPE, ONE_AGAINST_REST, TASKS, WEBKB
+from experiments.methods import BASELINES, GP_METHODS, PAPER_METHODS
 from experiments.records import Records, markdown
 
 QUICK = {"epochs": 2, "dnn_epochs": 2, "svgp_epochs": 1, "num_inducing": 8, "batch_size": 200}
+# The paper's hundreds of epochs at batch 20 would take days on CoverType.
+SHORTENED = {"batch_size": 1024, "dnn_epochs": 10, "svgp_epochs": 1, "epochs": 3}
 GROUPS = {"WebKB": WEBKB, "MFeat, one against rest": ONE_AGAINST_REST}
 SCORES = {"accuracy": 2, "log loss": 3, "calibration error": 3, "seconds": 1}
 
 
 def run(task: str, method: str, repeat: int, fold: int, options: dict[str, Any]) -> dict[str, Any]:
+    if task in COVERTYPE and method in PAPER_METHODS:
+        options = SHORTENED | options
     fit = BASELINES[method] if method in BASELINES else partial(GP_METHODS[method], **options)
     return classification.score_method(fit, *classification.split(*classification.load(task), repeat, fold))
 
@@ -51,17 +55,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of the five-fold split")
     parser.add_argument("--folds", type=int, default=5, help="how many of each repeat's five folds to run")
     parser.add_argument("--quick", action="store_true", help="one fold of Cornell with tiny models, to try the command")
-    parser.add_argument("--show", action="store_true", help="only print what has been measured")
+    parser.add_argument("--show", action="store_true", help="print those of the chosen runs that are stored")
     arguments = parser.parse_args(argv)
     records, options = (Records("tables_quick"), QUICK) if arguments.quick else (Records("tables"), {})
     runs = product(range(arguments.repeats), range(arguments.folds), arguments.tasks, arguments.methods)
     if arguments.quick:
         runs = product([0], [0], ["Cornell"], arguments.methods)
-    for repeat, fold, task, method in () if arguments.show else runs:
-        if task in WEBKB or not method.endswith(("V1", "V2")):
-            key = {"task": task, "method": method, "repeat": repeat, "fold": fold}
-            records.once(key, run, task, method, repeat, fold, options)
-    print(markdown(summary(records.rows)))
+    names = ("task", "method", "repeat", "fold")
+    chosen = [(t, m, repeat, fold) for repeat, fold, t, m in runs if t in WEBKB or not m.endswith(("V1", "V2"))]
+    for key in () if arguments.show else chosen:
+        records.once(dict(zip(names, key, strict=True)), run, *key, options)
+    rows = [row for row in records.rows if tuple(row[name] for name in names) in chosen]
+    print(markdown(summary(rows)) if rows else "None of these runs is stored.")
 
 
 if __name__ == "__main__":
