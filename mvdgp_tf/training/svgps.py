@@ -1,5 +1,6 @@
 """Stage 2 of pre-training: one GPflow SVGP per GP layer, fitted from its DNN block's input to its output."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from mvdgp_tf.models.trainable import BatchModel, Terms
 from mvdgp_tf.training import collapsed
 
 _SEARCH_ROWS = 1024
+_SUMMED_ROWS = 32_768
 
 
 def make_svgp(
@@ -100,7 +102,10 @@ def layer_data(dnn: MultiViewDNN, views: Sequence[tf.Tensor], complete: bool) ->
 
 
 def fit_in_closed_form(dnn: MultiViewDNN, svgps: Mapping[str, SVGP], source: Source) -> float:
-    """Give each SVGP its best q(u), from sums over all the rows. Returns the sum of their bounds."""
+    """Give each SVGP its best q(u), from sums over the rows. Returns the sum of their bounds.
+
+    The sums of large data are estimated from a share of each part's rows, since more would not change q(u).
+    """
     layers, bases = dnn.layout.layers, {}
     for key, svgp in svgps.items():
         base = svgp.kernel.kernel
@@ -130,9 +135,11 @@ def fit_in_closed_form(dnn: MultiViewDNN, svgps: Mapping[str, SVGP], source: Sou
         return replicas.run(dnn.distribute_strategy, partial(shard_sums, complete), batch, bases).sums
 
     functions = {complete: BatchFunction(partial(batch_sums, complete)) for complete in (False, True)}
-    totals = None
-    for batch in source.batches(source.chunk_size):
-        sums = tf.nest.map_structure(np.asarray, functions[batch.complete](batch, bases))
+    totals, share, generator = None, _SUMMED_ROWS / source.num_rows, np.random.default_rng(dnn.seed)
+    for part in source.parts(source.chunk_size):
+        kept = part if share >= 1 else part.sample(math.ceil(share * part.num_rows), int(generator.integers(2**31)))
+        batch, scale = kept.dense(), part.num_rows / kept.num_rows
+        sums = tf.nest.map_structure(partial(np.multiply, scale), functions[batch.complete](batch, bases))
         totals = sums if totals is None else tf.nest.map_structure(np.add, totals, sums)
     return sum(_assign_best_q(svgps[key], sums) for key, sums in (totals or {}).items())
 

@@ -72,3 +72,18 @@ def test_hand_built_stock_layers_with_any_kernel_are_pretrained(views, labels):
     assert stages["svgp"]["loss"][-1] < stages["svgp"]["loss"][0]
     for key, (x, _, _) in dnn_data(stages, views).items():
         np.testing.assert_allclose(model.layout.layers[key].predict(x), stages.svgps[key].predict_f(x), atol=1e-8)
+
+
+@pytest.mark.usefixtures("eager")
+def test_the_closed_form_on_a_share_of_large_data_is_close_to_that_on_all_of_it(monkeypatch):
+    x = np.sort(np.random.default_rng(0).uniform(-2, 2, (4000, 1)), axis=0)  # sorted, so the first rows won't do
+    views, y, layers = {"a": x}, np.sin(2 * x[:, 0]), []
+    for summed in (4000, 1000):
+        monkeypatch.setattr("mvdgp_tf.training.svgps._SUMMED_ROWS", summed)
+        model = tiny_model(views, y, view_layers=(), covariance="full", num_inducing=6)
+        pretrain(model, views, y, dnn_epochs=5, batch_size=1000)
+        layers.append(model.layout.layers[model.layout.shared_keys[-1]])
+    whole, share = layers
+    assert not np.array_equal(whole.q_mu, share.q_mu)
+    np.testing.assert_allclose(share.predict(x)[0], whole.predict(x)[0], atol=0.05)
+    np.testing.assert_allclose(*(np.diagonal(layer.q_sqrt.numpy()[0]) for layer in layers), rtol=0.2)
