@@ -1,4 +1,4 @@
-"""Caution for regression on few rows that are mostly noise, which a long fine-tuning would learn."""
+"""Fine-tuning of a regression on few rows, adapted to how noisy they are."""
 
 import math
 import warnings
@@ -13,8 +13,9 @@ from mvdgp_tf.data.sources import Source
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.training.schedule import Schedule
 
-_QUIET, _NOISY = 0.1, 0.3  # shares of y's variance
+_CLEAN, _QUIET, _NOISY = 0.005, 0.1, 0.3  # shares of y's variance
 _SHALLOW_ROWS = 200
+_LONG_STEPS = 3000
 
 
 def for_noisy_targets(schedule: Schedule, dnn_noise: float, model: MvDGP, source: Source) -> Schedule:
@@ -29,6 +30,20 @@ def for_noisy_targets(schedule: Schedule, dnn_noise: float, model: MvDGP, source
     epochs, kl_weight = math.ceil(schedule.epochs * (1 - 0.95 * caution)), schedule.kl_weight
     margin = (1 - caution) * schedule.noise_margin
     return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight), noise_margin=margin)
+
+
+def for_clean_targets(schedule: Schedule, dnn_noise: float, rows: int) -> Schedule:
+    """Lengthen fine-tuning and temper it more where the DNN missed next to nothing, since what is left is detail."""
+    # Fewer rows can't show that the noise is small, and more already get a long schedule.
+    if not (0 < dnn_noise < _CLEAN and 400 <= rows < 2000):
+        return schedule
+    return replace(
+        schedule,
+        epochs=round(schedule.epochs * _LONG_STEPS / (1000 + rows / 2)),
+        learning_rate=5 / 3 * schedule.learning_rate,
+        kl_weight=0.6 * schedule.kl_weight,
+        noise_margin=schedule.noise_margin + 0.15,
+    )
 
 
 def add_noise_margin(model: MvDGP, margin: float) -> None:

@@ -12,7 +12,7 @@ from mvdgp_tf.models.dnn import MultiViewDNN
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.sampled import SampledMvDGP
 from mvdgp_tf.training.monitor import History, Monitor
-from mvdgp_tf.training.noise import add_noise_margin, for_noisy_targets
+from mvdgp_tf.training.noise import add_noise_margin, for_clean_targets, for_noisy_targets
 from mvdgp_tf.training.pretraining import METHODS, Pretrainer, shape_of
 from mvdgp_tf.training.schedule import Schedule, default_schedule
 from mvdgp_tf.training.strategies import as_strategy, synchronise
@@ -84,6 +84,8 @@ class Recipe:
             history, dnn = dict(stages), stages.dnn
             if self.inference == "variational" and stop_early and self.schedule_options.get("epochs") is None:
                 schedule = for_noisy_targets(schedule, stages.noise_share, model, source)
+                if self.schedule_options.get("learning_rate") is None:
+                    schedule = for_clean_targets(schedule, stages.noise_share, source.num_rows)
         if self.inference == "variational":
             model.kl_weight = self.model_options.get("kl_weight", schedule.kl_weight)
         history["fine_tuning"] = monitor.fit(

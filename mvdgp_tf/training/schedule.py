@@ -59,9 +59,9 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     affordable = max(rows / 5000, 1) * 3e6 / (shape.columns + 500 * (views + 1))
     settings: dict[str, Any] = {"dnn_learning_rate": 0.02, "learning_rate": 0.03}
     if shape.is_large:
-        steps = clip(rows / 4, 5000, 12_000)
-        dnn_steps = steps // 2
-        settings = {"dnn_learning_rate": 0.01, "learning_rate": 0.02, "kl_weight": 0.3, "output_noise": 0.01}
+        steps, dnn_steps = clip(rows / 4, 5000, 9000), 1000
+        kl_weight = 0.03 if shape.is_classification and rows > 100_000 else 0.3
+        settings |= {"dnn_learning_rate": 0.01, "kl_weight": kl_weight, "output_noise": 0.01}
     elif shape.is_classification:
         steps, dnn_steps = clip(rows / 4, 100, affordable), clip(rows / 3, 150, 2 * affordable)
         settings["kl_weight"] = 0.3 if not shape.is_wide else 0.1 if rows > 20 * shape.outputs else 0.03
