@@ -64,6 +64,8 @@ class Monitor:
         with model.distribute_strategy.scope():
             optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.99)
         model.compile(optimizer, **({"metrics": ["accuracy"]} if scored else {}))
+        if not epochs:  # which Keras would refuse
+            return {"loss": []}
         stopping = EarlyStopping(model, _PATIENCE) if stop_early and validation is not None else None
         checkpoint, first_epoch = None, 0
         if self.checkpoint_dir is not None:

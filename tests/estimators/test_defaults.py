@@ -65,3 +65,10 @@ def test_a_nan_row_is_the_same_as_a_view_left_out_and_changes_no_other_row(digit
     probabilities, without = model.predict_proba(gappy), {name: views[name] for name in ("top", "noise")}
     np.testing.assert_allclose(probabilities[::2], model.predict_proba(without)[::2], atol=1e-9)
     np.testing.assert_allclose(probabilities[1::2], model.predict_proba(views)[1::2], atol=1e-9)
+
+
+def test_pre_training_alone_gives_a_usable_model():
+    X, y = load_digits(n_class=3, return_X_y=True)
+    model = MvDGPClassifier(epochs=0).fit([X[::2, :32], X[::2, 32:]], y[::2])
+    assert model.history_["fine_tuning"] == {"loss": []}
+    assert model.score([X[1::2, :32], X[1::2, 32:]], y[1::2]) > 0.9
