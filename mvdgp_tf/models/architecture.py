@@ -76,6 +76,8 @@ def build(model_class: Any, views: Views, y: Any, *, likelihood: Any = "auto", s
     chosen = {item.name: options.pop(item.name, None) for item in fields(Architecture)}
     chosen["dtype"] = chosen["dtype"] and tf.as_dtype(chosen["dtype"]).name
     defaults = default_architecture(Shape.of(rows, scalers, likelihood, outputs))
+    if callable(chosen["kernel"]):  # GPflow's own conditional would factorise Kuu in float32, which often fails
+        defaults["dtype"] = "float64"
     design = Architecture(**defaults | {name: choice for name, choice in chosen.items() if choice is not None})
     design = replace(design, num_inducing=min(design.num_inducing, rows))
 

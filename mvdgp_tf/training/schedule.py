@@ -58,13 +58,14 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     # A step's cost grows with the columns and the layers. This many take about half a minute per 5,000 rows.
     affordable = max(rows / 5000, 1) * 3e6 / (shape.columns + 500 * (views + 1))
     settings: dict[str, Any] = {"dnn_learning_rate": 0.02, "learning_rate": 0.03}
+    few_per_class = shape.is_classification and rows <= 20 * shape.outputs
     if shape.is_large:
         steps, dnn_steps = clip(rows / 4, 5000, 9000), 1000
         kl_weight = 0.03 if shape.is_classification and rows > 100_000 else 0.3
         settings |= {"dnn_learning_rate": 0.01, "kl_weight": kl_weight, "output_noise": 0.01}
     elif shape.is_classification:
         steps, dnn_steps = clip(rows / 4, 100, affordable), clip(rows / 3, 150, 2 * affordable)
-        settings["kl_weight"] = 0.3 if not shape.is_wide else 0.1 if rows > 20 * shape.outputs else 0.03
+        settings["kl_weight"] = 0.3 if not shape.is_wide else 0.01 if few_per_class else 0.1
         settings["view_dropout"] = min(max(0.6 - 1.2 / views, 0.0), 0.4) * shape.is_wide
     else:
         steps, dnn_steps = clip(1000 + rows / 2, 100, affordable), clip(300 + rows / 3, 150, 2 * affordable)
@@ -74,7 +75,8 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
         settings["noise_margin"] = 0.0 if shape.is_wide else 6 * crowding
         settings["dnn_holdout"] = min(0.2, 200 / rows) * (rows >= 30)
     if shape.is_wide:
-        settings |= {"learning_rate": 0.01, "dropout": 0.2, "hidden_noise": 0.01, "output_noise": 0.1}
+        settings |= {"dropout": 0.2, "hidden_noise": 0.01, "output_noise": 0.1}
+        settings["learning_rate"] = 0.02 if few_per_class else 0.01
     if shape.is_wide and shape.columns > 50:
         settings |= {"dnn_learning_rate": 0.003, "input_dropout": 0.2, "guidance": float(not shape.is_classification)}
     lengths = {"dnn_epochs": epochs(dnn_steps), "svgp_epochs": epochs(dnn_steps), "epochs": epochs(steps)}

@@ -156,6 +156,19 @@ def _assign_best_q(svgp: SVGP, sums: collapsed.Statistics) -> float:
     return float(collapsed.collapsed_bound(sums, float(svgp.kernel.kernel.variance.numpy()), noise))
 
 
+def _fused_moments(svgp: SVGP, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`svgp.predict_f(x)` with Kuu factorised in float64: in float32 a large kernel variance swamps the jitter."""
+    base = svgp.kernel.kernel
+    parts = (svgp.inducing_variable.inducing_variable.Z, base.lengthscales, base.variance, svgp.q_mu, svgp.q_sqrt)
+    Z, lengthscales, variance, q_mu, q_sqrt = map(tf.convert_to_tensor, parts)
+    A = fused.differentiable_features(fused.PROFILES[type(base)], gpflow.default_jitter(), x, Z, lengthscales, variance)
+    if q_sqrt.shape.rank == 2:
+        spread = tf.custom_gradient(fused.diagonal_variance)(A, q_sqrt, variance)
+    else:
+        spread = tf.custom_gradient(fused.dense_variance)(A, tf.linalg.matrix_transpose(q_sqrt), variance)
+    return tf.matmul(A, q_mu) + svgp.mean_function(x), spread
+
+
 class SVGPGroup(BatchModel):
     """The paper's way: the SVGPs' bounds, summed, for minibatch training. Their data comes from the frozen DNN."""
 
@@ -172,8 +185,10 @@ class SVGPGroup(BatchModel):
         data = tf.nest.map_structure(tf.stop_gradient, self._layer_data(shard.views, complete))
         for key, svgp in self.svgps.items():
             x, y, counted = data[key]
-            with precision(self.dtype, getattr(self._layout.layers[key], "jitter", None)):
-                fit = svgp.likelihood.variational_expectations(x, *svgp.predict_f(x), y)
+            layer = self._layout.layers[key]
+            with precision(self.dtype, getattr(layer, "jitter", None)):
+                moments = _fused_moments(svgp, x) if can_fuse(layer) else svgp.predict_f(x)
+                fit = svgp.likelihood.variational_expectations(x, *moments, y)
                 divergences.append(svgp.prior_kl())
             fits.append(tf.where(counted, fit, tf.zeros_like(fit)))
         return Terms(tf.add_n(fits), tf.add_n(divergences))

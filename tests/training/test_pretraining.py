@@ -4,7 +4,7 @@ import pytest
 
 from mvdgp_tf import MvDGP, pretrain
 from mvdgp_tf.layers.gp_layer import precision
-from mvdgp_tf.training.svgps import layer_data
+from mvdgp_tf.training.svgps import SVGPGroup, layer_data
 from tests.helpers import gp_layer, targets_for, tiny_model
 
 DEEP = {"view_layers": {"a": (2, 2), "b": ()}, "shared_layers": (2,), "num_inducing": 12}
@@ -52,6 +52,37 @@ def test_the_closed_form_is_gpflows_collapsed_bound_on_the_rows_that_have_the_vi
         np.testing.assert_allclose(svgp.elbo(data), sgpr.elbo(), rtol=1e-7)
         total += float(sgpr.elbo())
     assert stages["svgp"]["loss"] == pytest.approx([-total / 40])
+
+
+@pytest.mark.usefixtures("eager")
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_adam_maximises_the_sum_of_gpflows_bounds(views, labels, covariance):
+    model = tiny_model(views, labels, mean_function="linear", covariance=covariance, **DEEP)
+    stages = pretrain(model, views, labels, method="adam", dnn_epochs=2, svgp_epochs=3)
+    total = sum(stages.svgps[key].elbo((x, y)) for key, (x, y, _) in dnn_data(stages, views).items())
+    group = SVGPGroup(stages.dnn, stages.svgps)
+    group.compile("sgd")
+    assert group.fit(views, labels, batch_size=40, verbose=0).history["loss"] == pytest.approx([-total / 40], rel=1e-6)
+
+
+@pytest.mark.usefixtures("eager")
+def test_adam_copes_with_a_large_kernel_variance_in_float32(views, labels):
+    model = tiny_model(views, labels, num_inducing=30, dtype="float32")
+    stages = pretrain(model, views, labels, dnn_epochs=2)
+    for svgp in stages.svgps.values():
+        svgp.kernel.kernel.variance.assign(1e5)
+        svgp.kernel.kernel.lengthscales.assign(100 * svgp.kernel.kernel.lengthscales)
+    group = SVGPGroup(stages.dnn, stages.svgps)
+    group.compile("adam")
+    assert np.isfinite(group.fit(views, labels, verbose=0).history["loss"]).all()
+
+
+def test_a_kernel_of_ones_own_trains_in_float64_unless_told_otherwise(views, labels):
+    def kernel(width):
+        return gpflow.kernels.RBF() + gpflow.kernels.Linear()
+
+    assert MvDGP.from_data(views, labels, kernel=kernel).dtype == "float64"
+    assert MvDGP.from_data(views, labels, kernel=kernel, dtype="float32").dtype == "float32"
 
 
 @pytest.mark.parametrize(("method", "dtype"), [("closed_form", "float32"), ("adam", "float32")])
