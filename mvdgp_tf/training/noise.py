@@ -1,4 +1,4 @@
-"""Fine-tuning of a regression on few rows, adapted to how noisy they are."""
+"""The fit of a regression on few rows, adapted to how noisy they are."""
 
 import math
 import warnings
@@ -32,10 +32,14 @@ def for_noisy_targets(schedule: Schedule, dnn_noise: float, model: MvDGP, source
     return replace(schedule, epochs=epochs, kl_weight=kl_weight + caution * (1 - kl_weight), noise_margin=margin)
 
 
+def are_clean(dnn_noise: float, rows: int) -> bool:
+    """Fewer rows can't show that the noise is small, and more already get a long schedule."""
+    return 0 < dnn_noise < _CLEAN and 400 <= rows < 2000
+
+
 def for_clean_targets(schedule: Schedule, dnn_noise: float, rows: int) -> Schedule:
     """Lengthen fine-tuning and temper it more where the DNN missed next to nothing, since what is left is detail."""
-    # Fewer rows can't show that the noise is small, and more already get a long schedule.
-    if not (0 < dnn_noise < _CLEAN and 400 <= rows < 2000):
+    if not are_clean(dnn_noise, rows):
         return schedule
     return replace(
         schedule,

@@ -16,6 +16,7 @@ from mvdgp_tf.models.dnn import MultiViewDNN, Regularisation
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.training import svgps as stage_two
 from mvdgp_tf.training.monitor import History, Monitor
+from mvdgp_tf.training.noise import are_clean
 from mvdgp_tf.training.schedule import Schedule, default_schedule
 from mvdgp_tf.training.strategies import synchronise
 
@@ -82,7 +83,9 @@ class Pretrainer:
             regularisation = Regularisation(schedule.dropout, schedule.input_dropout, schedule.view_dropout)
             result.dnn = MultiViewDNN(model, schedule.hidden_units, regularisation)
             result["dnn"], result.noise_share = self._fit_dnn(result.dnn)
-            result.svgps = self._start_svgps(result.dnn)
+            # The detail of clean targets lies in the weak inputs, which guidance would switch off.
+            guidance = 0.0 if are_clean(result.noise_share, self.source.num_rows) else schedule.guidance
+            result.svgps = self._start_svgps(result.dnn, guidance)
             result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
         for key, svgp in result.svgps.items():
             stage_two.copy_svgp(svgp, model.layout.layers[key])
@@ -105,7 +108,7 @@ class Pretrainer:
         # A row on the wrong side of a jump is not noise, and the median ignores it.
         return history, float(np.median(squares) / stats.chi2.median(1)) if held else 0.0
 
-    def _start_svgps(self, dnn: MultiViewDNN) -> dict[str, SVGP]:
+    def _start_svgps(self, dnn: MultiViewDNN, guidance: float) -> dict[str, SVGP]:
         model, layers = self.model, self.model.layout.distinct_layers()
         most_points = max(layer.q_mu.shape[0] for layer in layers.values())
         size = start.sample_size(sum(scaler.width for scaler in model.scalers), most_points)
@@ -118,7 +121,7 @@ class Pretrainer:
             x, y, counted = (part.numpy() for part in data[key])
             x, y = (part[counted if counted.any() else slice(None)].astype(float) for part in (x, y))
             floor = self.schedule.output_noise if key == model.layout.shared_keys[-1] else self.schedule.hidden_noise
-            svgps[key] = stage_two.make_svgp(layer, dnn.blocks[key], x, y, floor, self.schedule.guidance, model.seed)
+            svgps[key] = stage_two.make_svgp(layer, dnn.blocks[key], x, y, floor, guidance, model.seed)
         return svgps
 
     def _fit_svgps(self, dnn: MultiViewDNN, svgps: dict[str, SVGP], method: str) -> History:
