@@ -4,30 +4,54 @@ python -m experiments.fit_times
 """
 
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from experiments import classification
+from experiments.classification import Views
 from experiments.records import Records, in_new_process, markdown, peak_memory
-from mvdgp_tf import MvDGPClassifier
+from experiments.speed.problems import Problem
+from mvdgp_tf import MvDGPClassifier, MvDGPRegressor
+from mvdgp_tf.data import datasets
 
 
-def measure(task: str) -> dict[str, float]:
-    views, y, test_views, test_y = classification.split(*classification.load(task), repeat=0, fold=0)
+def first_fold(task: str) -> tuple[Views, np.ndarray]:
+    return classification.split(*classification.load(task), repeat=0, fold=0)[:2]
+
+
+def protein_rows() -> tuple[Views, np.ndarray]:
+    views, y = datasets.load_regression("protein")
+    rows = np.random.default_rng(0).permutation(len(y))[:5000]
+    return classification.take(views, rows), y[rows]
+
+
+def random_rows(widths: tuple[int, ...], classes: int) -> tuple[list[np.ndarray], np.ndarray]:
+    return Problem(widths, classes, batch_size=1).data(5000)
+
+
+CASES: dict[str, tuple[type, Callable[[], tuple[Any, np.ndarray]]]] = {
+    **{task: (MvDGPClassifier, partial(first_fold, task)) for task in ("Wisconsin", "MFeat", "Ads")},
+    "protein, regression": (MvDGPRegressor, protein_rows),
+    "random, 4,000 columns": (MvDGPClassifier, partial(random_rows, (3000, 1000), 2)),
+    "random, 100 classes": (MvDGPClassifier, partial(random_rows, (100, 100, 100), 100)),
+}
+
+
+def measure(case: str) -> dict[str, float]:
+    estimator, load = CASES[case]
+    views, y = load()
     started = time.perf_counter()
-    model = MvDGPClassifier().fit(views, y)
-    seconds = time.perf_counter() - started
-    return {
-        "rows": len(y),
-        "seconds": seconds,
-        "accuracy": 100 * model.score(test_views, test_y),
-        "peak MB": peak_memory(),
-    }
+    estimator().fit(views, y)
+    return {"rows": len(y), "seconds": time.perf_counter() - started, "peak MB": peak_memory()}
 
 
 def main() -> None:
     records = Records("fit_times")
-    rows = [records.once({"task": task}, in_new_process, measure, task) for task in ("Wisconsin", "MFeat", "Ads")]
+    rows = [records.once({"data": case}, in_new_process, measure, case) for case in CASES]
     print(markdown(pd.DataFrame(rows).round(1)))
 
 
