@@ -62,7 +62,7 @@ def main() -> None:
             for name in ("concrete", "energy"):
                 measure = partial(regression.measure, name, seed, **options)
                 numbers.once({"variant": variant, "task": name, "fold": seed}, measure)
-    for records, shown in ((classes, ["accuracy", "log loss", "seconds"]), (numbers, ["log likelihood", "coverage"])):
+    for records, shown in ((classes, ["accuracy", "log loss"]), (numbers, ["log likelihood", "coverage"])):
         runs = pd.DataFrame(records.rows).replace({"task": dict.fromkeys(WEBKB, "WebKB")})
         table = runs.pivot_table(shown, "variant", "task", sort=False).round(3)
         print(markdown(table.set_axis([f"{task} {score}" for score, task in table.columns], axis=1).reset_index()))
