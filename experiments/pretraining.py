@@ -13,7 +13,7 @@ from experiments.curves import Curve, follow_fit
 from experiments.methods import PAPER_MODEL, PAPER_TRAINING
 from experiments.records import RESULTS, Records, in_new_process, markdown
 
-TASKS = ("Wisconsin", "MFeat", "Ads")
+TASKS = ("Wisconsin", "MFeat")
 _PAPER = PAPER_MODEL | PAPER_TRAINING
 # Without pre-training, a fit gets more epochs, so that it runs at least as long.
 RUNS: dict[str, dict[str, Any]] = {
@@ -31,7 +31,7 @@ def measure(task: str, run: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    records, figure, table = Records("pretraining"), Figure(figsize=(11, 3.4), layout="constrained"), []
+    records, figure, table = Records("pretraining"), Figure(figsize=(10, 3.6), layout="constrained"), []
     for task, axes in zip(TASKS, figure.subplots(1, len(TASKS)), strict=True):
         for index, run in enumerate(RUNS):
             points = pd.DataFrame(
