@@ -60,7 +60,8 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     settings: dict[str, Any] = {"dnn_learning_rate": 0.02, "learning_rate": 0.03}
     few_per_class = shape.is_classification and rows <= 20 * shape.outputs
     if shape.is_large:
-        steps, dnn_steps = clip(rows / 4, 5000, 9000), 1000
+        # The doubled batch doubles a step's cost, so there are fewer steps.
+        steps, dnn_steps = 5500 if rows > 100_000 else clip(rows / 4, 5000, 9000), 1000
         kl_weight = 0.03 if shape.is_classification and rows > 100_000 else 0.3
         settings |= {"dnn_learning_rate": 0.01, "kl_weight": kl_weight, "output_noise": 0.01}
     elif shape.is_classification:
