@@ -3,6 +3,7 @@
 python -m experiments.pretraining
 """
 
+import argparse
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,6 @@ from experiments.curves import Curve, follow_fit
 from experiments.methods import PAPER_MODEL, PAPER_TRAINING
 from experiments.records import RESULTS, Records, in_new_process, markdown
 
-TASKS = ("Wisconsin", "MFeat")
 _PAPER = PAPER_MODEL | PAPER_TRAINING
 # Without pre-training, a fit gets more epochs, so that it runs at least as long.
 RUNS: dict[str, dict[str, Any]] = {
@@ -31,8 +31,11 @@ def measure(task: str, run: str) -> dict[str, Any]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=classification.TASKS, default=["Washington", "Wisconsin"])
+    tasks = parser.parse_args().tasks
     records, figure, table = Records("pretraining"), Figure(figsize=(10, 3.6), layout="constrained"), []
-    for task, axes in zip(TASKS, figure.subplots(1, len(TASKS)), strict=True):
+    for task, axes in zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True):
         for index, run in enumerate(RUNS):
             points = pd.DataFrame(
                 records.once({"task": task, "run": run}, in_new_process, measure, task, run)["points"]

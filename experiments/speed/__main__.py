@@ -41,11 +41,12 @@ def ratios(records: list[dict[str, Any]]) -> pd.DataFrame:
 
 
 def plot(table: pd.DataFrame, path: Path) -> None:
-    figure = Figure(figsize=(10, 3), layout="constrained")
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
     for axes, (task, part) in zip(figure.subplots(1, len(TASKS)), table.groupby("task", sort=False), strict=True):
-        part.pivot(index="shape", columns="ours", values="ratio").plot.bar(ax=axes, rot=0, legend=task == TASKS[0])
+        part.pivot(index="shape", columns="ours", values="ratio").plot.bar(ax=axes, rot=0, legend=False)
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set(title=task, xlabel="", ylabel="times the faster peer's speed")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=90)
 
 
