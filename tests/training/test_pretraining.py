@@ -62,7 +62,7 @@ def test_adam_maximises_the_sum_of_gpflows_bounds(views, labels, covariance):
     total = sum(stages.svgps[key].elbo((x, y)) for key, (x, y, _) in dnn_data(stages, views).items())
     group = SVGPGroup(stages.dnn, stages.svgps)
     group.compile("sgd")
-    assert group.fit(views, labels, batch_size=40, verbose=0).history["loss"] == pytest.approx([-total / 40], rel=1e-6)
+    np.testing.assert_allclose(group.fit(views, labels, batch_size=40, verbose=0).history["loss"], -total / 40, 1e-6)
 
 
 @pytest.mark.usefixtures("eager")
