@@ -85,12 +85,13 @@ def build(model_class: Any, views: Views, y: Any, *, likelihood: Any = "auto", s
     builder = _Builder(design, rows, seed)
     view_layers, joined = {}, []
     widths = design.widths_by_view([schema.name for schema in source.schemas])
-    for scaler, raw in zip(scalers, sample.dense().views, strict=True):
-        x, present = scaler.call(raw).numpy(), is_present(raw).numpy()
-        view_layers[scaler.schema.name], x = builder.hidden_stack(widths[scaler.schema.name], x, present)
-        joined.append(x)
-    shared_layers, x = builder.hidden_stack(design.shared_layers, np.hstack(joined), np.ones(sample.num_rows, bool))
-    shared_layers.append(builder.layer(x, outputs, None))
+    with start.one_blas_thread():
+        for scaler, raw in zip(scalers, sample.dense().views, strict=True):
+            x, present = scaler.call(raw).numpy(), is_present(raw).numpy()
+            view_layers[scaler.schema.name], x = builder.hidden_stack(widths[scaler.schema.name], x, present)
+            joined.append(x)
+        shared_layers, x = builder.hidden_stack(design.shared_layers, np.hstack(joined), np.ones(sample.num_rows, bool))
+        shared_layers.append(builder.layer(x, outputs, None))
 
     samples = {"num_samples": design.num_samples, "prediction_samples": design.prediction_samples}
     model = model_class(view_layers, shared_layers, likelihood, scalers=scalers, seed=seed, **samples, **options)

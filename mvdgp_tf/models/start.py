@@ -1,12 +1,26 @@
 """Starting values for a GP layer, from a sample of its inputs."""
 
 import warnings
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
 from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import ThreadpoolController
 
 _SAMPLE_CELLS = 8_000_000
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """For small NumPy work between TensorFlow calls: idle BLAS threads spin, and take the cores from TensorFlow's."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def sample_size(width: int, num_inducing: int) -> int:

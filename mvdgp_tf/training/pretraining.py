@@ -85,8 +85,9 @@ class Pretrainer:
             result["dnn"], result.noise_share = self._fit_dnn(result.dnn)
             # The detail of clean targets lies in the weak inputs, which guidance would switch off.
             guidance = 0.0 if are_clean(result.noise_share, self.source.num_rows) else schedule.guidance
-            result.svgps = self._start_svgps(result.dnn, guidance)
-            result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
+            with start.one_blas_thread():
+                result.svgps = self._start_svgps(result.dnn, guidance)
+                result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
         for key, svgp in result.svgps.items():
             stage_two.copy_svgp(svgp, model.layout.layers[key])
         synchronise(model)
