@@ -35,7 +35,7 @@ def data(task: str) -> tuple[Views, np.ndarray, Views, np.ndarray]:
 
 
 def outcome(curve: Curve) -> dict[str, Any]:
-    return {"arrived": curve.has_arrived, **curve.points[-1]}
+    return {"arrived": bool(curve.has_arrived), **curve.points[-1], "points": curve.points}
 
 
 def run_ours(task: str) -> dict[str, Any]:
@@ -84,7 +84,9 @@ def main() -> None:
             key = {"task": task, "library": peer, "rate": rate}
             row = records.once(key, in_new_process, run_peer, task, peer, rate, limit)
             limit = min(limit, row["seconds"])
-    print(markdown(pd.DataFrame(records.rows).round(2)))
+    table = pd.DataFrame(records.rows)
+    table["best accuracy"] = [max(point["accuracy"] for point in points) for points in table.pop("points")]
+    print(markdown(table.round(2)))
 
 
 if __name__ == "__main__":
