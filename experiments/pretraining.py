@@ -15,7 +15,7 @@ from experiments.methods import PAPER_MODEL, PAPER_TRAINING
 from experiments.records import RESULTS, Records, in_new_process, markdown
 
 _PAPER = PAPER_MODEL | PAPER_TRAINING
-# Without pre-training, a fit gets more epochs, so that it runs at least as long.
+# Without pre-training, a fit gets more epochs, to make up for most of the time that it saves.
 RUNS: dict[str, dict[str, Any]] = {
     "paper's settings, pre-trained": _PAPER | {"pretrain": "adam"},
     "paper's settings, not pre-trained": _PAPER | {"pretrain": False, "epochs": 300},
@@ -41,7 +41,7 @@ def main() -> None:
                 records.once({"task": task, "run": run}, in_new_process, measure, task, run)["points"]
             )
             style = {"color": f"C{index // 2}", "linestyle": "--" if index % 2 else "-"}
-            axes.loglog(points["seconds"], points["log loss"], label=run, **style)
+            axes.semilogx(points["seconds"], points["log loss"], label=run, **style)
             table.append({"task": task, "run": run, **points.iloc[-1], "lowest log loss": points["log loss"].min()})
         axes.set(title=task, xlabel="seconds since the call to fit", ylabel="held-out log loss")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(RUNS))
