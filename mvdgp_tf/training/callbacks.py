@@ -7,14 +7,16 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from mvdgp_tf.keras import keras
+from mvdgp_tf.training.schedule import WARM_UP
 
 
 class CosineRate(keras.callbacks.Callback):
     """Warms the learning rate up, so that Adam's first steps don't undo a good start, then decays it to 1%."""
 
-    def __init__(self, peak: float) -> None:
+    def __init__(self, peak: float, warm_up: int = WARM_UP) -> None:
+        """The warm-up takes `warm_up` steps, or a tenth of a shorter fit."""
         super().__init__()
-        self.peak = peak
+        self.peak, self.warm_up = peak, warm_up
         self._supports_tf_logs = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -22,7 +24,7 @@ class CosineRate(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         step, steps = self._first_step + batch, self.params["epochs"] * self.params["steps"]
-        warmth = min((step + 1) / min(steps / 10 + 1, 100), 1.0)
+        warmth = min((step + 1) / min(steps / 10 + 1, self.warm_up), 1.0)
         decay = 0.505 + 0.495 * math.cos(math.pi * step / steps)
         self.model.optimizer.learning_rate.assign(self.peak * warmth * decay, read_value=False)
 

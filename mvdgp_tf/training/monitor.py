@@ -15,6 +15,7 @@ from mvdgp_tf.layers.heads import ClassHead
 from mvdgp_tf.models.replicas import is_chief
 from mvdgp_tf.training.callbacks import CosineRate, EarlyStopping, Progress
 from mvdgp_tf.training.checkpoints import Checkpoint, check_folder, data_fingerprint
+from mvdgp_tf.training.schedule import WARM_UP
 from mvdgp_tf.training.tensorboard import TensorBoard, write_values
 
 History = dict[str, list[float]]
@@ -57,6 +58,7 @@ class Monitor:
         validation: Source | None = None,
         stop_early: bool = False,
         decay: bool = True,
+        warm_up: int = WARM_UP,
         callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> History:
         """Compile `model` with Adam and train it, from its checkpoint if there is one."""
@@ -72,7 +74,7 @@ class Monitor:
             checkpoint = Checkpoint(self.checkpoint_dir / f"{stage}.checkpoint", self.fingerprint, model, stopping)
             first_epoch = checkpoint.restore()
         listeners = [
-            CosineRate(learning_rate) if decay else None,
+            CosineRate(learning_rate, warm_up) if decay else None,
             *callbacks,
             TensorBoard(self.log_dir / stage) if self.log_dir else None,
             _ValidatedEpoch(),

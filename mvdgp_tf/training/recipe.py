@@ -98,6 +98,7 @@ class Recipe:
             validation=validation,
             stop_early=stop_early,
             decay=not isinstance(model, SampledMvDGP),
+            warm_up=schedule.warm_up,
             callbacks=callbacks,
         )
         if self.inference == "variational":

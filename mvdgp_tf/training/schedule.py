@@ -7,6 +7,8 @@ import numpy as np
 
 from mvdgp_tf.models.defaults import Shape, clip
 
+WARM_UP = 100
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -31,6 +33,8 @@ class Schedule:
     """The share that is added to a Gaussian likelihood's noise at the end, for what the layers have overfitted."""
     hidden_units: int = 64
     svgp_learning_rate: float = 0.01
+    warm_up: int = WARM_UP
+    """The most steps over which fine-tuning's rate rises to its peak."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -47,9 +51,8 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     """`choices` are the user's values for fields of `Schedule`, or None."""
     choices = {name: choice for name, choice in choices.items() if choice is not None}
     rows, views = shape.rows, len(shape.widths)
-    target = (
-        1024 if rows > 100_000 else 512 if shape.is_large else 128 if shape.is_classification and rows > 256 else 256
-    )
+    is_huge = rows > 100_000
+    target = 1024 if is_huge else 512 if shape.is_large else 128 if shape.is_classification and rows > 256 else 256
     batch_size = choices.get("batch_size", 0) or -(-rows // -(-rows // target))  # so that the last batch is not tiny
 
     def epochs(steps: float) -> int:
@@ -61,9 +64,10 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     few_per_class = shape.is_classification and rows <= 20 * shape.outputs
     if shape.is_large:
         # The doubled batch doubles a step's cost, so there are fewer steps.
-        steps, dnn_steps = 5500 if rows > 100_000 else clip(rows / 4, 5000, 9000), 1000
-        kl_weight = 0.03 if shape.is_classification and rows > 100_000 else 0.3
+        steps, dnn_steps = 5500 if is_huge else clip(rows / 4, 5000, 9000), 1000
+        kl_weight = 0.03 if shape.is_classification and is_huge else 0.3
         settings |= {"dnn_learning_rate": 0.01, "kl_weight": kl_weight, "output_noise": 0.01}
+        settings["warm_up"] = 500 if is_huge else WARM_UP
     elif shape.is_classification:
         steps, dnn_steps = clip(rows / 4, 100, affordable), clip(rows / 3, 150, 2 * affordable)
         settings["kl_weight"] = 0.3 if not shape.is_wide else 0.01 if few_per_class else 0.1
