@@ -1,3 +1,4 @@
+import gc
 import os
 
 import numpy as np
@@ -9,6 +10,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     # The workers already fill the cores, and thread pools that compete for them are slower than none.
     for variable in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
+
+# Importing TensorFlow and tracing make millions of lasting objects, which the collector would scan again and again.
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, phases=[Phase.generate]

@@ -1,6 +1,7 @@
 """The programs that test_distribute.py runs, each in a new process since devices are set up once per process."""
 
 import fcntl
+import gc
 import json
 import os
 import signal
@@ -121,4 +122,5 @@ def cluster(folder):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # as in conftest.py
     {"mirrored": mirrored, "worker": worker, "cluster": cluster}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
