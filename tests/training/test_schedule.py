@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from mvdgp_tf.models.defaults import Shape
 from mvdgp_tf.training.callbacks import CosineRate
+from mvdgp_tf.training.schedule import default_schedule
 
 
 def rates(callback, epochs, steps):
@@ -25,3 +27,8 @@ def test_the_rate_rises_for_the_warm_up_or_a_tenth_of_the_fit_then_falls_to_a_hu
     assert seen.argmax() + 1 == rising_steps
     assert (np.diff(seen[:rising_steps]) > 0).all() and (np.diff(seen[rising_steps:]) < 0).all()
     assert (seen.max(), seen[-1]) == pytest.approx((0.5, 0.005), rel=0.03)
+
+
+@pytest.mark.parametrize(("rows", "warm_up"), [(1000, 100), (100_000, 100), (100_001, 500)])
+def test_the_default_warm_up_is_longer_above_100_000_rows(rows, warm_up):
+    assert default_schedule(Shape(rows, {"x": 8}, 1, is_classification=True)).warm_up == warm_up
