@@ -6,7 +6,8 @@ BIN := $(VENV)/bin
 
 $(VENV)/installed: requirements.txt pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[serve,dev]"
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[serve,dev]"
 	touch $@
 
 demo: $(VENV)/installed
