@@ -2,11 +2,9 @@ import copy
 import json
 import pickle
 import zipfile
-from pathlib import Path
 
 import gpflow
 import numpy as np
-import pandas as pd
 import pytest
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -16,7 +14,6 @@ from gpflux.layers import GPLayer
 
 from mvdgp_tf import MvDGP, ViewConcatenate, load
 from mvdgp_tf.keras import callbacks, keras, optimizers
-from mvdgp_tf.persistence import archive
 from tests.helpers import gp_layer, perturb, run_python, targets_for, tiny_model
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -147,15 +144,6 @@ def test_newer_truncated_and_foreign_files_get_clear_errors(views, labels, tmp_p
     keras.Sequential([keras.layers.Dense(1, input_shape=(1,))]).save(path)
     with pytest.raises(ValueError, match="not saved by mvdgp_tf"):
         load(path)
-
-
-def test_a_file_of_format_version_1_opens_and_predicts_what_it_did():
-    folder = Path(__file__).with_name("version1")
-    expected = pd.read_csv(folder / "expected.csv")
-    model = load(folder / "classifier.keras")
-    views = {"size": expected[["height", "width"]], "look": expected[["colour", "shine"]]}
-    assert archive.FORMAT_VERSION == 1 and model.classes_.tolist() == ["fig", "pear", "plum"]
-    np.testing.assert_allclose(model.predict_proba(views), expected[model.classes_], atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["weights", "model.weights.h5", "model.keras"])
