@@ -1,4 +1,11 @@
-"""Multi-view deep Gaussian processes.
+"""Multi-view deep Gaussian processes: predictions with honest uncertainty from several views of the same things.
+
+    model = MvDGPClassifier().fit({"blood": blood, "scan": scan}, diagnosis)
+    model.predict_proba({"blood": new_blood})  # views may be missing
+    model.save("model.keras")  # and later: mvdgp_tf.load("model.keras")
+
+`MvDGPClassifier` and `MvDGPRegressor` are scikit-learn estimators that need no tuning. `DeepGPLVM` learns a latent
+space without a target. `MvDGP` is the Keras model inside the supervised estimators, and `pretrain` starts it.
 
 The public names are resolved on first use, so that importing the package does not import TensorFlow.
 """
@@ -26,7 +33,10 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    try:
+        return getattr(import_module(_HOMES[name]), name)
+    except AttributeError as error:  # which `from mvdgp_tf import ...` would report as a name that does not exist
+        raise ImportError(f"Importing {name} failed: {error}") from error
 
 
 def __dir__() -> list[str]:

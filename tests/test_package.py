@@ -1,7 +1,9 @@
+import re
+
 import pytest
 
 import mvdgp_tf
-from tests.helpers import run_python
+from tests.helpers import ROOT, run_python
 
 
 def test_importing_the_package_and_its_data_modules_does_not_import_tensorflow():
@@ -15,3 +17,29 @@ def test_the_public_names_are_these_and_resolve():
     assert all(getattr(mvdgp_tf, name).__name__ == name for name in mvdgp_tf.__all__)
     with pytest.raises(AttributeError, match="no attribute 'Nothing'"):
         mvdgp_tf.Nothing  # noqa: B018
+
+
+def test_an_error_inside_a_lazy_import_is_not_reported_as_a_missing_name(monkeypatch):
+    monkeypatch.setattr(mvdgp_tf, "import_module", lambda name: name.broken)
+    with pytest.raises(ImportError, match="no attribute 'broken'"):
+        from mvdgp_tf import MvDGP  # noqa: F401
+
+
+def test_no_class_is_more_than_two_steps_from_a_keras_model():
+    from mvdgp_tf.keras import keras
+
+    for name in mvdgp_tf.__all__:
+        getattr(mvdgp_tf, name)
+    ours = [kind for kind in keras.Model.__subclasses__() if kind.__module__.startswith("mvdgp_tf")]
+    children = [child for kind in ours for child in kind.__subclasses__()]
+    assert len(ours) == 1 and len(children) >= 4
+    assert [kind for child in children for kind in child.__subclasses__() if "mvdgp_tf." in kind.__module__] == []
+
+
+def test_imports_point_up_the_list_of_packages():
+    order = ["data", "layers", "heads", "engine", "inference", "persistence", "models", "training", "analysis"]
+    order += ["estimators", "serving", "cli"]
+    for place, package in enumerate(order):
+        for path in (ROOT / "mvdgp_tf" / package).rglob("*.py"):
+            imported = re.findall(r"^from mvdgp_tf\.(\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert set(imported) <= {"keras", *order[: place + 1]}, path

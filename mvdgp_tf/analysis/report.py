@@ -12,7 +12,7 @@ from mvdgp_tf.analysis.assessment import Assessment
 from mvdgp_tf.analysis.report_html import Html, bar, cards, element, number, page, percent, picture, section, table
 from mvdgp_tf.data.atomic import atomic_path
 from mvdgp_tf.data.views import Views
-from mvdgp_tf.layers.gp_layer import input_width, output_width
+from mvdgp_tf.layers.parameters import input_width, output_width
 
 _MAX_ROWS = 20
 _MAX_COLUMNS = 10

@@ -1,23 +1,25 @@
 """What the classifier and the regressor share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import Tags
+import tensorflow as tf
+from gpflow.kernels import Kernel
+from gpflow.likelihoods import Likelihood
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis import importance
 from mvdgp_tf.data.sources import Source, as_source, training_rows
 from mvdgp_tf.data.views import Views, as_views, has_names, is_stream, split_columns
-from mvdgp_tf.estimators.strategic import StrategicEstimator
+from mvdgp_tf.estimators.wrapper import ModelWrapper
+from mvdgp_tf.keras import keras
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.models.replicas import is_chief
-from mvdgp_tf.models.sampled import SampledMvDGP
 from mvdgp_tf.persistence import archive
-from mvdgp_tf.persistence.codec import decode_all, encode_all
 from mvdgp_tf.training.recipe import Recipe
 
 _MODEL_OPTIONS = (
@@ -41,74 +43,78 @@ class Uncertainty(NamedTuple):
     """What the model does not know."""
 
 
-class MvDGPEstimator(StrategicEstimator):
-    """The three stages behind one `fit`. docs/reference.md explains each option; None follows from the data's shape."""
+@dataclass(eq=False, repr=False)
+class MvDGPEstimator(ModelWrapper):
+    """A multi-view deep GP behind scikit-learn's interface: one `fit` builds, pre-trains and fine-tunes it.
+
+    Every option may be left out. One that is None is chosen from the training rows.
+
+    :param view_columns: for one matrix, each view's columns by name: a slice, positions, a mask or column names.
+    :param view_layers: the widths of each view's GP layers, by name or as one tuple for all. () passes a view on.
+    :param shared_layers: the hidden widths after the concatenation. The output layer is always added.
+    :param num_inducing: the most inducing points per layer. More are more exact, and slower.
+    :param covariance: of q(u): "full" for each output, "shared" by a layer's outputs, or "diagonal".
+    :param mean_function: of the hidden layers: "zero", "linear", or "network" for the layer's DNN block.
+    :param kernel: "rbf", "matern32", "matern52", or a function from a layer's input width to a GPflow kernel.
+    :param likelihood: "auto", a head's name such as "softmax", "student_t" or "poisson", or a GPflow likelihood.
+    :param dtype: "float32" or "float64", for training. Prediction is always in float64.
+    :param num_samples: per row in a training step.
+    :param prediction_samples: the components of the predictive mixture.
+    :param kl_weight: tempers the training loss; 1 is the paper's bound.
+    :param num_data: the number of rows, for a stream of unknown length.
+    :param pretrain: True or "closed_form"; "adam" for the paper's minibatch SVGPs; or False.
+    :param inference: "variational" or "sghmc".
+    :param natural_gradient: train q(u) by natural gradients.
+    :param batch_size: the rows in a step, over all devices.
+    :param epochs: of fine-tuning; 0 stops after pre-training.
+    :param dnn_epochs: of the DNN.
+    :param svgp_epochs: of the SVGPs, with `pretrain="adam"`.
+    :param learning_rate: the peak of fine-tuning's cosine schedule.
+    :param early_stopping: True holds rows out and ends fine-tuning on the weights that predict them best.
+    :param validation_fraction: the share of rows that is held out, up to 4,096 rows.
+    :param strategy: a `tf.distribute` strategy, or "auto" to mirror over several GPUs.
+    :param log_dir: a folder for TensorBoard.
+    :param checkpoint_dir: a folder from which a broken fit resumes.
+    :param verbose: show a progress bar per stage.
+    :param random_state: the seed. None draws a new one.
+
+    After `fit`: `model_`, the Keras model; `history_`, each stage's logs; and `dnn_`, the DNN, which is not saved.
+    """
 
     _is_classifier = False
-    _fitted_attributes: tuple[str, ...] = ("history_", "n_features_in_", "feature_names_in_")
+    _model_class = MvDGP
 
-    def __init__(
-        self,
-        *,
-        view_columns: Mapping[str, Any] | None = None,
-        view_layers: Any = None,
-        shared_layers: Sequence[int] | None = None,
-        num_inducing: int | None = None,
-        covariance: str | None = None,
-        mean_function: str | None = None,
-        kernel: Any = None,
-        likelihood: Any = "auto",
-        dtype: str | None = None,
-        num_samples: int | None = None,
-        prediction_samples: int | None = None,
-        kl_weight: float | None = None,
-        num_data: int | None = None,
-        pretrain: bool | str = True,
-        inference: str = "variational",
-        natural_gradient: bool = False,
-        batch_size: int | None = None,
-        epochs: int | None = None,
-        dnn_epochs: int | None = None,
-        svgp_epochs: int | None = None,
-        learning_rate: float | None = None,
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        strategy: Any = None,
-        log_dir: str | PathLike[str] | None = None,
-        checkpoint_dir: str | PathLike[str] | None = None,
-        verbose: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.view_columns = view_columns
-        self.view_layers = view_layers
-        self.shared_layers = shared_layers
-        self.num_inducing = num_inducing
-        self.covariance = covariance
-        self.mean_function = mean_function
-        self.kernel = kernel
-        self.likelihood = likelihood
-        self.dtype = dtype
-        self.num_samples = num_samples
-        self.prediction_samples = prediction_samples
-        self.kl_weight = kl_weight
-        self.num_data = num_data
-        self.pretrain = pretrain
-        self.inference = inference
-        self.natural_gradient = natural_gradient
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.dnn_epochs = dnn_epochs
-        self.svgp_epochs = svgp_epochs
-        self.learning_rate = learning_rate
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.strategy = strategy
-        self.log_dir = log_dir
-        self.checkpoint_dir = checkpoint_dir
-        self.verbose = verbose
-        self.random_state = random_state
+    _: KW_ONLY
+    view_columns: Mapping[str, Any] | None = None
+    view_layers: Mapping[str, Sequence[int]] | Sequence[int] | None = None
+    shared_layers: Sequence[int] | None = None
+    num_inducing: int | None = None
+    covariance: str | None = None
+    mean_function: str | None = None
+    kernel: str | Callable[[int], Kernel] | None = None
+    likelihood: str | Likelihood = "auto"
+    dtype: str | None = None
+    num_samples: int | None = None
+    prediction_samples: int | None = None
+    kl_weight: float | None = None
+    num_data: int | None = None
+    pretrain: bool | str = True
+    inference: str = "variational"
+    natural_gradient: bool = False
+    batch_size: int | None = None
+    epochs: int | None = None
+    dnn_epochs: int | None = None
+    svgp_epochs: int | None = None
+    learning_rate: float | None = None
+    early_stopping: bool | str = "auto"
+    validation_fraction: float = 0.1
+    strategy: tf.distribute.Strategy | str | None = None
+    log_dir: str | PathLike[str] | None = None
+    checkpoint_dir: str | PathLike[str] | None = None
+    verbose: bool = False
+    random_state: int | np.random.RandomState | None = 0
 
-    def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
+    def _learn_targets(self, source: Source) -> tuple[str | Likelihood, dict[str, Any]]:
         """The likelihood to use, and the fitted attributes that `_encode_targets` needs."""
         raise TypeError("Use MvDGPClassifier or MvDGPRegressor.")
 
@@ -116,10 +122,17 @@ class MvDGPEstimator(StrategicEstimator):
         return source
 
     def fit(
-        self, X: Views, y: Any = None, sample_weight: Any = None, *, validation_data: Any = None, callbacks: Any = ()
+        self,
+        X: Views,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        validation_data: Views | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> Any:
         """Fit to views and targets, or to a `tf.data.Dataset` of both.
 
+        :param X: a dict of name to matrix, a list of matrices or one matrix. An all-NaN row is a missing view.
         :param validation_data: `(views, y)` or a dataset, to stop early on, in place of rows held out of X.
         :param callbacks: Keras callbacks for fine-tuning.
         """
@@ -189,17 +202,18 @@ class MvDGPEstimator(StrategicEstimator):
         return values
 
     def predict_uncertainty(self, X: Views) -> Uncertainty:
+        """Each row's `total` uncertainty, split into noise (`aleatoric`) and what the model lacks (`epistemic`)."""
         views = self._fitted_views(X)
         outputs = self.model_.predict_outputs(views)
         aleatoric, epistemic = self._shaped(outputs["aleatoric"]), self._shaped(outputs["epistemic"])
         return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
 
-    def log_density(self, X: Views, y: Any = None) -> np.ndarray:
+    def log_density(self, X: Views, y: ArrayLike | None = None) -> np.ndarray:
         """Each row's log predictive density."""
         source = self._scored(X, y)
         return self.model_.log_density(source)
 
-    def view_importance(self, X: Views, y: Any = None, *, averaged: bool = True) -> dict[str, float]:
+    def view_importance(self, X: Views, y: ArrayLike | None = None, *, averaged: bool = True) -> dict[str, float]:
         """For each view, how much the mean log density of these rows falls without it. Use held-out rows.
 
         The fall is `averaged` over which other views are present; with False they all are.
@@ -217,37 +231,16 @@ class MvDGPEstimator(StrategicEstimator):
         check_is_fitted(self)
         self.model_.export(path, classes=getattr(self, "classes_", None))
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one `.keras` file, for `mvdgp_tf.load`."""
-        check_is_fitted(self)
-        if is_chief(self.model_.distribute_strategy):
-            archive.save(self, path)
-
-    def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
-        params = {**self.get_params(deep=False), "strategy": None}
-        if isinstance(self.random_state, np.random.RandomState):
-            params["random_state"] = self.model_.seed
-        if not isinstance(self.likelihood, str):
-            params["likelihood"] = None  # the model holds it, with its values
-        fitted = {name: vars(self)[name] for name in self._fitted_attributes if name in vars(self)}
-        model, arrays = self.model_.to_archive()
-        return {"params": encode_all(params), "fitted": encode_all(fitted), "model": model}, arrays
+    def _stored_params(self) -> dict[str, Any]:
+        # The model holds a likelihood object, with its values.
+        return super()._stored_params() | ({} if isinstance(self.likelihood, str) else {"likelihood": None})
 
     @classmethod
     def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> Any:
-        params = decode_all(config["params"])
-        model = (SampledMvDGP if "sampler" in config["model"]["model"] else MvDGP).from_archive(config["model"], arrays)
-        estimator = cls(**{**params, "likelihood": params["likelihood"] or model.likelihood})
-        fitted = decode_all(config["fitted"])
-        estimator.__dict__.update({name: fitted[name] for name in cls._fitted_attributes if name in fitted})
-        estimator.model_, estimator.dnn_ = model, None
+        estimator = super().from_archive(config, arrays)
+        estimator.likelihood, estimator.dnn_ = estimator.likelihood or estimator.model_.likelihood, None
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         return state | ({"dnn_": None} if "dnn_" in state else {})
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags

@@ -7,21 +7,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from gpflow import likelihoods
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
 from mvdgp_tf.data.sources import Rows, Source
 from mvdgp_tf.data.views import Views
 from mvdgp_tf.estimators.base import MvDGPEstimator
+from mvdgp_tf.heads import ClassHead, head_class
 
 
 class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
-    """A pre-trained multi-view deep GP classifier. Labels may be strings or any integers.
+    __doc__ = f"""Predicts classes from several views. Labels may be strings or any integers; `classes_` lists them.
 
-    After `fit`: `classes_`; `model_`, the Keras model; `history_`, by stage; and `dnn_`, the DNN that guided
-    pre-training, which is not saved.
-    """
+    {MvDGPEstimator.__doc__}"""
 
     _is_classifier = True
     _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "classes_")
@@ -40,14 +38,11 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes.tolist()}, so there is nothing to tell apart.")
 
-        likelihood = self.likelihood
-        if likelihood == "auto":
-            likelihood = "bernoulli" if len(classes) == 2 else "softmax"
-        kinds = (likelihoods.Bernoulli, likelihoods.Softmax, likelihoods.MultiClass)
-        if likelihood not in ("bernoulli", "softmax", "robustmax", "robust_max") and not isinstance(likelihood, kinds):
+        likelihood = self.likelihood if self.likelihood != "auto" else "bernoulli" if len(classes) == 2 else "softmax"
+        if not issubclass(head := head_class(likelihood), ClassHead):
             raise ValueError(f"A classifier's likelihood is 'bernoulli', 'softmax' or 'robustmax', not {likelihood!r}.")
-        capacity = 2 if likelihood == "bernoulli" or isinstance(likelihood, kinds[0]) else len(classes)
-        if getattr(likelihood, "num_classes", capacity) != len(classes):
+        built = head.for_classes(len(classes)) if isinstance(likelihood, str) else likelihood
+        if max(head.latent_width(built, 1), 2) != len(classes):
             raise ValueError(f"y has {len(classes)} classes, which the likelihood {likelihood!r} does not fit.")
         return deepcopy(likelihood), {"classes_": classes}
 
@@ -67,10 +62,11 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
         return source.map(to_codes)
 
     def predict_proba(self, X: Views) -> np.ndarray:
-        """[N, C], in the order of `classes_`."""
+        """Each row's class probabilities, [N, C], in the order of `classes_`. Views may be left out."""
         views = self._fitted_views(X)
         return self.model_.predict(views)
 
     def predict(self, X: Views) -> np.ndarray:
+        """Each row's most probable label, [N]."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]

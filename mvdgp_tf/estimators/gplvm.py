@@ -2,34 +2,35 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.views import Views, as_views, is_stream
-from mvdgp_tf.estimators.strategic import StrategicEstimator
+from mvdgp_tf.engine.strategies import as_strategy, synchronise
+from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.inference.natural_gradient import check_rate
+from mvdgp_tf.models import plan
 from mvdgp_tf.models.gplvm import queries
 from mvdgp_tf.models.gplvm.model import Design, LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
 from mvdgp_tf.models.gplvm.start import initialise
-from mvdgp_tf.models.replicas import is_chief
-from mvdgp_tf.persistence import archive
-from mvdgp_tf.persistence.codec import decode_all, encode_all
-from mvdgp_tf.training.monitor import Monitor
-from mvdgp_tf.training.strategies import as_strategy, synchronise
-
-_FITTED = ("history_", "n_features_in_", "feature_names_in_", "_form")
+from mvdgp_tf.persistence.models import on_chief
+from mvdgp_tf.training.stages import StageRunner
 
 
-class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEstimator):
+@dataclass(eq=False, repr=False)
+class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper):
     """A Bayesian GP-LVM of any depth, trained on batches. It takes one matrix or several views; NaN cells are gaps.
 
     An option that is None follows from the data's shape, as docs/gplvm.md describes.
@@ -43,57 +44,51 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEsti
     :param epochs: an epoch is the fewest whole passes over the rows that make 50 steps.
     :param robust: infer a new row's q(x) at a noise level of the row's own, so that a row unlike the
         training rows gets a cautious answer. False uses the bound as it is.
+    :param num_inducing: per layer.
+    :param batch_size: the rows in a step, over all devices.
+    :param strategy: a `tf.distribute` strategy, or "auto" to mirror over several GPUs.
+    :param log_dir: a folder for TensorBoard.
+    :param checkpoint_dir: a folder from which a broken fit resumes.
+    :param verbose: show a progress bar.
+    :param random_state: the seed. None draws a new one.
+
+    After `fit`: `embedding_`, `relevance_` and `view_relevance_`; `model_`, the Keras model; and `history_`.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        hidden_layers: Sequence[int] = (),
-        *,
-        num_inducing: int | None = None,
-        covariance: str = "shared",
-        rate: str | float = "kl",
-        learning_rate: float = 0.02,
-        local_steps: int = 2,
-        batch_size: int = 128,
-        epochs: int | None = None,
-        robust: bool = True,
-        strategy: Any = None,
-        log_dir: str | PathLike[str] | None = None,
-        checkpoint_dir: str | PathLike[str] | None = None,
-        verbose: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.hidden_layers = hidden_layers
-        self.num_inducing = num_inducing
-        self.covariance = covariance
-        self.rate = rate
-        self.learning_rate = learning_rate
-        self.local_steps = local_steps
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.robust = robust
-        self.strategy = strategy
-        self.log_dir = log_dir
-        self.checkpoint_dir = checkpoint_dir
-        self.verbose = verbose
-        self.random_state = random_state
+    _model_class = LatentModel
+    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_form")
 
-    def fit(self, X: Views, y: Any = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
+    n_components: int | None = None
+    hidden_layers: Sequence[int] = ()
+    _: KW_ONLY
+    num_inducing: int | None = None
+    covariance: str = "shared"
+    rate: str | float = "kl"
+    learning_rate: float = 0.02
+    local_steps: int = 2
+    batch_size: int = 128
+    epochs: int | None = None
+    robust: bool = True
+    strategy: tf.distribute.Strategy | str | None = None
+    log_dir: str | PathLike[str] | None = None
+    checkpoint_dir: str | PathLike[str] | None = None
+    verbose: bool = False
+    random_state: int | np.random.RandomState | None = 0
+
+    def fit(self, X: Views, y: object = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
         """Learn the latent space and the decoders. `y` is ignored."""
         self._check_options()
         rows = _training_rows(X)
         design = self._design(rows.num_rows, sum(schema.width for schema in rows.schemas))
-        steps = max(np.clip(3 * rows.num_rows, 500, 5000), 10 * rows.num_rows / self.batch_size)
+        steps = plan.default_latent_steps(rows.num_rows, self.batch_size)
         epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
         with as_strategy(self.strategy).scope():
             model = LatentModel(rows.schemas, design)
             settings = (design, self.batch_size, epochs, self.learning_rate)
-            monitor = Monitor(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
+            runner = StageRunner(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
             initialise(model, rows)
             synchronise(model)
-        history = monitor.fit("gplvm", model, rows, self.batch_size, epochs, self.learning_rate, callbacks=callbacks)
+        history = runner.fit("gplvm", model, rows, self.batch_size, epochs, self.learning_rate, callbacks=callbacks)
 
         self.model_, self.history_, self._form = model, history, _form_of(X)
         self.n_features_in_ = sum(schema.width for schema in rows.schemas)
@@ -118,14 +113,12 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEsti
         check_rate(self.rate)
 
     def _design(self, rows: int, columns: int) -> Design:
-        components = int(self.n_components or max(min(30, math.ceil(0.6 * columns), rows // 4), min(2, columns)))
-        # A GP needs more inducing points than inputs even to be linear.
-        inducing = max(int(np.clip(round(math.sqrt(rows)), 24, 64)), min(2 * components, components + 32))
+        components = int(self.n_components or plan.default_components(rows, columns))
         return Design(
             num_data=rows,
             n_components=components,
             hidden_layers=tuple(map(int, self.hidden_layers)),
-            num_inducing=min(int(self.num_inducing or inducing), rows),
+            num_inducing=min(int(self.num_inducing or plan.default_latent_inducing(rows, components)), rows),
             covariance=self.covariance,
             rate=self.rate if isinstance(self.rate, str) else float(self.rate),
             local_steps=int(self.local_steps),
@@ -166,28 +159,28 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEsti
                 )
         return Rows.checked(X, None, None, self.model_.schemas)
 
-    def transform(self, X: Views, return_std: bool = False) -> Any:
+    def transform(self, X: Views, return_std: bool = False) -> Views | tuple[Views, Views]:
         """The mean of each row's q(x), [N, n_components], inferred from its observed cells; and its deviation."""
         rows = self._rows(X)
         inferred = queries.infer(self.model_, rows, robust=bool(self.robust))
         return (inferred.mean, np.sqrt(inferred.variance)) if return_std else inferred.mean
 
-    def inverse_transform(self, X: Any, return_std: bool = False) -> Any:
+    def inverse_transform(self, X: ArrayLike, return_std: bool = False) -> Views | tuple[Views, Views]:
         """The mean of the data at latent points, in the form that `fit` got; and its deviation, noise included."""
         views = self._decode(X)
         means = self._in_form(self._form, [mean for mean, _ in views])
         return (means, self._in_form(self._form, [np.sqrt(variance) for _, variance in views])) if return_std else means
 
-    def _decode(self, latents: Any) -> list[queries.Moments]:
+    def _decode(self, points: ArrayLike) -> list[queries.Moments]:
         check_is_fitted(self)
-        latents = check_array(latents, dtype=np.float64, input_name="latents")
+        latents = check_array(points, dtype=np.float64, input_name="latents")
         if latents.shape[1] != self._n_features_out:
             raise ValueError(
                 f"The latent points have {latents.shape[1]} columns, but n_components is {self._n_features_out}."
             )
         return queries.decode(self.model_, latents)
 
-    def impute(self, X: Views, return_std: bool = False) -> Any:
+    def impute(self, X: Views, return_std: bool = False) -> Views | tuple[Views, Views]:
         """X with its gaps filled by the decoder's mean under each row's q(x). A view that was left out is added.
 
         The standard deviations include the noise, and are 0 in the observed cells.
@@ -209,7 +202,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEsti
 
         return (like_input(filled), like_input(deviations)) if return_std else like_input(filled)
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> Any:
+    def sample(self, n_samples: int = 1, random_state: int | np.random.RandomState | None = None) -> Any:
         """New rows, each from its own draw of the latent prior. By default the draws follow the model's seed."""
         check_is_fitted(self)
         if not isinstance(n_samples, Integral) or n_samples < 1:
@@ -223,11 +216,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEsti
         rows = self._rows(X)
         return queries.infer(self.model_, rows, robust=False).bound
 
-    def score(self, X: Views, y: Any = None) -> float:
+    def score(self, X: Views, y: object = None) -> float:
         """The mean of `score_samples`."""
         return float(self.score_samples(X).mean())
 
-    def plot_latent_space(self, labels: Any = None) -> Any:
+    def plot_latent_space(self, labels: ArrayLike | None = None) -> Any:
         """A Matplotlib figure of the training rows in the two most relevant dimensions, and of the relevances."""
         from mvdgp_tf.analysis.latent_plot import plot_latent_space
 
@@ -241,33 +234,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, StrategicEsti
     def export(self, path: str | PathLike[str]) -> None:
         """Write the decoder as a SavedModel, from `latents` to all views' columns side by side."""
         check_is_fitted(self)
-        queries.export_decoder(self.model_, path)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one `.keras` file, for `mvdgp_tf.load`."""
-        check_is_fitted(self)
-        if is_chief(self.model_.distribute_strategy):
-            archive.save(self, path)
-
-    def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
-        params = {**self.get_params(deep=False), "strategy": None}
-        if isinstance(self.random_state, np.random.RandomState):
-            params["random_state"] = self.model_.seed
-        fitted = {name: vars(self)[name] for name in _FITTED if name in vars(self)}
-        model, arrays = self.model_.to_archive()
-        return {"params": encode_all(params), "fitted": encode_all(fitted), "model": model}, arrays
-
-    @classmethod
-    def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> "DeepGPLVM":
-        estimator, fitted = cls(**decode_all(config["params"])), decode_all(config["fitted"])
-        estimator.__dict__.update({name: fitted[name] for name in _FITTED if name in fitted})
-        estimator.model_ = LatentModel.from_archive(config["model"], arrays)
-        return estimator
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags
+        on_chief(self.model_, lambda model: queries.export_decoder(model, path))
 
 
 def _refuse_stream(X: Views) -> None:

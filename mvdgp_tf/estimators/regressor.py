@@ -4,21 +4,19 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gpflow import likelihoods
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.views import Views
 from mvdgp_tf.estimators.base import MvDGPEstimator
+from mvdgp_tf.heads import ClassHead, head_class
 
 
 class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
-    """A pre-trained multi-view deep GP regressor, for one target or several.
+    __doc__ = f"""Predicts one quantity or several, with their standard deviations, from several views.
 
-    After `fit`: `model_`, the Keras model; `history_`, by stage; and `dnn_`, the DNN that guided pre-training, which
-    is not saved.
-    """
+    {MvDGPEstimator.__doc__}"""
 
     _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "_y_is_vector")
 
@@ -29,15 +27,14 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         return self
 
     def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
-        kinds = (likelihoods.Bernoulli, likelihoods.Softmax, likelihoods.MultiClass)
-        if self.likelihood in ("bernoulli", "softmax", "robustmax", "robust_max") or isinstance(self.likelihood, kinds):
+        if self.likelihood != "auto" and issubclass(head_class(self.likelihood), ClassHead):
             raise ValueError(f"The likelihood {self.likelihood!r} is for classes. Use MvDGPClassifier.")
         return "gaussian" if self.likelihood == "auto" else deepcopy(self.likelihood), {}
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self._y_is_vector else values
 
-    def predict(self, X: Views, return_std: bool = False) -> Any:
+    def predict(self, X: Views, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The mean of y, in y's units and shape; with `return_std`, its standard deviation too, noise included."""
         views = self._fitted_views(X)
         outputs = self.model_.predict_outputs(views)

@@ -1,1 +1,1 @@
-"""Natural gradients, their adaptive rate, and SGHMC."""
+"""The ways to infer a GP layer's inducing values. A model holds one of them as `model.inference`."""

@@ -1,7 +1,7 @@
 """The learning rate of stochastic natural gradients that needs no tuning."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -29,7 +29,7 @@ class Averages(NamedTuple):
         square = self.square + weight * (tf.reduce_sum(tf.square(gradient)) - self.square)
         return Averages(mean, square, self.window)
 
-    def after_step(self, rate: tf.Tensor, longest_window: Any = math.inf) -> "Averages":
+    def after_step(self, rate: tf.Tensor, longest_window: float = math.inf) -> "Averages":
         """A long step makes old gradients stale, so it shortens the window."""
         window = tf.minimum(self.window * (1.0 - rate) + 1.0, longest_window)
         return self._replace(window=tf.maximum(window, _SHORTEST_WINDOW))
@@ -45,7 +45,7 @@ class AdaptiveRate(keras.layers.Layer):
     The averages start at zero, which makes the first rate 1 / `FIRST_WINDOW`.
     """
 
-    def __init__(self, size: int, **kwargs: Any) -> None:
+    def __init__(self, size: int, **kwargs: object) -> None:
         super().__init__(dtype="float64", **kwargs)
         self.mean = tf.Variable(tf.zeros([size], tf.float64), trainable=False, name="mean")
         self.square = tf.Variable(0.0, dtype=tf.float64, trainable=False, name="square")

@@ -11,13 +11,16 @@ P distinct covariances: Q, or 1 if the outputs share one.
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import gpflow
 import tensorflow as tf
 from gpflux.layers import GPLayer
 
+from mvdgp_tf.engine.replicas import all_reduce
 from mvdgp_tf.inference.adaptive_rate import AdaptiveRate
-from mvdgp_tf.keras import keras
+from mvdgp_tf.inference.variational import Variational
+from mvdgp_tf.layers.parameters import own_variables
 
 ADAPTIVE_RATES = ("kl", "euclidean")
 
@@ -96,13 +99,13 @@ def _shrink(rate: tf.Tensor, largest_eigenvalue: tf.Tensor) -> tf.Tensor:
     return tf.where(largest_eigenvalue < 0.5, rate, tf.minimum(rate, 0.25 / largest_eigenvalue))
 
 
-def check_rate(rate: Any) -> None:
+def check_rate(rate: object) -> None:
     fixed = isinstance(rate, Real) and not isinstance(rate, bool) and 0 < float(rate) <= 1
     if not fixed and not (isinstance(rate, str) and rate in ADAPTIVE_RATES):
         raise ValueError(f"rate must be one of {ADAPTIVE_RATES} or a number in (0, 1], not {rate!r}.")
 
 
-class NaturalGradient(keras.layers.Layer):
+class NaturalGradient(Variational):
     """Trains the q(u) of GP layers in an optimiser's place. Each layer has a rate of its own.
 
     A step that would make a covariance invalid is shrunk. One that is not finite is refused: that layer and its rate
@@ -113,9 +116,12 @@ class NaturalGradient(keras.layers.Layer):
         a number in (0, 1] is a fixed rate.
     """
 
-    def __init__(self, layers: Sequence[GPLayer], rate: str | float = "kl", **kwargs: Any) -> None:
+    stale_passes = math.inf
+    """After how many passes over the rows a gradient is stale, because other parameters have moved."""
+
+    def __init__(self, layers: Sequence[GPLayer], rate: str | float = "kl", **kwargs: object) -> None:
         check_rate(rate)
-        super().__init__(**{"name": "natural_gradient", **kwargs, "dtype": "float64"})
+        super().__init__(**{"name": "natural_gradient", **kwargs})
         self.rate = rate
         posteriors = [(layer.q_mu, layer.q_sqrt) for layer in layers if layer.q_mu.trainable and layer.q_sqrt.trainable]
         self._posteriors = lambda: posteriors  # hidden from Keras, which would count the layers' weights as ours
@@ -124,14 +130,22 @@ class NaturalGradient(keras.layers.Layer):
         self.adaptive_rates = [AdaptiveRate(size, name=f"rate_{index}") for index, size in adaptive]
         self.last_rates = tf.Variable(tf.zeros([len(sizes)], tf.float64), trainable=False, name="last_rates")
         """The size of each layer's last step, after any shrinking; 0 if it was refused."""
-        self.built = True
 
     @property
     def handled_variables(self) -> list[tf.Variable]:
         """The unconstrained q_mu and q_sqrt of each layer. No optimiser must touch them."""
         return [part.unconstrained_variable for posterior in self._posteriors() for part in posterior]
 
-    def apply(self, gradients: Sequence[tf.Tensor | None], num_data: Any, longest_window: Any = math.inf) -> None:
+    def named_state(self) -> dict[str, tf.Variable]:
+        named = own_variables(self, "natural_gradient")
+        for index, rate in enumerate(self.adaptive_rates):
+            named |= own_variables(rate, f"natural_gradient/layer_{index}")
+        return named
+
+    def update(self, gradients: Sequence[tf.Tensor], num_data: tf.Tensor, batch_rows: tf.Tensor) -> None:
+        self.apply(gradients, num_data, self.stale_passes * num_data / tf.cast(batch_rows, tf.float64))
+
+    def apply(self, gradients: Sequence[tf.Tensor | None], num_data: float, longest_window: float = math.inf) -> None:
         """Take one step, in replica context.
 
         :param gradients: this replica's share of the gradients of -ELBO / `num_data` in `handled_variables`.
@@ -146,9 +160,7 @@ class NaturalGradient(keras.layers.Layer):
             tf.zeros_like(variable) if gradient is None else tf.convert_to_tensor(gradient)
             for gradient, variable in zip(gradients, variables, strict=True)
         ]
-        context = tf.distribute.get_replica_context()
-        totals = context.all_reduce(tf.distribute.ReduceOp.SUM, shares) if context.num_replicas_in_sync > 1 else shares
-        rates, assignments, scale = [], [], -tf.cast(num_data, tf.float64)
+        totals, rates, assignments, scale = all_reduce(shares), [], [], -tf.cast(num_data, tf.float64)
         for index in range(len(variables) // 2):
             rate, changes = self._step(index, totals[2 * index : 2 * index + 2], scale, longest_window)
             rates.append(rate)
@@ -156,7 +168,7 @@ class NaturalGradient(keras.layers.Layer):
         assign_mirrored([*assignments, (self.last_rates, tf.stack(rates))])
 
     def _step(
-        self, index: int, gradients: Sequence[tf.Tensor], scale: tf.Tensor, longest_window: Any
+        self, index: int, gradients: Sequence[tf.Tensor], scale: tf.Tensor, longest_window: float
     ) -> tuple[tf.Tensor, list[Assignment]]:
         parameters = self._posteriors()[index]
         values, slopes = zip(*map(_constrained, parameters, gradients), strict=True)
@@ -187,19 +199,19 @@ def assign_mirrored(assignments: Sequence[Assignment]) -> None:
     """From replica context, give variables new values that are the same on every replica."""
     variables, values = zip(*assignments, strict=True)
 
-    def assign(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> None:
+    def assign(strategy: tf.distribute.Strategy, values: Sequence[tf.Tensor]) -> None:
         for variable, value in zip(variables, values, strict=True):
             variable.assign(strategy.experimental_local_results(value)[0])
 
     tf.distribute.get_replica_context().merge_call(assign, args=(values,))
 
 
-def _unconstrained(parameter: Any, value: tf.Tensor) -> tf.Tensor:
+def _unconstrained(parameter: gpflow.Parameter, value: tf.Tensor) -> tf.Tensor:
     # A bijector remembers the tensors that it made and hands back their sources, which no tape would see.
     return value if parameter.transform is None else parameter.transform.inverse(tf.identity(value))
 
 
-def _constrained(parameter: Any, gradient: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _constrained(parameter: gpflow.Parameter, gradient: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A parameter's value and the gradient in it, in float64, from the gradient in its unconstrained variable."""
     value = tf.convert_to_tensor(parameter)
     with tf.GradientTape(watch_accessed_variables=False) as tape:

@@ -1,11 +1,22 @@
-"""Stochastic-gradient Hamiltonian Monte Carlo with an adapted mass, and the window of moving-window MCEM."""
+"""Stochastic-gradient Hamiltonian Monte Carlo with an adapted mass, and moving-window MCEM (Havasi et al., 2018)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
+import gpflow
 import numpy as np
 import tensorflow as tf
+from gpflux.layers import GPLayer
 
-from mvdgp_tf.keras import keras
+from mvdgp_tf.data.sources import Batch
+from mvdgp_tf.engine.trainer import Logs, Trainer
+from mvdgp_tf.heads import Head, Latent
+from mvdgp_tf.inference.variational import Variational
+from mvdgp_tf.layers.equations import Moments
+from mvdgp_tf.layers.gp_layer import is_fused, shared_marginals
+from mvdgp_tf.layers.parameters import own_variables, value
+from mvdgp_tf.layers.posterior import FactorisedPosterior, Posterior, cast_tensors, flatten, unflatten
 
 _GUARD = 1e-16
 
@@ -31,21 +42,76 @@ class Sampler:
         return 2 * self.burn_in + samples * self.spacing
 
 
-class Chain(keras.layers.Layer):
-    """The state of a chain over a vector u of `size` numbers. It is a layer so that it is saved with the weights."""
+class SGHMC(Variational):
+    """Samples of the inducing values in place of q(u). Each layer's `q_mu` is the chain's current, whitened u.
 
-    def __init__(self, size: int, samples: int, settings: Sampler) -> None:
-        super().__init__(dtype="float64")
-        self.settings = settings
-        start = np.stack([np.zeros(size), np.ones(size), np.ones(size), np.ones(size)])
-        self.state = tf.Variable(start, trainable=False, name="state")
+    During burn-in, steps alternate between the sampler and the optimiser, which moves the kernels, inducing points and
+    likelihood at a u drawn from the recent window. After it those are fixed, and every `spacing` steps u is kept.
+    Prediction mixes the last `samples` that were kept.
+    """
+
+    has_bound = False
+
+    def __init__(self, layers: Sequence[GPLayer], samples: int, settings: Sampler) -> None:
+        if not all(map(is_fused, layers)):
+            raise ValueError("SGHMC needs plain FusedGPLayers whose outputs share a kernel.")
+        super().__init__()
+        self.settings, self._layers = settings, lambda: layers  # hidden from Keras, which would count their weights
+        for layer in layers:
+            gpflow.set_trainable(layer.q_sqrt, False)
+        size = len(self._read_u())
+        self.state = tf.Variable(np.vstack([np.zeros(size), np.ones((3, size))]), trainable=False, name="state")
         """Momentum, and the running gradient, squared gradient and their time constant."""
         self.window = tf.Variable(np.zeros((settings.window, size)), trainable=False, name="window")
         self.samples = tf.Variable(np.zeros((samples, size)), trainable=False, name="samples")
         self.kept = tf.Variable(0, dtype=tf.int64, trainable=False, name="kept")
-        self.built = True
 
-    def move(self, u: np.ndarray, gradient: np.ndarray, num_data: int, noise: np.ndarray, adapt: bool) -> np.ndarray:
+    @property
+    def handled_variables(self) -> list[tf.Variable]:
+        return [layer.q_mu.unconstrained_variable for layer in self._layers()]
+
+    def named_state(self) -> dict[str, tf.Variable]:
+        return own_variables(self, "chain")
+
+    def marginals(self, layer: GPLayer, x: tf.Tensor) -> Moments:
+        """The GP's conditional given u."""
+        mean, variance = shared_marginals(layer, layer.jitter, flatten(x), exact_u=True)
+        return unflatten(mean, x.shape[0]), unflatten(variance, x.shape[0])
+
+    def penalty(self, layer: GPLayer) -> tf.Tensor:
+        """The negative log prior of u."""
+        return tf.nn.l2_loss(value(layer.q_mu))
+
+    def data_term(self, head: Head, f: Latent, y: tf.Tensor) -> tf.Tensor:
+        return head.in_units_of_y(head.log_density, f, y)
+
+    def posterior(self, layer: GPLayer, dtype: str, samples: int, many_samples: bool) -> Posterior:
+        """Mixture component k has the k-th kept sample; before any is kept, all have the current u."""
+        rows = tf.range(samples, dtype=tf.int64) % tf.clip_by_value(self.kept, 1, self.samples.shape[0])
+        index = list(map(id, self._layers())).index(id(layer))
+        current, kept = FactorisedPosterior.of(layer, layer.jitter), self._split_u(tf.gather(self.samples, rows))[index]
+        return cast_tensors(current._replace(q_mu=tf.where(self.kept > 0, kept, current.q_mu), factors=None), dtype)
+
+    def train_on(self, trainer: Trainer, batch: Batch) -> Logs:
+        model, settings, u = trainer.model, self.settings, self._read_u()
+        step = int(model.step.numpy())
+        generator, sampling_step = np.random.default_rng((model.seed, step, 1)), step - 2 * settings.burn_in
+        if sampling_step < 0 and step % 2:
+            self._write_u(self.window[generator.integers(min(step // 2 + 1, settings.window))].numpy())
+            logs = trainer.optimiser_step(batch)
+        else:
+            differentiate = partial(trainer.step, variables=self.handled_variables, learn=_flattened)
+            logs, gradient = model.batch_function("gradient", differentiate)(batch)
+            noise = generator.standard_normal(len(u))
+            u = self._move(u, gradient.numpy(), model.num_data or 1, noise, adapt=sampling_step < 0)
+            if sampling_step < 0:
+                _set_row(self.window, step // 2, u)
+            elif (sampling_step + 1) % settings.spacing == 0:
+                _set_row(self.samples, int(self.kept.assign_add(1).numpy()) - 1, u)
+        self._write_u(u)
+        return logs
+
+    def _move(self, u: np.ndarray, gradient: np.ndarray, num_data: int, noise: np.ndarray, adapt: bool) -> np.ndarray:
         """The next u, from the gradient of the negative log posterior per row and standard normal noise."""
         momentum, mean, square, memory = self.state.numpy()
         squared_step, friction = self.settings.step_size**2, self.settings.friction
@@ -58,14 +124,25 @@ class Chain(keras.layers.Layer):
         self.state.assign(np.stack([momentum, mean, square, memory]))
         return u + momentum
 
-    def push_to_window(self, iteration: int, u: np.ndarray) -> None:
-        self.window.scatter_update(tf.IndexedSlices(tf.constant(u[None]), [iteration % self.settings.window]))
+    def _read_u(self) -> np.ndarray:
+        return np.concatenate([variable.numpy().ravel() for variable in self.handled_variables], dtype=float)
 
-    def draw_from_window(self, iteration: int, generator: np.random.Generator) -> np.ndarray:
-        return self.window[generator.integers(min(iteration + 1, self.settings.window))].numpy()
+    def _split_u(self, flat: tf.Tensor) -> list[tf.Tensor]:
+        """[..., size] to each layer's [..., M, Q]."""
+        variables = self.handled_variables
+        parts = tf.split(flat, [variable.shape.num_elements() for variable in variables], -1)
+        return [tf.reshape(part, part.shape[:-1] + u.shape) for part, u in zip(parts, variables, strict=True)]
 
-    def keep(self, u: np.ndarray) -> None:
-        """Keep a sample, in place of the oldest once they are full."""
-        place = int(self.kept.numpy()) % self.samples.shape[0]
-        self.samples.scatter_update(tf.IndexedSlices(tf.constant(u[None]), [place]))
-        self.kept.assign_add(1)
+    def _write_u(self, flat: np.ndarray) -> None:
+        variables = self.handled_variables
+        for variable, part in zip(variables, self._split_u(flat.astype(variables[0].dtype.name)), strict=True):
+            variable.assign(part, read_value=False)
+
+
+def _flattened(gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], 0)
+
+
+def _set_row(table: tf.Variable, count: int, u: np.ndarray) -> None:
+    """Write the `count`-th row, in place of the oldest once the table is full."""
+    table.scatter_update(tf.IndexedSlices(tf.constant(u[None]), [count % table.shape[0]]))

@@ -1,119 +1,84 @@
-"""GPflux's `GPLayer`, by a faster route and with a choice of covariance for q(u)."""
+"""GPflux's `GPLayer` by a faster route, and the way in which a model calls any `GPLayer`."""
 
 from contextlib import AbstractContextManager
-from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import gpflow
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
-from gpflow.kernels import SharedIndependent
+from gpflow.inducing_variables import InducingPoints, MultioutputInducingVariables, SharedIndependentInducingVariables
+from gpflow.kernels import Kernel, MultioutputKernel
+from gpflow.mean_functions import MeanFunction
 from gpflux.layers import GPLayer
 from gpflux.sampling.sample import Sample, efficient_sample
 
-from mvdgp_tf.layers import fused
-from mvdgp_tf.layers.mean_functions import add_mean, affine_maps
+from mvdgp_tf.keras import replace_part
+from mvdgp_tf.layers.equations import Moments, marginal_mean, marginal_variance, variance_floor, whitened_kl
+from mvdgp_tf.layers.features import features
+from mvdgp_tf.layers.mean_functions import PriorMean
+from mvdgp_tf.layers.parameters import TransposedTriangle, covariance_factors, on_log_scale, output_width, value
+from mvdgp_tf.layers.posterior import FactorisedPosterior, Posterior, cast_tensors, flatten, shares_a_kernel, unflatten
+from mvdgp_tf.layers.precision import default_jitter, precision
 
 COVARIANCES = ("full", "shared", "diagonal")
-FLOAT32_JITTER = 1e-4
-
-
-def precision(dtype: Any, jitter: float | None = None) -> AbstractContextManager[None]:
-    """GPflow's settings for building or calling objects of this dtype. They are process-wide while they last."""
-    kind = tf.as_dtype(dtype).as_numpy_dtype
-    if jitter is None:
-        jitter = max(gpflow.default_jitter(), FLOAT32_JITTER if kind == np.float32 else 0.0)
-    return gpflow.config.as_context(replace(gpflow.config.config(), float=kind, jitter=jitter))
-
-
-class TransposedTriangle(tfp.bijectors.Bijector):
-    """Stores lower-triangular factors as upper triangles of full matrices: the layout that one product can use."""
-
-    def __init__(self) -> None:
-        super().__init__(forward_min_event_ndims=2, is_constant_jacobian=True, name="transposed_triangle")
-
-    def _forward(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.linalg.matrix_transpose(tf.linalg.band_part(x, 0, -1))
-
-    def _inverse(self, y: tf.Tensor) -> tf.Tensor:
-        return tf.linalg.matrix_transpose(tf.linalg.band_part(y, -1, 0))
-
-    def _forward_log_det_jacobian(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.zeros([], x.dtype)
-
-
-def value(parameter: Any) -> tf.Tensor:
-    """A parameter's value. The usual transforms are applied directly, since tracing a bijector is slow."""
-    transform = getattr(parameter, "transform", None)
-    if type(transform) is tfp.bijectors.Identity:
-        return tf.convert_to_tensor(parameter.unconstrained_variable)
-    if type(transform) is tfp.bijectors.Exp:
-        return tf.exp(parameter.unconstrained_variable)
-    return tf.convert_to_tensor(parameter)
 
 
 class FusedGPLayer(GPLayer):
-    """A `GPLayer` with the same parameters and results, but faster.
+    """A GPflux `GPLayer` with the same parameters and results, but faster, and with a choice of covariance for q(u).
 
-    The fast route serves a whitened layer whose outputs share their inducing points and one RBF, Matern 3/2 or
-    Matern 5/2 kernel. Anything else goes through GPflow's conditional. The dtype is that of the inducing points.
+    The fast route serves a whitened layer whose outputs share their inducing points and one kernel. It is fastest with
+    an RBF, Matern 3/2 or Matern 5/2 kernel. Anything else goes through GPflow's conditional. The layer's dtype is that
+    of its inducing points. If a subclass overrides `predict` or `call`, training, prediction and the export all use it.
 
     :param covariance: of q(u). `q_sqrt` is [Q, M, M] for "full", [1, M, M] for "shared" by the outputs, and [M, Q]
-        for "diagonal".
+        for "diagonal", with M inducing points and Q outputs.
     :param jitter: added to the diagonal of Kuu; by default GPflow's, and at least 1e-4 in float32.
+
+    The other arguments are those of `GPLayer`.
     """
+
+    expected_rows: int | None = None
+    """How many rows a training step brings, which picks the faster of two routes to the same variances."""
 
     def __init__(
         self,
-        kernel: Any,
-        inducing_variable: Any,
+        kernel: MultioutputKernel,
+        inducing_variable: MultioutputInducingVariables,
         num_data: int,
-        mean_function: Any = None,
+        mean_function: MeanFunction | None = None,
         *,
         covariance: str = "full",
         jitter: float | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         if covariance not in COVARIANCES:
             raise ValueError(f"covariance must be one of {COVARIANCES}, not {covariance!r}.")
         with precision(inducing_variable.variables[0].dtype, jitter):
-            super().__init__(kernel, inducing_variable, num_data, mean_function, **kwargs)
+            # GPflux makes a full covariance per output, which can take gigabytes, so it is shown a single point.
+            is_shared = isinstance(inducing_variable, SharedIndependentInducingVariables)
+            shown = SharedIndependentInducingVariables(InducingPoints([[0.0]])) if is_shared else inducing_variable
+            super().__init__(kernel, shown, num_data, mean_function, **kwargs)
             self.covariance, self.jitter = covariance, gpflow.default_jitter()
-            size, outputs = self.q_mu.shape
+            size, outputs = int(inducing_variable.num_inducing), self.num_latent_gps
             if covariance == "diagonal":
-                initial, transform = np.ones((size, outputs)), tfp.bijectors.Exp()
+                q_sqrt = on_log_scale(np.ones((size, outputs)))
             else:
-                initial = np.tile(np.eye(size), (outputs if covariance == "full" else 1, 1, 1))
-                transform = TransposedTriangle()
-            replace_parameter(
-                self, "q_sqrt", gpflow.Parameter(initial, transform=transform, name=f"{self.name}_q_sqrt")
-            )
+                identities = np.tile(np.eye(size), (outputs if covariance == "full" else 1, 1, 1))
+                q_sqrt = gpflow.Parameter(identities, transform=TransposedTriangle())
+            replace_part(self, "inducing_variable", inducing_variable)
+            replace_part(self, "q_mu", gpflow.Parameter(np.zeros((size, outputs))))
+            replace_part(self, "q_sqrt", q_sqrt)
 
     @property
-    def base_kernel(self) -> gpflow.kernels.Kernel:
+    def base_kernel(self) -> Kernel:
+        """The kernel that the outputs share."""
         return self.kernel.kernel
 
     @property
     def Z(self) -> gpflow.Parameter:
+        """The inducing inputs that the outputs share, [M, D]."""
         return self.inducing_variable.inducing_variable.Z
-
-    @property
-    def profile(self) -> fused.Profile:
-        return fused.PROFILES[type(self.base_kernel)]
-
-    def kernel_values(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Z [M, D], the lengthscales and the variance."""
-        return value(self.Z), value(self.base_kernel.lengthscales), value(self.base_kernel.variance)
-
-    def factors(self) -> tf.Tensor:
-        """`q_sqrt` as the fast route reads it: transposed if it is triangular."""
-        if self.covariance == "diagonal":
-            return value(self.q_sqrt)
-        if isinstance(self.q_sqrt.transform, TransposedTriangle):
-            return tf.linalg.band_part(self.q_sqrt.unconstrained_variable, 0, -1)
-        return tf.linalg.matrix_transpose(self.q_sqrt)
 
     def full_q_sqrt(self) -> tf.Tensor:
         """`q_sqrt` as a stock layer holds it, [Q, M, M]."""
@@ -122,141 +87,118 @@ class FusedGPLayer(GPLayer):
         size, outputs = self.q_mu.shape
         return tf.broadcast_to(self.q_sqrt, [outputs, size, size])
 
-    def moments_and_kl(self, x: tf.Tensor, rows: int | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The fast route: the mean [N, Q], the variance [N, Q] (or [N, 1] if shared) and the KL, from x [N, D].
+    def predict(self, inputs: tf.Tensor, *, full_cov: bool = False, full_output_cov: bool = False) -> Moments:
+        """The means and variances of the outputs, [N, Q] each, at inputs [N, D]: equations 10 and 11.
 
-        `rows`, the N to expect, only picks the faster of two ways to the same numbers.
+        `full_cov` and `full_output_cov` give covariances between rows and between outputs, as in GPflux.
         """
-        q_mu, factors = value(self.q_mu), self.factors()
-        mean, A, variance = self._mean_and_features(x, q_mu)
-        is_large = (rows or 0) >= 3 * q_mu.shape[0] and factors.shape[0] > 1
-        dense = fused.dense_variance_of_many if is_large else fused.dense_variance
-        spread = fused.diagonal_variance if self.covariance == "diagonal" else dense
-        return mean, tf.custom_gradient(spread)(A, factors, variance), self._kl(q_mu, factors)
-
-    def conditional(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The mean [N, Q] and variance [N, 1] given that u is exactly `q_mu`, as a sampler needs them."""
-        mean, A, variance = self._mean_and_features(x, value(self.q_mu))
-        return mean, fused.conditional_variance(A, variance)
-
-    def _mean_and_features(self, x: tf.Tensor, q_mu: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        Z, lengthscales, variance = self.kernel_values()
-        A = fused.differentiable_features(self.profile, self.jitter, x, Z, lengthscales, variance)
-        return add_mean(tf.matmul(A, q_mu), self.mean_function, affine_maps(self.mean_function), x), A, variance
-
-    def predict(
-        self, inputs: Any, *, full_cov: bool = False, full_output_cov: bool = False
-    ) -> tuple[tf.Tensor, tf.Tensor]:
         x = tf.convert_to_tensor(inputs, dtype_hint=self.dtype)
-        if can_fuse(self) and not (full_cov or full_output_cov) and x.shape.rank == 2:
-            if x.shape[1] not in (None, self.Z.shape[1]):
-                raise ValueError(f"Layer {self.name!r} takes {self.Z.shape[1]} columns, but got {x.shape[1]}.")
-            mean, variance, _ = self.moments_and_kl(x, x.shape[0])
-            return mean, tf.broadcast_to(variance, tf.shape(mean))
-        with precision(self.dtype, self.jitter):
+        with layer_precision(self):
+            if shares_a_kernel(self) and not (full_cov or full_output_cov) and x.shape.rank == 2:
+                if x.shape[1] not in (None, self.Z.shape[1]):
+                    raise ValueError(f"Layer {self.name!r} takes {self.Z.shape[1]} columns, but got {x.shape[1]}.")
+                mean, variance = shared_marginals(self, self.jitter, x, rows=x.shape[0] or self.expected_rows)
+                return mean, variance if variance.shape[1] == mean.shape[1] else tf.tile(variance, [1, mean.shape[1]])
+            options = {"full_cov": full_cov, "full_output_cov": full_output_cov, "white": self.whiten}
             mean, covariance = gpflow.conditionals.conditional(
-                x,
-                self.inducing_variable,
-                self.kernel,
-                self.q_mu,
-                q_sqrt=self.full_q_sqrt(),
-                full_cov=full_cov,
-                full_output_cov=full_output_cov,
-                white=self.whiten,
+                x, self.inducing_variable, self.kernel, self.q_mu, q_sqrt=self.full_q_sqrt(), **options
             )
             return mean + self.mean_function(x), covariance
 
-    def prior_kl(self) -> tf.Tensor:
-        if self.whiten:
-            return self._kl(value(self.q_mu), self.factors())
-        with precision(self.dtype, self.jitter):
-            return gpflow.kullback_leiblers.prior_kl(self.inducing_variable, self.kernel, self.q_mu, self.full_q_sqrt())
-
-    def _kl(self, q_mu: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
-        return (fused.diagonal_kl if self.covariance == "diagonal" else fused.dense_kl)(q_mu, factors)
-
-    def call(self, inputs: Any, *args: Any, **kwargs: Any) -> tf.Tensor:
-        with precision(self.dtype, self.jitter):
+    def call(self, inputs: tf.Tensor, *args: object, **kwargs: object) -> tfp.distributions.Distribution:
+        """As in GPflux: the distribution of the outputs. With `training=True` the KL joins the layer's losses."""
+        with layer_precision(self):
             return super().call(inputs, *args, **kwargs)
 
+    def posterior(self, dtype: str | None = None, many_samples: bool = False) -> Posterior:
+        """What prediction and the export call: a function from samples [S, N, D] to their means and variances.
+
+        It holds the factorised Kuu, so ask for a new one after the weights change.
+
+        :param dtype: what it computes in; by default the layer's own.
+        :param many_samples: whether each row comes many times, which repays an eigendecomposition that halves the work.
+        """
+        return _default_posterior(self, dtype or self.dtype, many_samples)
+
+    def prior_kl(self) -> tf.Tensor:
+        """KL[q(u) || p(u)], summed over the outputs."""
+        if self.whiten:
+            return whitened_kl(value(self.q_mu), covariance_factors(self.q_sqrt))
+        with layer_precision(self):
+            return gpflow.kullback_leiblers.prior_kl(self.inducing_variable, self.kernel, self.q_mu, self.full_q_sqrt())
+
     def sample(self) -> Sample:
+        """One function drawn from the posterior, as in GPflux."""
         q_sqrt = self.full_q_sqrt()
         draw = efficient_sample(self.inducing_variable, self.kernel, self.q_mu, q_sqrt=q_sqrt, whiten=self.whiten)
         return draw + self.mean_function
 
 
-def replace_parameter(layer: GPLayer, name: str, parameter: gpflow.Parameter) -> None:
-    """A plain assignment would leave the old parameter among the layer's Keras weights."""
-    old = getattr(layer, name)
-    for attribute in ("_self_tracked_trackables", "_trainable_weights"):
-        kept = [
-            part for part in getattr(layer, attribute) if part is not old and part is not old.unconstrained_variable
-        ]
-        object.__setattr__(layer, attribute, kept)
-    setattr(layer, name, parameter)
+def shared_marginals(
+    layer: GPLayer, jitter: float, x: tf.Tensor, rows: int | None = None, exact_u: bool = False
+) -> Moments:
+    """The fast route, for a layer or an SVGP that `shares_a_kernel`. With `exact_u`, u is `q_mu` and has no spread."""
+    A, prior = features(layer.kernel.kernel, layer.inducing_variable.inducing_variable, jitter, x)
+    mean = marginal_mean(A, value(layer.q_mu), PriorMean.of(layer.mean_function)(x))
+    return mean, marginal_variance(A, None if exact_u else covariance_factors(layer.q_sqrt), prior, rows)
 
 
-def can_fuse(layer: GPLayer) -> bool:
-    """Whether the layer is whitened, and its outputs share their inducing points and one of the fused kernels."""
-    return (
-        layer.whiten
-        and type(layer.kernel) is SharedIndependent
-        and type(layer.kernel.kernel) in fused.PROFILES
-        and all(_sees_every_column(kernel) for kernel in (layer.kernel, layer.kernel.kernel))
-        and type(layer.inducing_variable) is SharedIndependentInducingVariables
-        and type(layer.inducing_variable.inducing_variable) is InducingPoints
-    )
+class LayerCall(NamedTuple):
+    """Calls any `GPLayer` on samples [S, N, D], for its means and variances. Training runs every layer this way."""
+
+    layer: GPLayer
+
+    def __call__(self, x: tf.Tensor) -> Moments:
+        layer, rows = self.layer, tf.cast(flatten(x), self.layer.dtype)
+        with layer_precision(layer):
+            if not overrides(layer, "call"):
+                # The stock `call` is `predict` inside a distribution, which takes longer to trace than the whole layer.
+                mean, variance = layer.predict(rows)
+            elif isinstance(outputs := layer(rows), tfp.distributions.Distribution):
+                mean, variance = outputs.mean(), outputs.variance()
+            else:
+                mean, variance = outputs, tf.zeros_like(outputs)
+        if not is_fused(layer):
+            variance = tf.maximum(variance, variance_floor(variance.dtype))
+        shaped = (tf.ensure_shape(part, [None, output_width(layer)]) for part in (mean, variance))
+        mean, variance = (unflatten(tf.cast(part, x.dtype), x.shape[0]) for part in shaped)
+        return mean, variance
+
+
+def posterior_of(layer: GPLayer, dtype: str, many_samples: bool = False) -> Posterior:
+    """`layer.posterior`, which a stock layer lacks."""
+    if hasattr(layer, "posterior"):
+        return layer.posterior(dtype, many_samples)
+    return _default_posterior(layer, dtype, many_samples)
+
+
+def _default_posterior(layer: GPLayer, dtype: str, many_samples: bool) -> Posterior:
+    if not shares_a_kernel(layer) or overrides(layer, "predict", "call"):
+        return LayerCall(layer)
+    with layer_precision(layer):
+        return cast_tensors(FactorisedPosterior.of(layer, jitter_of(layer), many_samples), dtype)
+
+
+def overrides(layer: GPLayer, *methods: str) -> bool:
+    """Whether any of these methods is the user's own, so that no shortcut may go round it."""
+    stock = [getattr(kind, name) for kind in (GPLayer, FusedGPLayer) for name in methods]
+    return any(getattr(getattr(layer, name), "__func__", None) not in stock for name in methods)
 
 
 def is_fused(layer: GPLayer) -> bool:
-    return isinstance(layer, FusedGPLayer) and can_fuse(layer)
+    """Whether the layer's marginals are exactly those of the fast route."""
+    return isinstance(layer, FusedGPLayer) and shares_a_kernel(layer) and not overrides(layer, "predict", "call")
+
+
+def jitter_of(layer: GPLayer) -> float:
+    return layer.jitter if isinstance(layer, FusedGPLayer) else default_jitter(layer.dtype)
 
 
 def layer_precision(layer: GPLayer) -> AbstractContextManager[None]:
-    return precision(layer.dtype, getattr(layer, "jitter", None))
+    return precision(layer.dtype, jitter_of(layer))
 
 
-def moments_and_kl(layer: GPLayer, x: tf.Tensor, rows: int | None = None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Equations 10 and 11 and the KL term of any `GPLayer`."""
-    if is_fused(layer):
-        return layer.moments_and_kl(x, rows)
+def prior_kl(layer: GPLayer) -> tf.Tensor:
+    """`layer.prior_kl()`, for a stock layer of any dtype too."""
     with layer_precision(layer):
-        mean, variance = layer.predict(x)
-        return mean, tf.maximum(variance, fused.variance_floor(x.dtype)), layer.prior_kl()
-
-
-def input_width(layer: GPLayer) -> int:
-    return layer.inducing_variable.inducing_variables[0].Z.shape[-1]
-
-
-def output_width(layer: GPLayer) -> int:
-    """Q, which a mixing kernel makes differ from the number of latent GPs."""
-    return layer.kernel.W.shape[0] if hasattr(layer.kernel, "W") else layer.num_latent_gps
-
-
-def cells_per_row(layer: GPLayer) -> int:
-    """The size of A q_sqrt for one row."""
-    size, outputs = layer.q_mu.shape
-    return size if is_fused(layer) and layer.covariance != "full" else size * outputs
-
-
-def named_parameters(layer: GPLayer) -> dict[str, Any]:
-    """Every parameter, under a short name such as "lengthscales", "Z" or "mean/A"."""
-    named = {"q_mu": layer.q_mu, "q_sqrt": layer.q_sqrt}
-    for prefix, module, wrapper in (
-        ("", layer.kernel, ".kernel."),
-        ("", layer.inducing_variable, ".inducing_variable."),
-        ("mean/", layer.mean_function, "."),
-    ):
-        named |= module_parameters(module, prefix, wrapper)
-    return named
-
-
-def module_parameters(module: tf.Module, prefix: str, wrapper: str = ".") -> dict[str, Any]:
-    paths = gpflow.utilities.parameter_dict(module)
-    slashes = str.maketrans({".": "/", "[": "_", "]": None})
-    return {prefix + path.removeprefix(wrapper).lstrip(".").translate(slashes): part for path, part in paths.items()}
-
-
-def _sees_every_column(kernel: gpflow.kernels.Kernel) -> bool:
-    return isinstance(kernel.active_dims, slice) and kernel.active_dims == slice(None)
+        return layer.prior_kl()

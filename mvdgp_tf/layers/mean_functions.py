@@ -1,11 +1,13 @@
 """The mean functions of GP layers, as plain weights that can be cast and exported."""
 
+from typing import NamedTuple
+
 import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.mean_functions import Identity, Linear, MeanFunction, Zero
 
-Affine = tuple[tf.Tensor, tf.Tensor]
+from mvdgp_tf.layers.parameters import value
 
 
 class NetworkMean(MeanFunction):
@@ -20,25 +22,27 @@ class NetworkMean(MeanFunction):
         return tf.nn.relu(X @ self.A_hidden + self.b_hidden) @ self.A + self.b
 
 
-def affine_maps(function: MeanFunction) -> tuple[Affine, ...]:
-    """The weights of a linear or network mean; none for any other."""
-    if isinstance(function, NetworkMean):
-        pairs = [(function.A_hidden, function.b_hidden), (function.A, function.b)]
-    else:
-        pairs = [(function.A, function.b)] if type(function) is Linear else []
-    return tuple((tf.convert_to_tensor(A), tf.convert_to_tensor(b)) for A, b in pairs)
+class PriorMean(NamedTuple):
+    """A mean function that can be evaluated in any dtype, since a linear or network mean's weights are read out."""
 
+    function: MeanFunction
+    maps: tuple[tuple[tf.Tensor, tf.Tensor], ...]
 
-def add_mean(values: tf.Tensor, function: MeanFunction, maps: tuple[Affine, ...], x: tf.Tensor) -> tf.Tensor:
-    """`values` [N, Q] plus the mean at x [N, D], in x's dtype."""
-    if type(function) is Zero:
-        return values
-    if type(function) is Identity:
-        return values + x
-    if not maps:
-        own_dtype = next((variable.dtype for variable in function.variables), x.dtype)
-        return values + tf.cast(function(tf.cast(x, own_dtype)), x.dtype)
-    for index, (A, b) in enumerate(maps):
-        x = tf.matmul(tf.nn.relu(x) if index else x, A)
-        x = tf.nn.bias_add(x, b) if b.shape == A.shape[1:] else x + b
-    return values + x
+    @classmethod
+    def of(cls, function: MeanFunction) -> "PriorMean":
+        pairs = [(function.A, function.b)] if type(function) in (Linear, NetworkMean) else []
+        if type(function) is NetworkMean:
+            pairs.insert(0, (function.A_hidden, function.b_hidden))
+        return cls(function, tuple((value(A), value(b)) for A, b in pairs))
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor | None:
+        """[N, Q] from x [N, D], in x's dtype; None for a mean of zero."""
+        if type(self.function) in (Zero, Identity):
+            return None if type(self.function) is Zero else x
+        if not self.maps:
+            own_dtype = next((variable.dtype for variable in self.function.variables), x.dtype)
+            return tf.cast(self.function(tf.cast(x, own_dtype)), x.dtype)
+        for index, (A, b) in enumerate(self.maps):
+            x = tf.matmul(tf.nn.relu(x) if index else x, A)
+            x = tf.nn.bias_add(x, b) if b.shape == A.shape[1:] else x + b
+        return x

@@ -1,87 +1,78 @@
-"""A GP layer's marginals for prediction, from factors that are computed once: no Cholesky is left in the graph."""
+"""What prediction calls in a GP layer's place: the same marginals, from factors that are computed once.
 
-from typing import Any, NamedTuple
+A posterior is a callable from inputs [S, N, D] to `Moments` [S, N, Q or 1], for S samples of N rows. It is a nest, so
+that a traced function can take its tensors as arguments and outlive a change of the weights.
+"""
 
-import gpflow
+from typing import NamedTuple, Protocol, TypeVar
+
 import tensorflow as tf
-from gpflow.posteriors import PrecomputeCacheType
+from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
+from gpflow.kernels import SharedIndependent
 from gpflux.layers import GPLayer
 
-from mvdgp_tf.layers import fused
-from mvdgp_tf.layers.gp_layer import FusedGPLayer, is_fused, layer_precision, output_width, value
-from mvdgp_tf.layers.mean_functions import Affine, add_mean, affine_maps
+from mvdgp_tf.layers.equations import Moments, marginal_mean, marginal_variance
+from mvdgp_tf.layers.features import Basis, basis_of, sees_every_column
+from mvdgp_tf.layers.mean_functions import PriorMean
+from mvdgp_tf.layers.parameters import covariance_factors, value
+
+Nest = TypeVar("Nest")
 
 
-class FusedFactors(NamedTuple):
-    basis: fused.Basis
-    q_mu: tf.Tensor  # [M, Q], or [K, M, Q] for K samples of u
-    q_factors: tf.Tensor
-    variance: tf.Tensor
-    mean: tuple[Affine, ...]
+class Posterior(Protocol):
+    def __call__(self, x: tf.Tensor, /) -> Moments: ...
 
 
-def freeze(layer: GPLayer, dtype: Any, rotate: bool = False) -> Any:
-    """What a layer's predictions need and the input does not change, as a nest of tensors.
+class FactorisedPosterior(NamedTuple):
+    """The posterior of a layer that `shares_a_kernel`. It leaves no Cholesky in the graph."""
 
-    `rotate` turns the basis so that a single full covariance becomes diagonal. That takes an eigendecomposition and
-    halves the work per row, which pays for a layer that runs once per sample.
-    """
-    if not is_fused(layer):
-        # GPflow can precompute only eagerly. In a graph nothing is cached, and its plain conditional serves.
-        with layer_precision(layer):
-            return tuple(_gpflow_posterior(layer, PrecomputeCacheType.TENSOR).cache) if tf.executing_eagerly() else ()
-    Z, lengthscales, variance = (tf.cast(part, tf.float64) for part in layer.kernel_values())
-    basis, _ = fused.factorise(layer.profile, Z, lengthscales, variance, layer.jitter)
-    q_mu, q_factors = (tf.cast(part, tf.float64) for part in (value(layer.q_mu), layer.factors()))
-    if rotate and q_factors.shape[:-2] == [1]:
-        variances, axes = tf.linalg.eigh(tf.matmul(q_factors[0], q_factors[0], transpose_a=True))
-        basis = basis._replace(whitening=tf.matmul(axes, basis.whitening, transpose_a=True))
-        q_mu, q_factors = tf.matmul(axes, q_mu, transpose_a=True), tf.sqrt(tf.nn.relu(variances))[:, None]
-    factors = FusedFactors(basis, q_mu, q_factors, variance, affine_maps(layer.mean_function))
-    return tf.nest.map_structure(lambda part: tf.cast(part, dtype), factors)
+    basis: Basis
+    q_mu: tf.Tensor  # [M, Q], or [S, M, Q] for samples of u
+    factors: tf.Tensor | None  # None for samples of u
+    prior_mean: PriorMean
+
+    @classmethod
+    def of(cls, layer: GPLayer, jitter: float, diagonalise: bool = False) -> "FactorisedPosterior":
+        """In float64. With `diagonalise`, the basis is turned so that a single full covariance becomes diagonal."""
+        basis = basis_of(layer.kernel.kernel, layer.inducing_variable.inducing_variable, jitter)
+        parts = (value(layer.q_mu), covariance_factors(layer.q_sqrt), PriorMean.of(layer.mean_function))
+        q_mu, factors, prior_mean = cast_tensors(parts, tf.float64)
+        if diagonalise and factors.shape[:-2] == [1]:
+            variances, axes = tf.linalg.eigh(tf.matmul(factors[0], factors[0], transpose_a=True))
+            basis = basis._replace(whitening=tf.matmul(axes, basis.whitening, transpose_a=True))
+            q_mu, factors = tf.matmul(axes, q_mu, transpose_a=True), tf.sqrt(tf.nn.relu(variances))[:, None]
+        return cls(basis, q_mu, factors, prior_mean)
+
+    def __call__(self, x: tf.Tensor) -> Moments:
+        samples, rows = x.shape[0], flatten(x)
+        (A, prior), prior_mean = self.basis.features(rows), self.prior_mean(rows)
+        variance = unflatten(marginal_variance(A, self.factors, prior), samples)
+        if self.q_mu.shape.rank == 2:
+            return unflatten(marginal_mean(A, self.q_mu, prior_mean), samples), variance
+        prior_mean = None if prior_mean is None else unflatten(prior_mean, samples)
+        return marginal_mean(unflatten(A, samples), self.q_mu, prior_mean), variance
 
 
-def frozen_moments(layer: GPLayer, factors: Any, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Equations 10 and 11: from x [S, N, D], the mean [S, N, Q] and the variance [S, N, Q or 1]."""
-    samples, _, width = x.shape
-    rows = tf.reshape(x, [-1, width])
-    if is_fused(layer):
-        A = fused.features(layer.profile, factors.basis, rows)
-        if factors.q_mu.shape.rank == 3:
-            variance = fused.conditional_variance(A, factors.variance)
-            return _sampled_mean(layer, factors, A, rows, samples), unflatten(variance, samples)
-        spread = fused.diagonal_variance if factors.q_factors.shape.rank == 2 else fused.dense_variance
-        variance, _ = spread(A, factors.q_factors, factors.variance)
-        mean = add_mean(tf.matmul(A, factors.q_mu), layer.mean_function, factors.mean, rows)
-    else:
-        with layer_precision(layer):
-            posterior = _gpflow_posterior(layer, None)
-            posterior.cache = factors
-            predict = posterior.predict_f if factors else posterior.fused_predict_f
-            mean, variance = (tf.cast(part, x.dtype) for part in predict(tf.cast(rows, layer.dtype)))
-        mean, variance = (tf.reshape(part, [-1, output_width(layer)]) for part in (mean, variance))
-        variance = tf.maximum(variance, fused.variance_floor(x.dtype))
-    return unflatten(mean, samples), unflatten(variance, samples)
+def shares_a_kernel(layer: GPLayer) -> bool:
+    """Whether the layer is whitened, and its outputs share one kernel and one set of inducing points."""
+    return (
+        layer.whiten
+        and type(layer.kernel) is SharedIndependent
+        and sees_every_column(layer.kernel)
+        and type(layer.inducing_variable) is SharedIndependentInducingVariables
+        and type(layer.inducing_variable.inducing_variable) is InducingPoints
+    )
+
+
+def cast_tensors(nest: Nest, dtype: tf.DType | str) -> Nest:
+    return tf.nest.map_structure(lambda part: tf.cast(part, dtype) if isinstance(part, tf.Tensor) else part, nest)
+
+
+def flatten(samples: tf.Tensor) -> tf.Tensor:
+    """[S, N, D] to [S * N, D]."""
+    return tf.reshape(samples, [-1, samples.shape[-1]])
 
 
 def unflatten(rows: tf.Tensor, samples: int) -> tf.Tensor:
     """[S * N, Q] to [S, N, Q]."""
     return tf.reshape(rows, [samples, -1, rows.shape[-1]])
-
-
-def _sampled_mean(layer: GPLayer, factors: FusedFactors, A: tf.Tensor, rows: tf.Tensor, samples: int) -> tf.Tensor:
-    zeros = tf.zeros([tf.shape(rows)[0], factors.q_mu.shape[-1]], rows.dtype)
-    offset = add_mean(zeros, layer.mean_function, factors.mean, rows)
-    return tf.matmul(unflatten(A, samples), factors.q_mu) + unflatten(offset, samples)
-
-
-def _gpflow_posterior(layer: GPLayer, cache: PrecomputeCacheType | None) -> gpflow.posteriors.BasePosterior:
-    return gpflow.posteriors.create_posterior(
-        layer.kernel,
-        layer.inducing_variable,
-        layer.q_mu,
-        layer.full_q_sqrt() if isinstance(layer, FusedGPLayer) else layer.q_sqrt,
-        whiten=layer.whiten,
-        mean_function=layer.mean_function,
-        precompute_cache=cache,
-    )

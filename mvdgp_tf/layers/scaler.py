@@ -24,7 +24,7 @@ class ViewScaler(keras.layers.Layer):
       makes distances behave like cosines.
     """
 
-    def __init__(self, schema: ViewSchema, counts: bool = False, **kwargs: Any) -> None:
+    def __init__(self, schema: ViewSchema, counts: bool = False, **kwargs: object) -> None:
         super().__init__(dtype="float64", autocast=False, **kwargs)
         self.schema, self.counts = schema, counts
         repeats = np.ones(schema.width, int)
@@ -70,10 +70,10 @@ class ViewScaler(keras.layers.Layer):
     def from_config(cls, config: dict[str, Any]) -> "ViewScaler":
         return cls(ViewSchema.from_config(config["schema"]), config["counts"])
 
-    def call(self, raw: tf.Tensor, complete: bool = False) -> tf.Tensor:
-        """[N, raw width] to [N, width]. `complete` promises that there is no NaN."""
+    def call(self, raw: tf.Tensor, has_gaps: bool = True) -> tf.Tensor:
+        """[N, raw width] to [N, width]. Rows that are known to have no gaps are spared the search for NaN."""
         x = self._one_hot(raw) if self.schema.categories else raw
-        if not complete:
+        if has_gaps:
             x = tf.where(tf.math.is_nan(x), self.offset, x)
         if not self.counts:
             return (x - self.offset) * self.multiplier
@@ -88,15 +88,10 @@ class ViewScaler(keras.layers.Layer):
         return tf.where(categorical & ~tf.math.is_nan(x), tf.cast(tf.equal(x, codes.astype(float)), x.dtype), x)
 
 
-def is_present(raw: tf.Tensor) -> tf.Tensor:
-    """[N]: a row of a view is missing if all of it is NaN."""
-    return ~tf.reduce_all(tf.math.is_nan(raw), 1)
-
-
 class TargetScaler(keras.layers.Layer):
     """y = offset + scale * (what the likelihood sees). Until it is adapted it changes nothing."""
 
-    def __init__(self, width: int, **kwargs: Any) -> None:
+    def __init__(self, width: int, **kwargs: object) -> None:
         super().__init__(dtype="float64", autocast=False, **kwargs)
         self.offset = tf.Variable(np.zeros(width), trainable=False, name="offset")
         self.scale = tf.Variable(np.ones(width), trainable=False, name="scale")
@@ -108,6 +103,9 @@ class TargetScaler(keras.layers.Layer):
 
     def standardise(self, y: tf.Tensor) -> tf.Tensor:
         return (y - self.offset) / self.scale
+
+    def restore(self, standardised: tf.Tensor) -> tf.Tensor:
+        return self.offset + self.scale * standardised
 
     def log_jacobian(self) -> tf.Tensor:
         """What turns a standardised row's log density into that of y."""

@@ -13,12 +13,15 @@ from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingV
 from mvdgp_tf.data.sources import as_source, training_rows
 from mvdgp_tf.data.summary import summarise
 from mvdgp_tf.data.views import Views
-from mvdgp_tf.layers.gp_layer import FusedGPLayer, precision
-from mvdgp_tf.layers.heads import latent_width, make_likelihood
+from mvdgp_tf.heads import head_class, make_likelihood
+from mvdgp_tf.layers.concatenate import ViewConcatenate
+from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.mean_functions import NetworkMean
-from mvdgp_tf.layers.scaler import ViewScaler, is_present
+from mvdgp_tf.layers.parameters import on_log_scale
+from mvdgp_tf.layers.precision import precision
+from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models import start
-from mvdgp_tf.models.defaults import Shape, default_architecture
+from mvdgp_tf.models.plan import Shape, default_architecture
 
 KERNELS = {"rbf": gpflow.kernels.RBF, "matern32": gpflow.kernels.Matern32, "matern52": gpflow.kernels.Matern52}
 MEAN_FUNCTIONS = ("zero", "linear", "network")
@@ -31,7 +34,7 @@ _HIDDEN_DEVIATION = 0.1
 class Architecture:
     """The options of `MvDGP.from_data`. Those that are left out follow from the data's shape."""
 
-    view_layers: Any
+    view_layers: Mapping[str, Sequence[int]] | Sequence[int]
     """The widths of each view's layers by name, or one tuple for all views. () passes a view on as it is."""
     shared_layers: Sequence[int]
     """Hidden widths after the concatenation. The output layer is always added."""
@@ -71,7 +74,7 @@ def build(model_class: Any, views: Views, y: Any, *, likelihood: Any = "auto", s
     summary = summarise(source)
     scalers = [ViewScaler.adapted(*pair) for pair in zip(source.schemas, summary.views, strict=True)]
     likelihood = make_likelihood(likelihood, summary)
-    outputs = latent_width(likelihood, len(summary.y.mean))
+    outputs = head_class(likelihood).latent_width(likelihood, len(summary.y.mean))
 
     chosen = {item.name: options.pop(item.name, None) for item in fields(Architecture)}
     chosen["dtype"] = chosen["dtype"] and tf.as_dtype(chosen["dtype"]).name
@@ -87,16 +90,18 @@ def build(model_class: Any, views: Views, y: Any, *, likelihood: Any = "auto", s
     widths = design.widths_by_view([schema.name for schema in source.schemas])
     with start.one_blas_thread():
         for scaler, raw in zip(scalers, sample.dense().views, strict=True):
-            x, present = scaler.call(raw).numpy(), is_present(raw).numpy()
+            x, present = scaler.call(raw).numpy(), ~np.isnan(raw).all(1)
             view_layers[scaler.schema.name], x = builder.hidden_stack(widths[scaler.schema.name], x, present)
             joined.append(x)
-        shared_layers, x = builder.hidden_stack(design.shared_layers, np.hstack(joined), np.ones(sample.num_rows, bool))
+        concatenate = options.get("concatenate") or ViewConcatenate()
+        x = concatenate.join_samples([tf.constant(part[None]) for part in joined])[0].numpy()
+        shared_layers, x = builder.hidden_stack(design.shared_layers, x, np.ones(sample.num_rows, bool))
         shared_layers.append(builder.layer(x, outputs, None))
 
     samples = {"num_samples": design.num_samples, "prediction_samples": design.prediction_samples}
     model = model_class(view_layers, shared_layers, likelihood, scalers=scalers, seed=seed, **samples, **options)
     sample.map(model.check_rows)
-    model.concatenate.remember(np.hstack(joined))
+    model.gaps.remember(np.hstack(joined))
     if model.head.scales_targets:
         model.target_scaler.adapt(summary.y)
     return model
@@ -108,7 +113,9 @@ class _Builder:
     rows: int
     seed: int
 
-    def hidden_stack(self, widths: Sequence[int], x: np.ndarray, present: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    def hidden_stack(
+        self, widths: Sequence[int], x: np.ndarray, present: np.ndarray
+    ) -> tuple[list[FusedGPLayer], np.ndarray]:
         """Layers that each start as a projection on their input's principal components, and the stack's output."""
         layers = []
         for width in widths:
@@ -143,9 +150,8 @@ class _Builder:
         if callable(self.design.kernel):
             return self.design.kernel(x.shape[1])
         kernel = KERNELS[self.design.kernel]()
-        # On a log scale a step changes a lengthscale by the same share, however wide the view is.
-        kernel.variance = gpflow.Parameter(variance, transform=tfp.bijectors.Exp())
-        kernel.lengthscales = gpflow.Parameter(np.full(x.shape[1], start.spread(x)), transform=tfp.bijectors.Exp())
+        kernel.variance = on_log_scale(variance)
+        kernel.lengthscales = on_log_scale(np.full(x.shape[1], start.spread(x)))
         return kernel
 
     def _mean(self, x: np.ndarray, A: np.ndarray, b: np.ndarray) -> gpflow.mean_functions.MeanFunction:
@@ -165,7 +171,7 @@ class _Builder:
         )
 
 
-def _check_widths(option: str, widths: Any) -> Sequence[int]:
+def _check_widths(option: str, widths: object) -> Sequence[int]:
     if not isinstance(widths, list | tuple) or not all(isinstance(w, int | np.integer) and w > 0 for w in widths):
         raise ValueError(f"{option} takes positive whole numbers, as a tuple for widths, not {widths!r}.")
     return [int(width) for width in widths]

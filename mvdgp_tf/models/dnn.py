@@ -1,22 +1,23 @@
 """The DNN twin of a deep GP: one block of two dense layers in the place of each GP layer."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.engine.model import ViewModel
+from mvdgp_tf.engine.replicas import Shard, row_noise
+from mvdgp_tf.engine.trainer import Terms
+from mvdgp_tf.heads import Latent
 from mvdgp_tf.keras import keras
-from mvdgp_tf.layers.concatenate import Gaps, ViewConcatenate, spread_of
-from mvdgp_tf.layers.gp_layer import input_width, output_width
-from mvdgp_tf.layers.heads import Latent
 from mvdgp_tf.layers.mean_functions import NetworkMean
+from mvdgp_tf.layers.memory import ViewMemory
+from mvdgp_tf.layers.parameters import input_width, output_width
+from mvdgp_tf.layers.posterior import flatten
+from mvdgp_tf.models.layout import through
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.models.predictive import PredictiveModel
-from mvdgp_tf.models.replicas import Shard, row_noise
-from mvdgp_tf.models.trainable import Terms
 
 Activations = dict[str, tuple[tf.Tensor, tf.Tensor]]
 """Each block's input and output, by the key of its GP layer."""
@@ -63,7 +64,7 @@ class Block(keras.layers.Layer):
         return np.sqrt(np.maximum(np.sum((first @ coupling) * first, 1), 0.0))
 
 
-class MultiViewDNN(PredictiveModel):
+class MultiViewDNN(ViewModel):
     """Shares the deep GP's scalers and likelihood, and trains only its own blocks.
 
     Dropout masks are keyed like the deep GP's noise, and nothing is normalised across rows, so the number of replicas
@@ -71,13 +72,12 @@ class MultiViewDNN(PredictiveModel):
     """
 
     def __init__(self, model: MvDGP, units: int, regularisation: Regularisation) -> None:
-        concatenate = ViewConcatenate(dtype=model.dtype)
-        concatenate.build([(width,) for width in model.layout.view_widths])
-        options = {"seed": model.seed, "num_data": model.given_num_data}
-        super().__init__(
-            model.scalers, concatenate, model.likelihood, model.head.width, dtype=model.dtype, name="dnn", **options
+        super().__init__(model.schemas, model.seed, model.given_num_data, dtype=model.dtype, name="dnn")
+        self.head, self.layout, self.gaps = (
+            model.head,
+            model.layout,
+            ViewMemory(sum(model.layout.view_widths), model.dtype),
         )
-        self.target_scaler, self.layout = model.target_scaler, model.layout
         self.regularisation = regularisation
         blocks, gains = {}, _gains(model)
         for index, layer in enumerate(model.layout.distinct_layers().values()):
@@ -89,16 +89,13 @@ class MultiViewDNN(PredictiveModel):
             )
         self.blocks = {key: blocks[id(layer)] for key, layer in model.layout.layers.items()}
 
-    @property
-    def trainable_weights(self) -> list[tf.Variable]:
-        return [weight for key in self.layout.distinct_layers() for weight in self.blocks[key].weights]
-
     def draw_noise(self, shard: Shard) -> dict[str, tf.Tensor]:
         """Dropout masks, already rescaled, and a uniform draw that picks a missing view's donor."""
         sizes = {key: block.hidden.units for key, block in self.blocks.items()}
-        rates, first_layers = self.regularisation, [keys[0] for keys in self.layout.view_keys.values() if keys]
+        rates, first_layers = self.regularisation, self.layout.first_keys
+        columns = {f"input {index}": scaler.width for index, scaler in enumerate(self.layout.scalers)}
         noise = self._masks(shard, sizes, rates.dropout, 1)
-        noise |= self._masks(shard, {f"input {i}": s.width for i, s in enumerate(self.scalers)}, rates.input_dropout, 2)
+        noise |= self._masks(shard, columns, rates.input_dropout, 2)
         for key, keep in self._masks(shard, dict.fromkeys(first_layers, 1), rates.view_dropout, 4).items():
             noise[key] = keep * noise.get(key, 1.0)
         return noise | {"donor": row_noise(tf.random.stateless_uniform, self.noise_key(3), shard, [], self.dtype)}
@@ -112,42 +109,44 @@ class MultiViewDNN(PredictiveModel):
         keep = tf.cast(uniform >= rate, self.dtype) * (1.0 / (1.0 - rate))
         return dict(zip(sizes, tf.split(keep, list(sizes.values()), 1), strict=True))
 
-    def activations(self, views: Sequence[tf.Tensor], complete: bool, noise: Any = None) -> Activations:
-        """With `noise`, as in training; without, with no dropout and the mean row as the donor of missing views."""
+    def activations(self, shard: Shard, noise: Mapping[str, tf.Tensor] | None = None) -> tuple[Activations, tf.Tensor]:
+        """Each block's input and output, and the views' outputs side by side.
+
+        With `noise`, as in training; without, with no dropout and the mean row as the donor of missing views.
+        """
         recorded: Activations = {}
-        masks = noise or {}
+        masks, donors = noise or {}, None
 
-        def through(keys: Sequence[str], x: tf.Tensor) -> tf.Tensor:
-            for key in keys:
-                recorded[key] = (x, self.blocks[key].call(x, masks.get(key)))
-                x = recorded[key][1]
-            return x
+        def step(key: str, x: tf.Tensor) -> tf.Tensor:
+            recorded[key] = (rows := flatten(x), self.blocks[key].call(rows, masks.get(key)))
+            return recorded[key][1][None]
 
-        scaled = self.scaled(views, complete, self.dtype)
-        scaled = [x * masks[f"input {i}"] if f"input {i}" in masks else x for i, x in enumerate(scaled)]
-        outputs = [through(keys, x)[None] for keys, x in zip(self.layout.view_keys.values(), scaled, strict=True)]
-        gaps = None
-        if not complete and noise:
-            gaps = self.concatenate.draw_gaps(self.presence(views), noise["donor"][None])
-        elif not complete:
-            rows = self.concatenate.remembered()
-            gaps = Gaps(self.presence(views), tf.reduce_mean(rows, 0)[None, None], *spread_of(rows))
-        through(self.layout.shared_keys, tf.squeeze(self.concatenate.join(outputs, gaps), 0))
-        return recorded
+        if shard.present is not None:
+            donors = self.gaps.donors(noise["donor"][None]) if noise else self.gaps.mean_donor()
+        keep = [mask for key, mask in masks.items() if key.startswith("input ") and key not in self.blocks]
+        outputs = self.layout.view_outputs(shard, self.dtype, step, donors, keep)
+        through(self.layout.shared_keys, self.layout.concatenate.join_samples(outputs), step)
+        return recorded, flatten(tf.concat(outputs, -1))
 
-    def _ends(self, activations: Activations) -> tuple[Latent, tf.Tensor]:
-        f, joined = activations[self.layout.shared_keys[-1]][1][None], activations[self.layout.shared_keys[0]][0]
-        return Latent(f, tf.fill([1, 1, 1], tf.constant(1e-10, f.dtype)), self.head_draws(f.dtype)), joined
+    def _certain(self, activations: Activations) -> Latent:
+        f = activations[self.layout.shared_keys[-1]][1][None]
+        return Latent(
+            f, tf.fill([1, 1, 1], tf.constant(1e-10, f.dtype)), tf.zeros([1, 1, self.head.noise_width], f.dtype)
+        )
 
-    def latent(self, frozen: Any, views: Sequence[tf.Tensor], complete: bool) -> tuple[Latent, tf.Tensor]:
-        f, joined = self._ends(self.activations(views, complete))
-        return f, joined[None]
+    def latent(self, posterior: object, shard: Shard) -> Latent:
+        return self._certain(self.activations(shard)[0])
 
-    def training_terms(self, shard: Shard, noise: Any, complete: bool) -> Terms:
-        f, joined = self._ends(self.activations(shard.views, complete, noise))
-        fit = self.in_units_of_y(self.head.point_log_density, tf.squeeze(f.mean, 0), shard.y)
+    def training_terms(self, shard: Shard, noise: Mapping[str, tf.Tensor]) -> Terms:
+        activations, joined = self.activations(shard, noise)
+        f = self._certain(activations)
+        fit = self.head.in_units_of_y(self.head.point_log_density, flatten(f.mean), shard.y)
         squares = tf.add_n([tf.nn.l2_loss(weight) for weight in self.trainable_weights if weight.shape.rank == 2])
-        return Terms(fit, self.regularisation.weight_decay * squares, joined, self.prediction_for_metrics(f))
+        prediction = self.head.predict(f) if self.metrics else None
+        return Terms(fit, self.regularisation.weight_decay * squares, joined, prediction)
+
+    def after_step(self, rows: tf.Tensor) -> None:
+        self.gaps.remember(rows)
 
 
 def _gains(model: MvDGP) -> dict[int, float]:

@@ -1,12 +1,30 @@
 """Where each GP layer sits in a multi-view model, and the checks that the stacks fit together."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 
+import tensorflow as tf
 from gpflux.layers import GPLayer
 
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.layers.gp_layer import input_width, output_width
+from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.heads import Head
+from mvdgp_tf.layers.concatenate import ViewConcatenate
+from mvdgp_tf.layers.memory import Donors
+from mvdgp_tf.layers.parameters import input_width, output_width
 from mvdgp_tf.layers.scaler import ViewScaler
+
+Draws = dict[str, tf.Tensor]
+"""Standard normal draws [S, N or 1, width]: by the key of each hidden layer, "concatenate", "head" and "donor"."""
+
+Step = Callable[[str, tf.Tensor], tf.Tensor]
+"""From a layer's key and its input [S or 1, N, D] to its output."""
+
+
+def through(keys: Sequence[str], x: tf.Tensor, step: Step) -> tf.Tensor:
+    for key in keys:
+        x = step(key, x)
+    return x
 
 
 class Layout:
@@ -17,6 +35,7 @@ class Layout:
         view_layers: Mapping[str, Sequence[GPLayer]] | Sequence[Sequence[GPLayer]],
         shared_layers: Sequence[GPLayer],
         scalers: Sequence[ViewScaler] | None,
+        concatenate: ViewConcatenate,
     ) -> None:
         if not isinstance(view_layers, Mapping):
             view_layers = {f"view{index}": stack for index, stack in enumerate(view_layers)}
@@ -37,7 +56,49 @@ class Layout:
         self.scalers = list(scalers or self._plain_scalers())
         stacks = zip(self.view_keys.values(), self.scalers, strict=True)
         self.view_widths = [self._check_widths(keys, scaler.width) for keys, scaler in stacks]
-        self._check_widths(self.shared_keys, sum(self.view_widths))
+        self.concatenate = concatenate
+        joined = concatenate.join_samples([tf.zeros([1, 1, width], self.dtype) for width in self.view_widths])
+        self._check_widths(self.shared_keys, joined.shape[-1])
+        self.first_keys = [keys[0] for keys in self.view_keys.values() if keys]
+        """Of the layers that read a view. They see the same input in every sample, so they run once per row."""
+
+    def view_outputs(
+        self, shard: Shard, dtype: tf.DType, step: Step, donors: Donors | None, keep: Sequence[tf.Tensor] = ()
+    ) -> list[tf.Tensor]:
+        """Scale each view, pass it through its stack, and fill in the missing ones; [S, N, width] each.
+
+        :param keep: a factor for each scaled view, for dropout.
+        """
+        outputs = []
+        for index, (scaler, keys) in enumerate(zip(self.scalers, self.view_keys.values(), strict=True)):
+            x = tf.cast(scaler.call(shard.views[index], shard.present is not None), dtype)
+            outputs.append(through(keys, (x * keep[index] if keep else x)[None], step))
+        samples = max(output.shape[0] for output in outputs)
+        outputs = [output if output.shape[0] == samples else tf.tile(output, [samples, 1, 1]) for output in outputs]
+        return outputs if donors is None or shard.present is None else donors.fill(outputs, shard.present)
+
+    def draws_per_sample(self, head: Head) -> int:
+        return sum(self._noise_widths(head).values())
+
+    def split_draws(self, head: Head, draws: tf.Tensor) -> Draws:
+        """From [S, N or 1, `draws_per_sample`]."""
+        widths = self._noise_widths(head)
+        return dict(zip(widths, tf.split(draws, list(widths.values()), axis=2), strict=True))
+
+    def _noise_widths(self, head: Head) -> dict[str, int]:
+        widths = {key: output_width(layer) for key, layer in list(self.layers.items())[:-1]}
+        joined = sum(self.view_widths) if self.concatenate.noise_variance else 0
+        return widths | {"concatenate": joined, "head": head.noise_width, "donor": 1}
+
+    @property
+    def cells_per_sample(self) -> int:
+        """The size of the largest intermediate result, A q_sqrt, per row and sample."""
+        is_full = {key: getattr(layer, "covariance", "full") == "full" for key, layer in self.layers.items()}
+        return max(128, *(math.prod(layer.q_mu.shape[: 1 + is_full[key]]) for key, layer in self.layers.items()))
+
+    def expect_rows(self, rows: int, samples: int) -> None:
+        for key, layer in self.layers.items():
+            vars(layer)["expected_rows"] = rows if key in self.first_keys else rows * samples
 
     def distinct_layers(self) -> dict[str, GPLayer]:
         """Each layer once, under its first key, since one object may serve several views."""
@@ -49,7 +110,7 @@ class Layout:
         for key, layer in zip(keys, stack, strict=True):
             if not isinstance(layer, GPLayer):
                 raise TypeError(f"{key} must be a GPflux GPLayer, not {type(layer).__name__}.")
-            self.layers[key] = layer
+            self.layers[key], layer.built = layer, True
         return keys
 
     def _plain_scalers(self) -> list[ViewScaler]:

@@ -1,59 +1,71 @@
-"""The multi-view deep GP of Zhu, Zhao and Sun."""
+"""The multi-view deep GP of Zhu, Zhao and Sun. S counts samples, N rows and W the joined views' width."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import asdict
+from functools import partial
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, NoReturn
 
-import gpflow
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
+from gpflow.likelihoods import Likelihood
 from gpflux.layers import GPLayer
+from numpy.typing import ArrayLike
 
+from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.views import Views
+from mvdgp_tf.engine.draws import fixed_draws
+from mvdgp_tf.engine.model import ViewModel
+from mvdgp_tf.engine.prediction import current_posterior, map_rows
+from mvdgp_tf.engine.replicas import Shard, row_noise
+from mvdgp_tf.engine.strategies import is_chief
+from mvdgp_tf.engine.trainer import Terms
+from mvdgp_tf.heads import ClassHead, Latent, head_class
 from mvdgp_tf.inference.natural_gradient import NaturalGradient
-from mvdgp_tf.layers import gp_layer, posterior
-from mvdgp_tf.layers.concatenate import Gaps, ViewConcatenate, spread_of
-from mvdgp_tf.layers.heads import ClassHead, Latent
+from mvdgp_tf.inference.sghmc import SGHMC, Sampler
+from mvdgp_tf.inference.variational import Variational
+from mvdgp_tf.layers import parameters
+from mvdgp_tf.layers.concatenate import ViewConcatenate
+from mvdgp_tf.layers.memory import ViewMemory
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models.architecture import build
-from mvdgp_tf.models.draws import fixed_draws
-from mvdgp_tf.models.layout import Layout
-from mvdgp_tf.models.replicas import Shard, row_noise
-from mvdgp_tf.models.storable import StorableModel
-from mvdgp_tf.models.trainable import Terms
-from mvdgp_tf.persistence.codec import decode_all, encode_all
+from mvdgp_tf.models.forward import ForwardPass
+from mvdgp_tf.models.layout import Draws, Layout
+from mvdgp_tf.persistence import archive, models
+from mvdgp_tf.persistence.codec import decode_all, encode_all, refuse_to_store
 
-Moments = Callable[[str, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
-"""From a layer's key and its input [S, N, D] to its marginal means and variances."""
+_CELLS_PER_BATCH = 2**21
+_WEIGHT_FILES = (".h5", ".hdf5", ".keras")
 
 
-class Frozen(NamedTuple):
-    layers: dict[str, Any]
-    draws: dict[str, tf.Tensor]
-    memory: tuple[tf.Tensor, ...]
-    """The fields of `Gaps` after the first."""
+class MvDGP(ViewModel):
+    """A Keras model: a stack of GP layers per view, joined into a shared stack that ends in a likelihood.
 
-
-class MvDGP(StorableModel):
-    """A stack of GP layers per view, joined into a shared stack that ends in a likelihood.
-
-    `from_data` builds one from widths. This constructor takes ready-made GPflux `GPLayer` objects.
+    `from_data` builds one that suits your data. Start it with `pretrain`, then `compile`, `fit` and `predict` as in
+    Keras. This constructor takes ready-made GPflux `GPLayer` objects, of any subclass.
 
     :param view_layers: each view's stack, by name or as a list. An empty stack passes its view on as it is.
     :param shared_layers: the layers after the concatenation, the output layer last.
+    :param likelihood: any GPflow likelihood.
     :param num_data: the number of rows that the KL is spread over; by default, those that `fit` trains on.
+    :param concatenate: the layer that joins the views; by default a plain `ViewConcatenate`.
     :param num_samples: per row in a training step.
     :param prediction_samples: the number of components of the predictive mixture, the paper's K.
     :param kl_weight: tempers the training loss. `elbo` always uses 1.
     :param natural_gradient: train q(u) by natural gradients with an adaptive rate, the rest by the optimiser.
-    :param prediction_dtype: what fused layers predict in; by default the layers' own dtype.
+    :param sampler: the settings of SGHMC, which then takes the place of q(u).
+    :param prediction_dtype: what the layers predict in; by default their own dtype.
     :param scalers: one per view; by default the views are used as they come.
+    :param seed: of all noise, in training and in prediction.
     """
 
     def __init__(
         self,
         view_layers: Mapping[str, Sequence[GPLayer]] | Sequence[Sequence[GPLayer]],
         shared_layers: Sequence[GPLayer],
-        likelihood: gpflow.likelihoods.Likelihood,
+        likelihood: Likelihood,
         num_data: int | None = None,
         *,
         concatenate: ViewConcatenate | None = None,
@@ -61,222 +73,241 @@ class MvDGP(StorableModel):
         prediction_samples: int = 32,
         kl_weight: float = 1.0,
         natural_gradient: bool = False,
+        sampler: Sampler | Mapping[str, Any] | None = None,
         prediction_dtype: str | None = None,
         scalers: Sequence[ViewScaler] | None = None,
         seed: int = 0,
         name: str = "mvdgp",
     ) -> None:
-        for option, count in (
-            ("num_samples", num_samples),
-            ("prediction_samples", prediction_samples),
-            ("num_data", num_data),
-        ):
+        counts = {"num_samples": num_samples, "prediction_samples": prediction_samples, "num_data": num_data}
+        for option, count in counts.items():
             if count is not None and (count != int(count) or count < 1):
                 raise ValueError(f"{option} must be a whole number from 1, not {count!r}.")
         if not kl_weight >= 0:
             raise ValueError(f"kl_weight must not be negative, but is {kl_weight}.")
-        layout = Layout(view_layers, shared_layers, scalers)
-        concatenate = concatenate or ViewConcatenate()
-        concatenate._set_dtype_policy(layout.dtype)
-        concatenate.build([(width,) for width in layout.view_widths])
-        width = gp_layer.output_width(shared_layers[-1])
-        super().__init__(
-            layout.scalers, concatenate, likelihood, width, seed=seed, num_data=num_data, dtype=layout.dtype, name=name
-        )
-        self.layout = layout
+        if natural_gradient and sampler is not None:
+            raise ValueError("SGHMC has no q(u), so it takes no natural gradients.")
+        layout = Layout(view_layers, shared_layers, scalers, concatenate or ViewConcatenate())
+        super().__init__([scaler.schema for scaler in layout.scalers], seed, num_data, dtype=layout.dtype, name=name)
+        self.layout, self.num_data = layout, num_data or shared_layers[-1].num_data
+        self.head = head_class(likelihood)(likelihood, parameters.output_width(shared_layers[-1]))
+        self.scalers, self.concatenate = layout.scalers, layout.concatenate
+        self.gaps = ViewMemory(sum(layout.view_widths), layout.dtype)
+        self.likelihood, self.target_scaler = likelihood, self.head.targets
         self.gp_layers = list(layout.layers.values())
-        for layer in self.gp_layers:
-            layer.built = True
         self.num_samples, self.prediction_samples = int(num_samples), int(prediction_samples)
         self.kl_weight, self.prediction_dtype = float(kl_weight), prediction_dtype or layout.dtype
-        self.freezes_eagerly = not all(map(gp_layer.is_fused, self.gp_layers))
-        self.cells_per_sample = max(self.cells_per_sample, *map(gp_layer.cells_per_row, self.gp_layers))
-        self.natural_gradient = NaturalGradient(list(layout.distinct_layers().values())) if natural_gradient else None
+        layers = list(layout.distinct_layers().values())
+        if sampler is None:
+            self.inference: Variational = NaturalGradient(layers) if natural_gradient else Variational()
+        else:
+            settings = sampler if isinstance(sampler, Sampler) else Sampler(**sampler)
+            self.inference = SGHMC(layers, self.prediction_samples, settings)
 
     @classmethod
-    def from_data(cls, views: Views, y: Any = None, **options: Any) -> "MvDGP":
+    def from_data(cls, views: Views, y: ArrayLike | None = None, **options: Any) -> "MvDGP":
         """Build a model that suits the data: scalers adapted to it, inducing points placed among it.
 
-        The options are the fields of `Architecture`, the constructor's keywords, and `likelihood`: "auto",
+        The options are `view_layers` and `shared_layers` as widths, `num_inducing`, `covariance`, `mean_function`,
+        `kernel` and `dtype`, as in `MvDGPClassifier`; the constructor's keywords; and `likelihood`: "auto",
         "gaussian", "bernoulli", "softmax", "robustmax", "poisson", "student_t" or a GPflow likelihood.
         """
         return build(cls, views, y, **options)
 
     @property
     def view_layers(self) -> dict[str, list[GPLayer]]:
+        """Each view's GP layers, from its input on."""
         return {name: [self.layout.layers[key] for key in keys] for name, keys in self.layout.view_keys.items()}
 
     @property
     def shared_layers(self) -> list[GPLayer]:
+        """The GP layers after the concatenation, the output layer last."""
         return [self.layout.layers[key] for key in self.layout.shared_keys]
 
-    def named_parameters(self) -> dict[str, Any]:
+    @property
+    def natural_gradient(self) -> NaturalGradient | None:
+        """`inference`, if that is by natural gradients."""
+        return self.inference if isinstance(self.inference, NaturalGradient) else None
+
+    @property
+    def prediction_rows(self) -> int:  # type: ignore[override]
+        return max(_CELLS_PER_BATCH // (self.prediction_samples * self.layout.cells_per_sample), 16)
+
+    def named_parameters(self) -> parameters.Parameters:
         """Every GPflow parameter, under a name such as "words/layer_0/lengthscales"."""
-        named = {
-            f"{key}/{name}": parameter
-            for key, layer in self.layout.layers.items()
-            for name, parameter in gp_layer.named_parameters(layer).items()
+        named = parameters.named_parameters(self.layout.layers)
+        return named | parameters.module_parameters(self.likelihood, "likelihood/")
+
+    def kl_by_layer(self) -> dict[str, float]:
+        """KL[q(u) || p(u)] of each layer. Under SGHMC, the negative log prior of the current u."""
+        return {key: float(self.inference.penalty(layer)) for key, layer in self.layout.distinct_layers().items()}
+
+    def expect_batches(self, rows: int) -> None:
+        super().expect_batches(rows)
+        self.layout.expect_rows(rows // self.distribute_strategy.num_replicas_in_sync, self.num_samples)
+
+    def draw_noise(self, shard: Shard) -> Draws:
+        shape = [self.num_samples, self.layout.draws_per_sample(self.head)]
+        noise = row_noise(tf.random.stateless_normal, self.noise_key(), shard, shape, self.dtype)
+        return self.layout.split_draws(self.head, tf.transpose(noise, [1, 0, 2]))
+
+    def training_terms(self, shard: Shard, noise: Draws) -> Terms:
+        """The two terms of equation 15: each row's expected log likelihood, and the KL of every layer."""
+        layers = {key: partial(self.inference.marginals, layer) for key, layer in self.layout.layers.items()}
+        donors = (
+            None if shard.present is None else self.gaps.donors(0.5 * tf.math.erfc(noise["donor"][..., 0] / 2**0.5))
+        )
+        forward = ForwardPass(self.layout, layers, noise, donors)
+        f = forward.latent(outputs := forward.view_outputs(shard))
+        fit = tf.reduce_mean(self.inference.data_term(self.head, f, shard.y), 0)
+        penalty = self.kl_weight * tf.add_n(list(map(self.inference.penalty, self.layout.distinct_layers().values())))
+        for parameter in self.cached("priors", self._parameters_with_priors):
+            penalty -= tf.cast(parameter.log_prior_density(), penalty.dtype)
+        return Terms(fit, penalty, tf.concat(outputs, -1)[0], self.head.predict(f) if self.metrics else None)
+
+    def _parameters_with_priors(self) -> list[Any]:
+        distinct = {id(part): part for part in self.named_parameters().values()}.values()
+        return [part for part in distinct if getattr(part, "prior", None) is not None and part.trainable]
+
+    def after_step(self, rows: tf.Tensor) -> None:
+        self.gaps.remember(rows)
+
+    def posterior(self) -> ForwardPass:
+        """Each layer's `posterior`, the fixed draws, and donors spread evenly over the remembered rows' predictions."""
+        dtype, samples, layout = self.prediction_dtype, self.prediction_samples, self.layout
+        layers = {
+            key: self.inference.posterior(layer, dtype, samples, key not in layout.first_keys)
+            for key, layer in layout.layers.items()
         }
-        return named | gp_layer.module_parameters(self.likelihood, "likelihood/")
+        draws = tf.constant(fixed_draws(samples, layout.draws_per_sample(self.head), self.seed), dtype)
+        remembered = tf.split(tf.cast(self.gaps.remembered(), dtype)[None], layout.view_widths, -1)
+        mean = ForwardPass(layout, layers, layout.split_draws(self.head, 0 * draws[:1])).latent(remembered).mean[0]
+        by_class = isinstance(self.head, ClassHead) and self.head.width > 1
+        order = tf.argsort(tf.cast(tf.argmax(mean, 1), dtype) if by_class else mean[:, 0], stable=True)
+        donors = self.gaps.donors(tf.constant((np.arange(samples)[:, None] + 0.5) / samples, dtype), order)
+        return ForwardPass(layout, layers, layout.split_draws(self.head, draws), donors)
+
+    def latent(self, posterior: ForwardPass, shard: Shard) -> Latent:
+        return posterior.latent(posterior.view_outputs(shard))
+
+    def _map_latent(
+        self, name: str, read: Callable[[Latent, tf.Tensor], Any], source: Source, batch_size: int | None
+    ) -> Any:
+        return map_rows(self, name, lambda given, shard: read(self.latent(given, shard), shard.y), source, batch_size)
+
+    def predict_outputs(self, views: Views, batch_size: int | None = None) -> dict[str, np.ndarray]:
+        """What an export returns: probabilities and label, or mean and variance; then aleatoric and epistemic."""
+        return self._map_latent("outputs", lambda f, _: self.head.outputs(f), self.inputs_only(views), batch_size)
+
+    def predict_distribution(self, views: Views, batch_size: int | None = None) -> tfp.distributions.Distribution:
+        """The mixture over samples, as a TFP distribution of y: batch shape [N], event shape [] for classes or [T]."""
+
+        def read(f: Latent, y: tf.Tensor) -> list[tf.Tensor]:
+            return [tf.transpose(part + tf.zeros_like(f.mean), [1, 0, 2]) for part in (f.mean, f.variance)]
+
+        moments = self._map_latent("latent", read, self.inputs_only(views), batch_size)
+        mean, variance = (tf.constant(part.transpose(1, 0, 2)) for part in moments)
+        return self.head.distribution(Latent(mean, variance, current_posterior(self).draws["head"]))
+
+    def log_density(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> np.ndarray:
+        """Each row's log predictive density, [N]."""
+        source = self.source(views, y).map(self.check_rows)
+        return self._map_latent("density", self.head.mixture_log_density, source, batch_size)
+
+    def elbo(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> float:
+        """Equation 15 for these rows, with the prediction's fixed draws: their expected log likelihood less the KL."""
+        if not self.inference.has_bound:
+            raise TypeError("A model trained by SGHMC has no variational bound. Score it with `evaluate`.")
+
+        def read(f: Latent, y: tf.Tensor) -> tf.Tensor:
+            return tf.cast(tf.reduce_mean(self.inference.data_term(self.head, f, y), 0), tf.float64)
+
+        fits = self._map_latent("elbo", read, self.source(views, y).map(self.check_rows), batch_size)
+        return float(fits.sum()) - sum(self.kl_by_layer().values())
+
+    def embed(self, views: Views, batch_size: int | None = None) -> np.ndarray:
+        """The fused representation: the mean of the joined views' outputs, [N, W]."""
+
+        def read(forward: ForwardPass, shard: Shard) -> tf.Tensor:
+            return tf.reduce_mean(self.concatenate.join_samples(forward.view_outputs(shard)), 0)
+
+        return map_rows(self, "embed", read, self.inputs_only(views), batch_size)
 
     def named_variables(self) -> dict[str, tf.Variable]:
+        """Every variable, under the name that a file gives it."""
         named = {name: getattr(part, "unconstrained_variable", part) for name, part in self.named_parameters().items()}
-        named |= super().named_variables()
+        parts = {f"{scaler.schema.name}/scaler": scaler for scaler in self.scalers} | self.layout.layers
+        parts |= {"concatenate": self.concatenate, "gaps": self.gaps, "target_scaler": self.target_scaler}
+        for prefix, layer in parts.items():
+            named |= parameters.own_variables(layer, prefix)
+        named |= {"step": self.step} | self.inference.named_state()
         known = set(map(id, named.values()))
-        rest = [variable for variable in self.variables if id(variable) not in known]
-        return named | {f"inference/{index}": variable for index, variable in enumerate(rest)}
+        rest = [variable for variable in self.variables if id(variable) not in known]  # of users' own layers
+        return named | {f"custom/{index}": variable for index, variable in enumerate(rest)}
 
     def get_config(self) -> dict[str, Any]:
+        """The structure as JSON, without the values. A class or function of your own is refused by name."""
+        if type(self.concatenate) is not ViewConcatenate:
+            refuse_to_store("concatenate", self.concatenate)
         options = ("num_samples", "prediction_samples", "kl_weight", "prediction_dtype", "seed", "name")
-        return encode_all(
-            {
-                "view_layers": self.view_layers,
-                "shared_layers": self.shared_layers,
-                "likelihood": self.likelihood,
-                "num_data": self.given_num_data,
-                "noise_variance": self.concatenate.noise_variance,
-                "scalers": [scaler.get_config() for scaler in self.scalers],
-                "natural_gradient": self.natural_gradient is not None,
-                **{option: getattr(self, option) for option in options},
-            }
-        )
+        config = {name: getattr(self, name) for name in ("view_layers", "shared_layers", "likelihood", *options)}
+        config |= {"num_data": self.given_num_data, "noise_variance": self.concatenate.noise_variance}
+        config |= {"scalers": [scaler.get_config() for scaler in self.scalers]}
+        sampler = asdict(self.inference.settings) if isinstance(self.inference, SGHMC) else None
+        return encode_all(config | {"natural_gradient": self.natural_gradient is not None, "sampler": sampler})
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> "MvDGP":
+    def from_config(cls, config: Mapping[str, Any], custom_objects: object = None) -> "MvDGP":
         """The same structure, with placeholder values."""
         options = decode_all(config)
         options["scalers"] = [ViewScaler.from_config(scaler) for scaler in options["scalers"]]
         return cls(concatenate=ViewConcatenate(options.pop("noise_variance")), **options)
 
-    def _noise_widths(self) -> dict[str, int]:
-        widths = {key: gp_layer.output_width(layer) for key, layer in list(self.layout.layers.items())[:-1]}
-        joined = sum(self.layout.view_widths) if self.concatenate.noise_variance else 0
-        return widths | {"concatenate": joined, "head": self.head.noise_width, "donor": 1}
+    def get_build_config(self) -> NoReturn:
+        # Keras's own saving asks for this before it opens the file.
+        raise TypeError("Keras's own format would drop the kernels and inducing points. Use `model.save(path)`.")
 
-    def _split_noise(self, noise: tf.Tensor) -> dict[str, tf.Tensor]:
-        widths = self._noise_widths()
-        return dict(zip(widths, tf.split(noise, list(widths.values()), axis=2), strict=True))
+    def to_archive(self, include_optimizer: bool = True) -> tuple[dict[str, Any], archive.Arrays]:
+        settings = models.describe_compile(self) if include_optimizer else None
+        config = {"model": self.get_config(), "num_data": self.num_data, "compile": settings}
+        return config, models.stored_arrays(self, include_optimizer)
 
-    def draw_noise(self, shard: Shard) -> dict[str, tf.Tensor]:
-        shape = [self.num_samples, sum(self._noise_widths().values())]
-        noise = row_noise(tf.random.stateless_normal, self.noise_key(), shard, shape, self.dtype)
-        return self._split_noise(tf.transpose(noise, [1, 0, 2]))
+    @classmethod
+    def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> "MvDGP":
+        model = cls.from_config(config["model"])
+        model.num_data = config["num_data"] or model.num_data
+        models.restore(model, config["compile"], arrays)
+        return model
 
-    def _through(self, keys: Sequence[str], x: tf.Tensor, moments: Moments, draws: Mapping[str, Any]) -> tf.Tensor:
-        for key in keys:
-            mean, variance = moments(key, x)
-            x = mean + tf.sqrt(variance) * draws[key]  # equation 12
-        return x
+    def save(
+        self, filepath: str | PathLike[str], overwrite: bool = True, include_optimizer: bool = True, **_: object
+    ) -> None:
+        """Write one `.keras` file, for `mvdgp_tf.load`. Only a job's chief writes."""
+        if not overwrite and Path(filepath).exists():
+            raise FileExistsError(f"{filepath} exists, and overwrite is False.")
+        if is_chief(self.distribute_strategy):
+            archive.save(self, filepath, include_optimizer=include_optimizer)
 
-    def _join_views(self, scaled: Sequence[tf.Tensor], moments: Moments, draws: Any, gaps: Gaps | None) -> tf.Tensor:
-        # A first layer sees the same input in every sample, so it runs once per row.
-        stacks = zip(self.layout.view_keys.values(), scaled, strict=True)
-        return self.concatenate.join([self._through(keys, x[None], moments, draws) for keys, x in stacks], gaps)
+    def save_weights(self, filepath: str | PathLike[str], *args: object, **kwargs: object) -> None:
+        """As in Keras. A name such as `x.weights.h5` gets this package's format, which keeps every variable."""
+        if not fspath(filepath).endswith(_WEIGHT_FILES):
+            super().save_weights(fspath(filepath), *args, **kwargs)
+        elif is_chief(self.distribute_strategy):
+            archive.write(filepath, archive.WEIGHTS, None, models.stored_arrays(self, include_optimizer=False))
 
-    def _shared_stack(self, joined: tf.Tensor, moments: Moments, draws: Mapping[str, Any]) -> Latent:
-        if self.concatenate.noise_variance:
-            joined = self.concatenate.add_noise(joined, draws["concatenate"])
-        *hidden, output = self.layout.shared_keys
-        mean, variance = moments(output, self._through(hidden, joined, moments, draws))
-        if self.head.noise_width and mean.shape[0] != draws["head"].shape[0]:
-            mean = tf.tile(mean, [draws["head"].shape[0], 1, 1])
-        return Latent(mean, variance, draws["head"])
+    def load_weights(self, filepath: str | PathLike[str], *args: object, **kwargs: object) -> object:
+        """From `save_weights` or `save`."""
+        if not Path(filepath).is_file():
+            return super().load_weights(fspath(filepath), *args, **kwargs)
+        archive.restore(self.named_variables(), archive.read(filepath)[2])
+        return None
 
-    def training_terms(self, shard: Shard, noise: Mapping[str, tf.Tensor], complete: bool) -> Terms:
-        """Equation 15: the expected log likelihood of each row, less the KL of every layer."""
-        divergences = {}
+    def export(self, filepath: str | PathLike[str], *, classes: Sequence[object] | None = None) -> None:
+        """Write a SavedModel that takes raw views. `classes` are the values of its `label`; by default 0 to C - 1."""
+        models.on_chief(self, partial(models.export_predictions, path=filepath, classes=classes))
 
-        def moments(key: str, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            layer, (samples, _, width) = self.layout.layers[key], x.shape
-            # Keyed by the layer, so that one that serves two views counts once.
-            mean, variance, divergences[id(layer)] = self.layer_terms(
-                layer, tf.reshape(x, [-1, width]), samples * self.shard_rows
-            )
-            return posterior.unflatten(mean, samples), posterior.unflatten(variance, samples)
+    def __reduce__(self) -> tuple[object, ...]:
+        return archive.loads, (archive.dumps(self),)
 
-        gaps = None
-        if not complete:
-            uniform = 0.5 * tf.math.erfc(noise["donor"][..., 0] * 0.5**0.5)
-            gaps = self.concatenate.draw_gaps(self.presence(shard.views), uniform)
-        joined = self._join_views(self.scaled(shard.views, complete, self.dtype), moments, noise, gaps)
-        f = self._shared_stack(joined, moments, noise)
-        fit = tf.reduce_mean(self.data_term(f, shard.y), 0)
-        penalty = self.kl_weight * tf.add_n(list(divergences.values()))
-        for parameter in self.cached("priors", self._parameters_with_priors):
-            penalty -= tf.cast(parameter.log_prior_density(), penalty.dtype)
-        return Terms(fit, penalty, joined[0], self.prediction_for_metrics(f))
-
-    def _parameters_with_priors(self) -> list[gpflow.Parameter]:
-        distinct = {id(part): part for part in self.named_parameters().values()}.values()
-        return [part for part in distinct if getattr(part, "prior", None) is not None and part.trainable]
-
-    def layer_terms(self, layer: GPLayer, x: tf.Tensor, rows: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        return gp_layer.moments_and_kl(layer, x, rows)
-
-    def data_term(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
-        return self.in_units_of_y(self.head.expected_log_density, f, y)
-
-    def optimised_variables(self) -> list[tf.Variable]:
-        natural = {id(variable) for variable in getattr(self.natural_gradient, "handled_variables", ())}
-        return [variable for variable in self.free_variables() if id(variable) not in natural]
-
-    def update_weights(self, gradients: list[tf.Tensor], variables: list[tf.Variable], num_data: tf.Tensor) -> None:
-        by_variable = dict(zip(map(id, variables), gradients, strict=True))
-        if self.natural_gradient is not None:
-            handled = self.natural_gradient.handled_variables
-            self.natural_gradient.apply([by_variable[id(variable)] for variable in handled], num_data)
-        if optimised := self.optimised_variables():
-            super().update_weights([by_variable[id(variable)] for variable in optimised], optimised, num_data)
-
-    def _fixed_draws(self, dtype: Any) -> dict[str, tf.Tensor]:
-        draws = fixed_draws(self.prediction_samples, sum(self._noise_widths().values()), self.seed)
-        return self._split_noise(tf.constant(draws, dtype))
-
-    def head_draws(self, dtype: Any) -> tf.Tensor:
-        return self._fixed_draws(dtype)["head"]
-
-    def freeze_layer(self, key: str) -> Any:
-        first_layers = {keys[0] for keys in self.layout.view_keys.values() if keys}
-        return posterior.freeze(self.layout.layers[key], self.prediction_dtype, rotate=key not in first_layers)
-
-    def freeze(self) -> Frozen:
-        layers = {key: self.freeze_layer(key) for key in self.layout.layers}
-        return Frozen(layers, self._fixed_draws(self.prediction_dtype), ())
-
-    def freeze_memory(self, frozen: Frozen) -> Frozen:
-        """Add what missing views need. Donors are spread evenly over the predictions for the remembered rows."""
-        rows = tf.cast(self.concatenate.remembered(), self.prediction_dtype)
-        draws = {key: tf.zeros_like(part[:1]) for key, part in frozen.draws.items()}
-        mean = self._shared_stack(rows[None], self._frozen_moments(frozen), draws).mean[0]
-        by_class = isinstance(self.head, ClassHead) and self.head.width > 1
-        order = tf.argsort(tf.cast(tf.argmax(mean, 1), mean.dtype) if by_class else mean[:, 0], stable=True)
-        samples = self.prediction_samples
-        chosen = tf.gather(order, (2 * np.arange(samples, dtype=np.int32) + 1) * tf.size(order) // (2 * samples))
-        return frozen._replace(memory=(tf.gather(rows, chosen)[:, None], *spread_of(rows)))
-
-    def _frozen_moments(self, frozen: Frozen) -> Moments:
-        return lambda key, x: posterior.frozen_moments(self.layout.layers[key], frozen.layers[key], x)
-
-    def latent(self, frozen: Frozen, views: Sequence[tf.Tensor], complete: bool) -> tuple[Latent, tf.Tensor]:
-        moments = self._frozen_moments(frozen)
-        gaps = None if complete else Gaps(self.presence(views), *frozen.memory)
-        joined = self._join_views(self.scaled(views, complete, self.prediction_dtype), moments, frozen.draws, gaps)
-        return self._shared_stack(joined, moments, frozen.draws), joined
-
-    def kl_by_layer(self) -> dict[str, float]:
-        """KL[q(u) || p(u)] of each layer."""
-        divergences = {}
-        for key, layer in self.layout.distinct_layers().items():
-            with gp_layer.layer_precision(layer):
-                divergences[key] = float(layer.prior_kl())
-        return divergences
-
-    def elbo(self, views: Views, y: Any = None, batch_size: int | None = None) -> float:
-        """Equation 15 for these rows, with the prediction's fixed draws: their expected log likelihood less the KL."""
-
-        def read(shard: Shard, f: Latent, joined: tf.Tensor) -> tf.Tensor:
-            fit = self.in_units_of_y(self.head.expected_log_density, f, shard.y)
-            return tf.cast(tf.reduce_mean(fit, 0), tf.float64)
-
-        fits = self.map_rows("elbo", read, self.source(views, y).map(self.check_rows), batch_size)
-        return float(fits.sum()) - sum(self.kl_by_layer().values())
+    def __deepcopy__(self, memo: dict[int, object]) -> "MvDGP":
+        return archive.loads(archive.dumps(self))

@@ -18,14 +18,14 @@ import numpy as np
 
 from mvdgp_tf import __version__
 from mvdgp_tf.data.atomic import atomic_path
+from mvdgp_tf.persistence import migrations
 
-FORMAT, FORMAT_VERSION = "mvdgp_tf", 1
+FORMAT, FORMAT_VERSION = "mvdgp_tf", 2
 WEIGHTS = "weights"
 """The kind of a file that holds only variables."""
 
 KINDS = {
     "MvDGP": "mvdgp_tf.models.mvdgp",
-    "SampledMvDGP": "mvdgp_tf.models.sampled",
     "MvDGPClassifier": "mvdgp_tf.estimators.classifier",
     "MvDGPRegressor": "mvdgp_tf.estimators.regressor",
     "DeepGPLVM": "mvdgp_tf.estimators.gplvm",
@@ -41,7 +41,10 @@ def save(item: Any, path: str | PathLike[str], **options: Any) -> None:
 
 
 def load(path: File) -> Any:
-    """The Keras model or estimator that was saved at `path`."""
+    """The estimator or Keras model that was saved at `path`, by this release or an earlier one.
+
+    No code from the file is run. A file that is damaged, foreign or from a newer release raises `ValueError`.
+    """
     kind, config, arrays = read(path)
     if kind == WEIGHTS:
         raise ValueError(f"{path} holds only weights. Build the model, then call its load_weights.")
@@ -87,7 +90,8 @@ def read(path: File) -> tuple[str, Any, Arrays]:
                 name: np.load(io.BytesIO(archive.read(f"arrays/{index}.npy")), allow_pickle=False)
                 for index, name in enumerate(metadata["arrays"])
             }
-            return metadata["kind"], json.loads(archive.read("config.json")), arrays
+            kind = str(metadata["kind"])
+            return migrations.OLD_KINDS.get(kind, kind), json.loads(archive.read("config.json")), arrays
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is truncated, damaged or not a saved model: {error}.") from error
 
@@ -111,6 +115,7 @@ def _pack(file: Any, kind: str, config: Any, arrays: Mapping[str, np.ndarray]) -
 
 def restore(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Assign every variable from the array of its name, or none if one does not fit."""
+    arrays = migrations.under_current_names(arrays, variables)
     for name, variable in variables.items():
         if name not in arrays:
             raise ValueError(f"The file has no variable {name!r}, so it is from a different model.")

@@ -6,7 +6,7 @@ Decoding builds nothing but the classes and functions that are listed here.
 import inspect
 from collections.abc import Mapping
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, NoReturn
 
 import gpflow
 import numpy as np
@@ -15,8 +15,12 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflux.layers import GPLayer
 
-from mvdgp_tf.layers.gp_layer import FusedGPLayer, TransposedTriangle, precision, replace_parameter
+from mvdgp_tf.heads.base import HEADS
+from mvdgp_tf.keras import replace_part
+from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.mean_functions import NetworkMean
+from mvdgp_tf.layers.parameters import TransposedTriangle
+from mvdgp_tf.layers.precision import precision
 
 _FUNCTIONS = {
     "exp": tf.exp,
@@ -43,6 +47,8 @@ _LAYER_ARGUMENTS = (
 
 def _find_class(name: str) -> type | None:
     space, _, short = name.partition(".")
+    if space == "heads":
+        return HEADS[short].likelihood_class if short in HEADS else None
     if space not in _NAMESPACES:
         return _OWN.get(name)
     found = getattr(_NAMESPACES[space][0], short, None)
@@ -50,8 +56,19 @@ def _find_class(name: str) -> type | None:
 
 
 def _class_name(kind: type) -> str | None:
-    names = [kind.__name__, *(f"{space}.{kind.__name__}" for space in _NAMESPACES)]
+    names = [
+        kind.__name__,
+        *(f"{space}.{kind.__name__}" for space in _NAMESPACES),
+        *(f"heads.{name}" for name in HEADS),
+    ]
     return next((name for name in names if _find_class(name) is kind), None)
+
+
+def refuse_to_store(where: str, item: object) -> NoReturn:
+    raise TypeError(
+        f"{where} is {getattr(item, '__name__', type(item).__name__)}, which can't be saved: a file holds no "
+        "code, only GPflow's and GPflux's standard classes. `save_weights` and `export` still work."
+    )
 
 
 class Encoder:
@@ -102,10 +119,7 @@ class Encoder:
     def _object(self, item: Any, where: str) -> dict[str, Any]:
         name = _class_name(type(item))
         if name is None or (arguments := _constructor_arguments(item)) is None:
-            raise TypeError(
-                f"{where} is {getattr(item, '__name__', type(item).__name__)}, which can't be saved: a file holds no "
-                "code, only GPflow's and GPflux's standard classes. `save_weights` and `export` still work."
-            )
+            refuse_to_store(where, item)
         # Constructors make parameters of their own, which these then replace with their transforms and priors.
         extras = {key: part for key, part in vars(item).items() if isinstance(part, gpflow.Parameter)}
         extras |= {key: getattr(item, key) for key in ("quadrature",) if hasattr(item, key)}
@@ -167,7 +181,10 @@ class Decoder:
     def _object(self, item: dict[str, Any]) -> Any:
         kind = _find_class(item["class"])
         if kind is None:
-            raise ValueError(f"The file names the class {item['class']!r}, which is not one that mvdgp_tf stores.")
+            raise ValueError(
+                f"The file names the class {item['class']!r}, which is not one that mvdgp_tf stores. "
+                "If it is a head of your own, import its module first."
+            )
         arguments = {key: self.decode(part) for key, part in item["arguments"].items()}
         attributes = {key: self.decode(part) for key, part in item["attributes"].items()}
         dtypes = [part.dtype for part in attributes.values() if isinstance(part, gpflow.Parameter)]
@@ -175,7 +192,7 @@ class Decoder:
             built = kind(**arguments)
         for key, part in attributes.items():
             if isinstance(built, GPLayer):
-                replace_parameter(built, key, part)
+                replace_part(built, key, part)
             else:
                 setattr(built, key, part)
         return built

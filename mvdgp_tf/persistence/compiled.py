@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from mvdgp_tf.keras import keras
+from mvdgp_tf.keras import keras, metric_function, rate_schedule
 from mvdgp_tf.persistence.codec import Decoder, Encoder
 
 _SPACES: dict[str, ModuleType] = {
@@ -17,9 +17,8 @@ _SPACES: dict[str, ModuleType] = {
 }
 
 
-def describe_optimizer(optimizer: Any) -> dict[str, Any]:
-    rate = getattr(optimizer, "_learning_rate", optimizer.learning_rate)
-    schedule = rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+def describe_optimizer(optimizer: keras.optimizers.Optimizer) -> dict[str, Any]:
+    schedule = rate_schedule(optimizer)
     for part in filter(None, (optimizer, schedule)):
         if _space(part) is None:
             raise TypeError(
@@ -29,26 +28,26 @@ def describe_optimizer(optimizer: Any) -> dict[str, Any]:
     return {**_describe(optimizer), "schedule": schedule and _describe(schedule)}
 
 
-def build_optimizer(described: dict[str, Any]) -> Any:
+def build_optimizer(described: dict[str, Any]) -> keras.optimizers.Optimizer:
     schedule = described["schedule"]
     return _build(described, **({"learning_rate": _build(schedule)} if schedule else {}))
 
 
-def describe_metrics(metrics: Sequence[Any]) -> list[dict[str, Any]]:
+def describe_metrics(metrics: Sequence[keras.metrics.Metric]) -> list[dict[str, Any]]:
     """Metrics are not part of a model, so one that can't be stored is left out, with a warning."""
     described = []
     for metric in metrics:
-        function = getattr(metric._fn, "__name__", "") if type(metric) is keras.metrics.MeanMetricWrapper else None
-        if function is None and _space(metric):
+        function = getattr(wrapped := metric_function(metric), "__name__", "")
+        if wrapped is None and _space(metric):
             described.append(_describe(metric))
-        elif function and getattr(keras.metrics, function, None) is metric._fn:
+        elif function and getattr(keras.metrics, function, None) is wrapped:
             described.append({"function": function, "name": metric.name})
         else:
             warnings.warn(f"The metric {metric.name!r} is not saved. Compile the loaded model with it.", stacklevel=2)
     return described
 
 
-def build_metrics(described: Sequence[dict[str, Any]]) -> list[Any]:
+def build_metrics(described: Sequence[dict[str, Any]]) -> list[keras.metrics.Metric]:
     return [
         keras.metrics.MeanMetricWrapper(getattr(keras.metrics, item["function"]), name=item["name"], dtype="float64")
         if "function" in item
@@ -57,7 +56,7 @@ def build_metrics(described: Sequence[dict[str, Any]]) -> list[Any]:
     ]
 
 
-def _space(item: Any) -> str | None:
+def _space(item: object) -> str | None:
     return next((name for name, space in _SPACES.items() if getattr(space, type(item).__name__, 0) is type(item)), None)
 
 

@@ -1,13 +1,14 @@
 """The callbacks that every stage of a fit runs with."""
 
 import math
-from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from mvdgp_tf.engine.model import ViewModel
+from mvdgp_tf.engine.trainer import Logs
 from mvdgp_tf.keras import keras
-from mvdgp_tf.training.schedule import WARM_UP
+from mvdgp_tf.models.plan import WARM_UP
 
 
 class CosineRate(keras.callbacks.Callback):
@@ -19,10 +20,10 @@ class CosineRate(keras.callbacks.Callback):
         self.peak, self.warm_up = peak, warm_up
         self._supports_tf_logs = True
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._first_step = epoch * self.params["steps"]
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         step, steps = self._first_step + batch, self.params["epochs"] * self.params["steps"]
         warmth = min((step + 1) / min(steps / 10 + 1, self.warm_up), 1.0)
         decay = 0.505 + 0.495 * math.cos(math.pi * step / steps)
@@ -35,13 +36,13 @@ class EarlyStopping(keras.callbacks.Callback):
     Unlike Keras's, its state is a list of arrays that a checkpoint can hold.
     """
 
-    def __init__(self, model: Any, patience: int) -> None:
+    def __init__(self, model: ViewModel, patience: int) -> None:
         super().__init__()
         self.patience = patience
         self.state = [np.array(np.inf), np.array(0), *_values(model)]
         """The best loss, the validations since, and the best weights."""
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if "val_loss" not in logs:
             return
         if logs["val_loss"] < self.state[0]:
@@ -50,13 +51,13 @@ class EarlyStopping(keras.callbacks.Callback):
             self.state[1] = self.state[1] + 1
             self.model.stop_training = bool(self.state[1] >= self.patience)
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         if np.isfinite(self.state[0]):
             for variable, value in zip(self.model.all_variables(), self.state[2:], strict=True):
                 variable.assign(value)
 
 
-def _values(model: Any) -> list[np.ndarray]:
+def _values(model: ViewModel) -> list[np.ndarray]:
     return [variable.numpy() for variable in model.all_variables()]
 
 
@@ -68,21 +69,21 @@ class Progress(keras.callbacks.Callback):
         self.title = title
         self._supports_tf_logs = True
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self._bar = tqdm(
             total=self.params["epochs"] * self.params["steps"], desc=self.title, unit="step", mininterval=0.5
         )
         self._shown: dict[str, str] = {}
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._bar.update(epoch * self.params["steps"] - self._bar.n)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
         self._bar.update()
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._shown |= {name: f"{logs[name]:.3f}" for name in ("loss", "val_loss") if name in logs}
         self._bar.set_postfix(self._shown, refresh=False)
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         self._bar.close()

@@ -2,18 +2,18 @@
 
 import time
 from pathlib import Path
-from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
 
 from mvdgp_tf.data.sources import Rows, Source
+from mvdgp_tf.engine.model import ViewModel
+from mvdgp_tf.engine.strategies import from_chief, is_chief
+from mvdgp_tf.engine.trainer import Logs
 from mvdgp_tf.keras import keras
-from mvdgp_tf.models.replicas import is_chief
 from mvdgp_tf.persistence import archive
 from mvdgp_tf.training.callbacks import EarlyStopping
-from mvdgp_tf.training.strategies import from_chief
 
 _SECONDS_BETWEEN = 1.0
 
@@ -45,10 +45,12 @@ def check_folder(folder: Path, fingerprint: dict[str, str]) -> None:
 class Checkpoint(keras.callbacks.Callback):
     """One stage's state, written at the end of an epoch at most once a second. List it after the early stopping."""
 
-    def __init__(self, path: Path, fingerprint: dict[str, str], model: Any, stopping: EarlyStopping | None) -> None:
+    def __init__(
+        self, path: Path, fingerprint: dict[str, str], model: ViewModel, stopping: EarlyStopping | None
+    ) -> None:
         super().__init__()
         self.path, self.fingerprint, self.stopping = path, fingerprint, stopping
-        self.variables = [*model.all_variables(), *model.build_optimizer()]
+        self.variables = [*model.all_variables(), *model.trainer().build_optimizer()]
         self.strategy = model.distribute_strategy
         self.history: dict[str, list[float]] = {}
         self._next_write = 0.0
@@ -66,7 +68,7 @@ class Checkpoint(keras.callbacks.Callback):
             self.stopping.state = values[len(self.variables) :]
         return int(epoch)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         for name, value in logs.items():
             self.history.setdefault(name, []).append(float(value))
         finished = self.model.stop_training or epoch + 1 == self.params["epochs"]

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.engine.strategies import is_chief
+from mvdgp_tf.engine.trainer import Logs
 from mvdgp_tf.keras import keras
-from mvdgp_tf.models.replicas import is_chief
 
 _HISTOGRAM_VALUES = 10_000
 
@@ -17,6 +18,7 @@ _HISTOGRAM_VALUES = 10_000
 class TensorBoard(keras.callbacks.Callback):
     """Writes one run to `log_dir`, by epoch: Keras's logs, `bound/...`, and tags such as `words/layer_0/lengthscales`.
 
+    :param log_dir: the run's folder, for `tensorboard --logdir`.
     :param seconds: the least time between two records of the parameters, which take longer than a small epoch.
         The first and the last epoch are always recorded.
     """
@@ -24,19 +26,19 @@ class TensorBoard(keras.callbacks.Callback):
     def __init__(self, log_dir: str | PathLike[str], seconds: float = 0.5) -> None:
         super().__init__()
         self.log_dir, self.seconds = fspath(log_dir), seconds
-        self._writer: Any = None
+        self._writer: tf.summary.SummaryWriter = None
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         if is_chief(self.model.distribute_strategy):
             self._writer = tf.summary.create_file_writer(self.log_dir)
         self._next_record, self._unrecorded = 0.0, -1
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._writer is None:
             return
         values = dict(logs or {})
         if hasattr(self.model, "kl_by_layer"):
-            divergences, fit = self.model.kl_by_layer(), self.model.take_mean_fit()
+            divergences, fit = self.model.kl_by_layer(), self.model.trainer().means()[1]
             kl = sum(divergences.values()) / self.model.num_data
             values |= {f"{key}/kl": divergence for key, divergence in divergences.items()}
             values |= {"bound/elbo": fit - kl, "bound/expected_log_likelihood": fit, "bound/kl": kl}
@@ -45,7 +47,7 @@ class TensorBoard(keras.callbacks.Callback):
         if time.monotonic() >= self._next_record:
             self._record_parameters()
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs | None = None) -> None:
         if self._writer is not None:
             self._record_parameters()
             self._writer.close()
@@ -59,7 +61,7 @@ class TensorBoard(keras.callbacks.Callback):
         self._next_record, self._unrecorded = time.monotonic() + self.seconds, -1
 
 
-def write_values(writer: Any, values: Mapping[str, Any], step: int) -> None:
+def write_values(writer: tf.summary.SummaryWriter, values: Mapping[str, Any], step: int) -> None:
     """Single numbers as scalars, and arrays as histograms. A triangular factor is shown by its diagonal."""
     with writer.as_default(step):
         for tag, value in values.items():

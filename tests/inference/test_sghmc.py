@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mvdgp_tf import MvDGPClassifier
+from mvdgp_tf import MvDGP, MvDGPClassifier
 from mvdgp_tf.inference.sghmc import Sampler
-from mvdgp_tf.models.sampled import SampledMvDGP
 from tests.helpers import gp_layer
 
 
@@ -19,7 +18,7 @@ def test_the_samples_follow_a_posterior_that_is_known_in_closed_form():
     for part in (layer.kernel, layer.inducing_variable, likelihood):
         gpflow.set_trainable(part, False)
     sampler = Sampler(burn_in=100, spacing=5, step_size=0.25, friction=0.2)
-    model = SampledMvDGP([[]], [layer], likelihood, sampler=sampler, prediction_samples=600)
+    model = MvDGP([[]], [layer], likelihood, sampler=sampler, prediction_samples=600)
     model.compile()
     model.fit(x, y, batch_size=3, steps_per_epoch=sampler.steps(600), verbose=0)
 
@@ -40,7 +39,7 @@ def test_a_sampled_classifier_of_several_views_learns_and_is_saved_and_exported(
     }
     fitted = MvDGPClassifier(inference="sghmc", pretrain=False, **options).fit(views, labels)
     probabilities = fitted.predict_proba(views)
-    assert fitted.score(views, labels) > 0.85 and int(fitted.model_.chain.kept) >= 10
+    assert fitted.score(views, labels) > 0.85 and int(fitted.model_.inference.kept) >= 10
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).predict_proba(views), probabilities)
     fitted.export(tmp_path / "1")
     exported = tf.saved_model.load(tmp_path / "1")

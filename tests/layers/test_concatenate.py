@@ -4,13 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvdgp_tf import ViewConcatenate
-from mvdgp_tf.layers.concatenate import _RIDGE, MEMORY_ROWS, Gaps, spread_of
-
-
-def built(*widths, **options):
-    layer = ViewConcatenate(dtype="float64", **options)
-    layer.build([(width,) for width in widths])
-    return layer
+from mvdgp_tf.layers.memory import _RIDGE, MEMORY_ROWS, ViewMemory
 
 
 def test_noise_variance_is_the_variance_of_what_is_added():
@@ -22,11 +16,13 @@ def test_noise_variance_is_the_variance_of_what_is_added():
 
 @given(seed=st.integers(0, 1000), present=st.lists(st.booleans(), min_size=3, max_size=3))
 def test_a_missing_view_is_its_donor_moved_by_regression_on_the_others(seed, present):
-    generator, layer = np.random.default_rng(seed), built(2, 3, 1)
+    generator, layer = np.random.default_rng(seed), ViewMemory(6, "float64")
     memory = generator.normal(size=(200, 3)) @ generator.normal(size=(3, 6)) + 0.2 * generator.normal(size=(200, 6))
     row, donors = generator.normal(size=6), memory[:4]
     outputs = [tf.constant(np.tile(part, (4, 1, 1))) for part in np.split(row, [2, 5])]
-    joined = layer.join(outputs, Gaps(tf.constant([present]), tf.constant(donors[:, None]), *spread_of(memory)))
+    layer.remember(memory)
+    first_four = layer.donors(tf.constant((np.arange(4)[:, None] + 0.5) / 200))
+    joined = tf.concat(first_four.fill(outputs, tf.constant([present])), -1)
 
     seen, covariance = np.repeat(present, [2, 3, 1]), np.cov(memory.T, bias=True)
     ridged = (covariance + _RIDGE * np.diag(np.diag(covariance)))[seen][:, seen]
@@ -35,7 +31,7 @@ def test_a_missing_view_is_its_donor_moved_by_regression_on_the_others(seed, pre
 
 
 def test_the_memory_holds_the_latest_rows():
-    layer = built(1)
+    layer = ViewMemory(1, "float64")
     layer.remember(np.array([[1.0], [2.0]]))
     np.testing.assert_array_equal(layer.remembered(), [[1], [2]])
     layer.remember(np.full((MEMORY_ROWS - 1, 1), 3.0))

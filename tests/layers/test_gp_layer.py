@@ -6,8 +6,8 @@ from gpflux.layers import GPLayer
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mvdgp_tf.layers import posterior
-from mvdgp_tf.layers.gp_layer import COVARIANCES, is_fused, precision
+from mvdgp_tf.layers.gp_layer import COVARIANCES, is_fused
+from mvdgp_tf.layers.precision import precision
 from tests.helpers import gp_layer
 
 KERNELS = gpflow.kernels
@@ -40,6 +40,7 @@ def moments_kl_and_gradients(make_layer, x, variables):
         (lambda: KERNELS.RBF(2.0, np.linspace(9, 14, 150)), 150, 6),
         (lambda: KERNELS.RBF(1.1, 3.0), 8, 80),
         (lambda: KERNELS.Matern32(1.3, [0.9, 1.4, 2.0]), 3, 6),
+        (lambda: KERNELS.Linear([0.5, 1.0, 2.0]) + KERNELS.White(0.3), 3, 6),
         (lambda: KERNELS.Matern52(1.3, [0.9, 1.4, 2.0]), 3, 6),
     ],
 )
@@ -70,7 +71,7 @@ def test_cached_factors_and_other_kernels_give_gpflows_moments(covariance, optio
     layer, x = gp_layer(3, 2, covariance=covariance, **options()), np.random.default_rng(0).normal(size=(2, 5, 3))
     stock = stock_twin(layer)
     expected = stock.predict(x.reshape(10, 3))
-    frozen = posterior.frozen_moments(layer, posterior.freeze(layer, "float64", rotate=True), tf.constant(x))
+    frozen = layer.posterior(many_samples=True)(tf.constant(x))
     for cached, direct, reference in zip(frozen, layer.predict(x.reshape(10, 3)), expected, strict=True):
         np.testing.assert_allclose(np.broadcast_to(cached, (2, 5, 2)).reshape(10, 2), reference, atol=1e-8)
         np.testing.assert_allclose(direct, reference, atol=1e-8)

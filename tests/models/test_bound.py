@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mvdgp_tf import MvDGP, ViewConcatenate
+from mvdgp_tf.engine.draws import fixed_draws
+from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.engine.trainer import negative_bound
 from mvdgp_tf.keras import optimizers
-from mvdgp_tf.models.draws import fixed_draws
-from mvdgp_tf.models.replicas import Shard
 from tests.helpers import gp_layer, perturb, targets_for, tiny_model
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -87,7 +88,9 @@ def weighted_problem():
     views = {"a": X, "b": REAL}
     model = tiny_model(views, CLASSES[:, 0].astype(int), shared_layers=(2,), num_samples=2, kl_weight=1.0)
     perturb(model.trainable_variables)
-    whole = Shard((tf.constant(X), tf.constant(REAL)), tf.constant(CLASSES), tf.constant(np.linspace(0, 2, 12)), 0, 12)
+    whole = Shard(
+        (tf.constant(X), tf.constant(REAL)), tf.constant(CLASSES), tf.constant(np.linspace(0, 2, 12)), None, 0, 12
+    )
     return model, whole
 
 
@@ -96,16 +99,18 @@ def weighted_problem():
 def test_row_weighted_losses_of_uneven_batches_add_up_to_the_full_bound(weighted_problem, cuts):
     model, whole = weighted_problem
     noise = model.draw_noise(whole)
-    terms = model.training_terms(whole, noise, True)
+    terms = model.training_terms(whole, noise)
     bound = np.sum(whole.weights * terms.fit) - sum(model.kl_by_layer().values())
 
     total, edges = 0.0, [0, *sorted(cuts), 12]
     for rows in map(slice, edges, edges[1:]):
         size = rows.stop - rows.start
-        batch = Shard(tuple(view[rows] for view in whole.views), whole.y[rows], whole.weights[rows], rows.start, size)
+        batch = Shard(
+            tuple(view[rows] for view in whole.views), whole.y[rows], whole.weights[rows], None, rows.start, size
+        )
         draws = model.draw_noise(batch)
         np.testing.assert_array_equal(draws["head"], noise["head"][:, rows])
-        total += size * model.shard_loss(batch, model.training_terms(batch, draws, True), 12.0)
+        total += size * negative_bound(model.training_terms(batch, draws), batch, np.float64(12))
     np.testing.assert_allclose(total, -bound, rtol=1e-10)
 
 

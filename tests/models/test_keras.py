@@ -10,9 +10,10 @@ from scipy import sparse
 from sklearn import metrics as reference
 
 from mvdgp_tf import MvDGP
+from mvdgp_tf.engine import adam
+from mvdgp_tf.engine.tracing import BatchFunction
 from mvdgp_tf.keras import callbacks, metrics, optimizers
-from mvdgp_tf.layers.gp_layer import precision
-from mvdgp_tf.models import adam
+from mvdgp_tf.layers.precision import precision
 from tests.helpers import gp_layer, perturb, targets_for, tiny_model
 
 
@@ -59,22 +60,30 @@ def test_stock_float32_layers_with_any_kernel_and_a_frozen_one_train(views, labe
     assert frozen.kernel.kernel.kernels[0].variance.numpy() == pytest.approx(1.0)
 
 
-def test_nothing_is_traced_again_and_rows_do_not_affect_each_other(views, labels):
+def test_nothing_is_traced_again_and_rows_do_not_affect_each_other(views, labels, monkeypatch):
     model = tiny_model(views, labels)
     model.compile("adam")
     model.fit(views, labels, batch_size=16, epochs=2, verbose=0)
-    whole, functions = model.predict(views), dict(model._runtime.functions)
+    whole = model.predict(views)
+    monkeypatch.setattr(BatchFunction, "_trace", lambda *_: pytest.fail("traced again"))
     order = np.random.default_rng(0).permutation(40)
     for batch_size in (1, 7):
         shuffled = model.predict({name: view[order] for name, view in views.items()}, batch_size=batch_size)
         np.testing.assert_allclose(shuffled, whole[order], atol=1e-12)
     assert model.predict({name: view[:0] for name, view in views.items()}).shape == (0, 2)
-    model.fit(views, labels, batch_size=7, validation_split=0.0, verbose=0)
-    assert model._runtime.functions == functions
-    assert [part.traced.experimental_get_tracing_count() for part in functions.values() if hasattr(part, "traced")] == [
-        1,
-        1,
-    ]
+    model.fit({name: view[:30] for name, view in views.items()}, labels[:30], batch_size=7, verbose=0)
+    assert not np.allclose(model.predict(views), whole, atol=1e-9)
+
+
+def test_train_step_takes_keras_data_eagerly_and_in_a_graph(views, labels):
+    models = [tiny_model(views, labels) for _ in range(3)]
+    for model in models:
+        model.compile("adam", run_eagerly=True)
+    expected = models[0].train_on_batch(views, labels)
+    assert models[1].train_step((views, labels))["loss"] == pytest.approx(expected)
+    assert float(tf.function(models[2].train_step, autograph=False)((views, labels))["loss"]) == pytest.approx(expected)
+    for model in models[1:]:
+        np.testing.assert_allclose(model.predict(views), models[0].predict(views), atol=1e-9)
 
 
 def test_xla_and_steps_per_execution_change_no_number(views, labels):
@@ -159,6 +168,14 @@ class TestEagerly:
             model.fit(views, labels, 40, 9, verbose=0, callbacks=[callbacks.LambdaCallback(on_epoch_end=sabotage)])
         for kept, good in zip(model.get_weights(), after_two, strict=True):
             np.testing.assert_array_equal(kept, good)
+
+    def test_unknown_keywords_are_refused(self, views, labels):
+        model = tiny_model(views, labels)
+        assert model.predict(views, workers=1).shape == (40, 2)
+        with pytest.raises(TypeError, match="unexpected keyword argument 'return_std'"):
+            model.predict(views, return_std=True)
+        with pytest.raises(TypeError, match="unexpected keyword argument 'weights'"):
+            model.evaluate(views, labels, weights=labels)
 
     def test_keras_3_objects_get_an_error_that_says_what_to_use(self, views, labels):
         model = tiny_model(views, labels)

@@ -65,7 +65,7 @@ def test_every_variable_and_prediction_comes_back_in_a_new_process(views, tmp_pa
     np.savez(tmp_path / "views.npz", **views)
     for name, model in models.items():
         model.compile("adam")
-        perturb([*model.variables, *model.build_optimizer()], scale=0.05)
+        perturb([*model.variables, *model.trainer().build_optimizer()], scale=0.05)
         model.step.assign(7)
         model.save(tmp_path / f"{name}.keras")
 
@@ -172,3 +172,20 @@ def test_backup_and_restore_ends_as_an_unbroken_fit_and_the_model_fits_again(vie
     assert resumed.history.epoch == [2]
     np.testing.assert_array_equal(resumed.predict(views), fitted().predict(views))
     assert resumed.fit(views, labels, verbose=0).epoch == [0]
+
+
+def test_arrays_are_named_by_their_meaning(views, labels):
+    model = tiny_model(views, labels, natural_gradient=True)
+    model.compile("adam")
+    model.fit(views, labels, verbose=0)
+    arrays = model.to_archive()[1]
+    assert [name for name in arrays if name.rpartition("/")[2].isdigit()] == []
+    assert arrays["optimizer/m/b/layer_0/Z"].shape == (5, 2) and arrays["optimizer/v/a/layer_0/Z"].shape == (5, 3)
+    assert (arrays["optimizer/v/a/layer_0/Z"] >= 0).all() and "natural_gradient/layer_2/window" in arrays
+
+
+def test_keras_own_saving_is_refused_before_it_touches_the_file(views, labels, tmp_path):
+    (path := tmp_path / "model.keras").write_text("precious")
+    with pytest.raises(TypeError, match=r"model\.save\(path\)"):
+        keras.models.save_model(tiny_model(views, labels), path)
+    assert path.read_text() == "precious"

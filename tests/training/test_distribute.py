@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from mvdgp_tf import load
-from mvdgp_tf.training.strategies import as_strategy
+from mvdgp_tf.engine.strategies import as_strategy
 from tests.helpers import run_python
 from tests.training import distributed_job as job
 

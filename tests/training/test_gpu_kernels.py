@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from mvdgp_tf import pretrain
-from mvdgp_tf.models.replicas import BatchFunction
+from mvdgp_tf.engine.tracing import BatchFunction
 from tests.helpers import targets_for, tiny_model
 
 HARMLESS = {
@@ -58,7 +58,6 @@ def test_every_floating_point_op_has_a_gpu_kernel(views, dtype, monkeypatch):
         model.compile("adam")
         model.fit(gappy, y, batch_size=40, verbose=0)
         model.predict_outputs(gappy)
-        graphs += [function.graph for function in model._runtime.functions.values() if hasattr(function, "graph")]
 
     ops = {op for graph in graphs for op in floating_ops(graph)}
     assert {"Cholesky", "MatMul", "ResourceApplyAdam"} <= {op for op, _ in ops}

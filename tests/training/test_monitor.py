@@ -13,7 +13,7 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from mvdgp_tf import MvDGPClassifier
-from mvdgp_tf.models.trainable import BatchModel
+from mvdgp_tf.engine.trainer import Trainer
 from mvdgp_tf.training import checkpoints
 from tests.helpers import QUICK
 
@@ -28,16 +28,17 @@ class Killed(BaseException):
 def test_a_fit_that_is_killed_in_each_stage_ends_as_an_unbroken_one(views, labels, tmp_path, monkeypatch):
     unbroken = MvDGPClassifier(**SETTINGS).fit(views, labels)
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN", 0.0)
-    train_on, survivors, steps = BatchModel._train_on, set(), []
+    train_on, survivors, steps = Trainer.train_on, set(), []
 
-    def dies_once_per_stage(model, batch):
+    def dies_once_per_stage(trainer, batch):
+        model = trainer.model
         if int(model.step) == 3 and model.name not in survivors:
             survivors.add(model.name)
             raise Killed
         steps.append(model.name)
-        return train_on(model, batch)
+        return train_on(trainer, batch)
 
-    monkeypatch.setattr(BatchModel, "_train_on", dies_once_per_stage)
+    monkeypatch.setattr(Trainer, "train_on", dies_once_per_stage)
     for _ in range(3):
         with pytest.raises(Killed):
             MvDGPClassifier(**SETTINGS, checkpoint_dir=tmp_path).fit(views, labels)

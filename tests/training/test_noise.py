@@ -1,8 +1,7 @@
 import pytest
 
-from mvdgp_tf.models.defaults import Shape
-from mvdgp_tf.training.noise import for_clean_targets
-from mvdgp_tf.training.schedule import default_schedule
+from mvdgp_tf.models.plan import Shape, default_schedule
+from mvdgp_tf.training.noisy_targets import for_clean_targets
 
 
 def schedule_for(rows):

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from mvdgp_tf import MvDGP, pretrain
-from mvdgp_tf.layers.gp_layer import precision
+from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.training.svgps import SVGPGroup, layer_data
 from tests.helpers import gp_layer, targets_for, tiny_model
 
@@ -13,7 +14,7 @@ DEEP = {"view_layers": {"a": (2, 2), "b": ()}, "shared_layers": (2,), "num_induc
 def dnn_data(stages, views):
     return {
         key: [part.numpy() for part in parts]
-        for key, parts in layer_data(stages.dnn, list(views.values()), False).items()
+        for key, parts in layer_data(stages.dnn, Shard.whole(list(views.values()), has_gaps=True)).items()
     }
 
 
@@ -47,7 +48,7 @@ def test_the_closed_form_is_gpflows_collapsed_bound_on_the_rows_that_have_the_vi
     for key, (x, y, counted) in dnn_data(stages, views).items():
         assert counted.sum() == (33 if key.startswith("a/") else 40)
         svgp, data = stages.svgps[key], (x[counted], y[counted])
-        parts = (svgp.kernel.kernel, svgp.inducing_variable.inducing_variable)
+        parts = (svgp.kernel.kernel, svgp.inducing_variable.inducing_variable.Z.numpy())
         sgpr = gpflow.models.SGPR(data, *parts, mean_function=svgp.mean_function, likelihood=svgp.likelihood)
         np.testing.assert_allclose(svgp.elbo(data), sgpr.elbo(), rtol=1e-7)
         total += float(sgpr.elbo())
@@ -75,6 +76,17 @@ def test_adam_copes_with_a_large_kernel_variance_in_float32(views, labels):
     group = SVGPGroup(stages.dnn, stages.svgps)
     group.compile("adam")
     assert np.isfinite(group.fit(views, labels, verbose=0).history["loss"]).all()
+
+
+@pytest.mark.usefixtures("eager")
+def test_the_svgps_of_a_float32_model_show_their_fit_under_gpflows_own_settings(views, labels):
+    model = tiny_model(views, labels, dtype="float32", mean_function="linear", **DEEP)
+    stages = pretrain(model, views, labels, dnn_epochs=5)
+    bound = sum(float(svgp.elbo(stages.data[key])) for key, svgp in stages.svgps.items())
+    assert stages["svgp"]["loss"] == pytest.approx([-bound / 40], rel=1e-4)
+    for key, (x, _) in stages.data.items():
+        copied = model.layout.layers[key].predict(x.astype("float32"))
+        np.testing.assert_allclose(copied, stages.svgps[key].predict_f(x), atol=2e-3)
 
 
 def test_a_kernel_of_ones_own_trains_in_float64_unless_told_otherwise(views, labels):

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from mvdgp_tf.models.defaults import Shape
+from mvdgp_tf.models.plan import Shape, default_schedule
 from mvdgp_tf.training.callbacks import CosineRate
-from mvdgp_tf.training.schedule import default_schedule
 
 
 def rates(callback, epochs, steps):

@@ -6,27 +6,29 @@ N counts rows, Q latent dimensions, D the view's columns, and S samples.
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gpflow
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
 
 from mvdgp_tf.keras import keras
-from mvdgp_tf.layers import posterior
-from mvdgp_tf.layers.gp_layer import FusedGPLayer, precision, value
+from mvdgp_tf.layers.equations import reparameterised_sample
+from mvdgp_tf.layers.gp_layer import FusedGPLayer
+from mvdgp_tf.layers.parameters import on_log_scale, value
+from mvdgp_tf.layers.posterior import Posterior
+from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.models.gplvm import expectations
 
 MIN_NOISE = 1e-4  # of a column's variance; without a floor, noise-free data has no finite optimum
 
 
-class Frozen(NamedTuple):
+class DecoderPosterior(NamedTuple):
     """A decoder's parameters, in the form that its moments need."""
 
     first: expectations.Expectations
-    later: tuple[Any, ...]
+    later: tuple[Posterior, ...]
     noise: tf.Tensor  # []
 
 
@@ -36,11 +38,13 @@ class Decoder(keras.layers.Layer):
     :param widths: Q, the hidden widths, then D.
     """
 
-    def __init__(self, widths: Sequence[int], num_inducing: int, num_data: int, covariance: str, **kwargs: Any) -> None:
+    def __init__(
+        self, widths: Sequence[int], num_inducing: int, num_data: int, covariance: str, **kwargs: object
+    ) -> None:
         super().__init__(dtype="float64", **kwargs)
         with precision("float64"):
             self.gp_layers = [_rbf_layer(*pair, num_inducing, num_data, covariance) for pair in pairwise(widths)]
-            self.excess_noise = gpflow.Parameter(1.0, transform=tfp.bijectors.Exp())
+            self.excess_noise = on_log_scale(1.0)
         self.centre = tf.Variable(np.zeros(widths[-1]), trainable=False, name="centre")
         self.scale = tf.Variable(np.ones(widths[-1]), trainable=False, name="scale")
         self.built = True
@@ -59,24 +63,24 @@ class Decoder(keras.layers.Layer):
     def prior_kl(self) -> tf.Tensor:
         return tf.add_n([layer.prior_kl() for layer in self.gp_layers])
 
-    def freeze(self, *, pooled: bool = False) -> Frozen:
+    def posterior(self, *, pooled: bool = False) -> DecoderPosterior:
         """With `pooled`, the variances may be averaged over the columns, which is all that complete rows need."""
         first, *later = self.gp_layers
-        factors = tuple(posterior.freeze(layer, tf.float64) for layer in later)
-        return Frozen(expectations.prepare(first, pooled=pooled and not later), factors, self.noise())
+        factors = tuple(layer.posterior() for layer in later)
+        return DecoderPosterior(expectations.prepare(first, pooled=pooled and not later), factors, self.noise())
 
     def moments(
-        self, frozen: Frozen, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
+        self, posterior: DecoderPosterior, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """E f [N, D] and Var f [N, D or 1] without the noise, under q(x) with the given moments, [N, Q].
 
         :param draws: standard normal, [S, N or 1, width] for each hidden layer.
         """
-        mean, variance = expectations.moments(frozen.first, mean, variance)
-        if not frozen.later:
+        mean, variance = expectations.moments(posterior.first, mean, variance)
+        if not posterior.later:
             return mean, variance
-        for layer, factors, draw in zip(self.gp_layers[1:], frozen.later, draws, strict=True):
-            mean, variance = posterior.frozen_moments(layer, factors, mean + tf.sqrt(variance) * draw)
+        for layer, draw in zip(posterior.later, draws, strict=True):
+            mean, variance = layer(reparameterised_sample((mean, variance), draw))
         centre = tf.reduce_mean(mean, 0)
         return centre, tf.reduce_mean(variance + tf.square(mean - centre), 0)
 
@@ -95,9 +99,8 @@ def expected_log_likelihood(errors: tf.Tensor, observed: tf.Tensor, noise: tf.Te
 
 def _rbf_layer(inputs: int, outputs: int, num_inducing: int, num_data: int, covariance: str) -> FusedGPLayer:
     kernel = gpflow.kernels.SquaredExponential()
-    # On a log scale, Adam takes a lengthscale out of play in few steps.
-    kernel.lengthscales = gpflow.Parameter(np.ones(inputs), transform=tfp.bijectors.Exp())
-    kernel.variance = gpflow.Parameter(1.0, transform=tfp.bijectors.Exp())
+    kernel.lengthscales = on_log_scale(np.ones(inputs))
+    kernel.variance = on_log_scale(1.0)
     points = SharedIndependentInducingVariables(InducingPoints(np.zeros((num_inducing, inputs))))
     return FusedGPLayer(
         gpflow.kernels.SharedIndependent(kernel, outputs),

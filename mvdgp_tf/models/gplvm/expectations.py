@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mvdgp_tf.layers import fused
-from mvdgp_tf.layers.gp_layer import FusedGPLayer, value
+from mvdgp_tf.layers.equations import variance_floor
+from mvdgp_tf.layers.features import StationaryBasis, basis_of
+from mvdgp_tf.layers.gp_layer import FusedGPLayer
+from mvdgp_tf.layers.parameters import covariance_factors, value
 
 
 class Expectations(NamedTuple):
@@ -26,17 +28,14 @@ class Expectations(NamedTuple):
 
 def prepare(layer: FusedGPLayer, *, pooled: bool = False) -> Expectations:
     """With `pooled`, `moments` gives only the outputs' average variance, at a cost that hardly grows with D."""
-    Z, lengthscales, variance = layer.kernel_values()
-    size, points = Z.shape[0], Z / lengthscales
-    half_norms = -0.5 * tf.reduce_sum(tf.square(points), 1)
+    basis = basis_of(layer.base_kernel, layer.inducing_variable.inducing_variable, layer.jitter)
+    assert isinstance(basis, StationaryBasis)
+    size, points, half_norms, whitening = layer.Z.shape[0], basis.points, basis.half_norms, basis.whitening
     log_kernel = tf.matmul(points, points, transpose_b=True) + half_norms + half_norms[:, None]
-    identity = tf.eye(size, dtype=Z.dtype)
-    factor = tf.linalg.cholesky(variance * tf.exp(log_kernel) + layer.jitter * identity)
-    whitening = tf.linalg.triangular_solve(factor, variance * identity)  # variance L^-1
     alpha = tf.matmul(whitening, value(layer.q_mu), transpose_a=True)  # [M, D]
 
     # E f^2 = variance + sum_ij psi2_ij C_ij, with C = alpha alpha' + L^-T (S - I) L^-1.
-    spread = tf.matmul(layer.factors(), whitening)  # [D or 1, M, M]
+    spread = tf.matmul(covariance_factors(layer.q_sqrt), whitening)  # [D or 1, M, M]
     excess = tf.matmul(spread, spread, transpose_a=True) - tf.matmul(whitening, whitening, transpose_a=True)
     rows, columns = np.triu_indices(size)
     pairs = rows * size + columns
@@ -51,7 +50,7 @@ def prepare(layer: FusedGPLayer, *, pooled: bool = False) -> Expectations:
     offsets = 0.5 * tf.gather(tf.reshape(log_kernel, [-1]), pairs) + np.log(2.0) * (rows != columns)
     midpoints = 0.5 * (tf.gather(points, rows) + tf.gather(points, columns))
     terms = _terms(points, tf.zeros_like(half_norms)), _terms(midpoints, offsets)
-    return Expectations(1.0 / lengthscales, *terms, alpha, C, variance)
+    return Expectations(basis.inverse_lengthscales, *terms, alpha, C, basis.variance)
 
 
 def moments(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -62,7 +61,7 @@ def moments(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[
     squares = tf.square(first)
     if parts.square_weights.shape[1] == 1:
         squares = tf.reduce_mean(squares, 1, keepdims=True)
-    return first, tf.maximum(second - squares, fused.variance_floor(mean.dtype))
+    return first, tf.maximum(second - squares, variance_floor(mean.dtype))
 
 
 def _terms(centres: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,7 @@ A row's q(x) is a diagonal Gaussian, packed as its Q means and then its Q log va
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -43,7 +43,7 @@ class AdamState(NamedTuple):
 class LatentTable(keras.layers.Layer):
     """The q(x) of every training row, with its optimiser's state. A step reads and writes only its batch's rows."""
 
-    def __init__(self, num_data: int, n_components: int, **kwargs: Any) -> None:
+    def __init__(self, num_data: int, n_components: int, **kwargs: object) -> None:
         super().__init__(dtype="float64", **kwargs)
         shapes = [(num_data, 2 * n_components)] * 3 + [(num_data, 1)]
         self.columns = [

@@ -2,19 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.engine.draws import fixed_draws
+from mvdgp_tf.engine.model import ViewModel
+from mvdgp_tf.engine.replicas import Shard, row_noise
+from mvdgp_tf.engine.trainer import Terms
 from mvdgp_tf.inference.natural_gradient import NaturalGradient
-from mvdgp_tf.layers.gp_layer import FusedGPLayer, named_parameters
-from mvdgp_tf.models.gplvm.decoder import Decoder, Frozen, expected_log_likelihood, expected_squared_errors
+from mvdgp_tf.layers.gp_layer import FusedGPLayer
+from mvdgp_tf.layers.parameters import named_parameters, own_variables
+from mvdgp_tf.models.gplvm.decoder import Decoder, DecoderPosterior, expected_log_likelihood, expected_squared_errors
 from mvdgp_tf.models.gplvm.latents import AdamState, LatentTable, latent_kl, maximise, unpack
-from mvdgp_tf.models.replicas import Result, Shard, row_noise
-from mvdgp_tf.models.trainable import BatchModel, Terms
-from mvdgp_tf.persistence import archive, compiled
+from mvdgp_tf.persistence import archive, models
 
+SEARCH_SAMPLES = 4
+_ANCHORS = 1000
 _LOCAL_RATE = 0.7
 
 Draws = Sequence[Sequence[tf.Tensor]]
@@ -35,7 +41,15 @@ class Design:
     seed: int
 
 
-class LatentModel(BatchModel):
+class LatentPosterior(NamedTuple):
+    """What the queries need and the rows do not change."""
+
+    decoders: list[DecoderPosterior]
+    anchors: tf.Tensor  # [A, 2 Q], the packed q(x) of some training rows
+    decoded: list[tf.Tensor]  # [A, D] per view, their standardised means
+
+
+class LatentModel(ViewModel):
     """A q(x) for every training row and a `Decoder` for every view. `fit` takes the `NumberedRows` of those rows.
 
     `loss` is the negative bound per row, in the data's units.
@@ -43,6 +57,7 @@ class LatentModel(BatchModel):
 
     likelihood, kl_weight = "gaussian", 1.0
     num_samples, prediction_samples = 1, 32
+    prediction_rows = 128  # keeps psi2 in the processor's cache
 
     def __init__(self, schemas: Sequence[ViewSchema], design: Design) -> None:
         super().__init__(schemas, design.seed, design.num_data, dtype="float64", name="deep_gplvm")
@@ -57,7 +72,13 @@ class LatentModel(BatchModel):
             for schema in schemas
         ]
         self.latents = LatentTable(design.num_data, design.n_components)
-        self.natural_gradient = NaturalGradient(self.gp_layers, design.rate)
+        self.inference: NaturalGradient = NaturalGradient(self.gp_layers, design.rate)
+        # After half a pass most rows have a new q(x), and older gradients point to an optimum that has moved on.
+        self.inference.stale_passes = 0.5
+
+    @property
+    def natural_gradient(self) -> NaturalGradient:
+        return self.inference
 
     @property
     def gp_layers(self) -> list[FusedGPLayer]:
@@ -68,27 +89,22 @@ class LatentModel(BatchModel):
 
     def named_variables(self) -> dict[str, tf.Variable]:
         """Every variable, under the name that a file gives it."""
-        named = {name: parameter.unconstrained_variable for name, parameter in self._layer_parameters().items()}
+        named = {name: part.unconstrained_variable for name, part in named_parameters(self._layers_by_key()).items()}
         for schema, decoder in zip(self.schemas, self.decoders, strict=True):
-            named |= {f"{schema.name}/centre": decoder.centre, f"{schema.name}/scale": decoder.scale}
+            named |= own_variables(decoder, schema.name)
             named[f"{schema.name}/excess_noise"] = decoder.excess_noise.unconstrained_variable
         named |= {f"latents/{name}": part for name, part in zip(AdamState._fields, self.latents.columns, strict=True)}
-        named |= {f"natural_gradient/{index}": part for index, part in enumerate(self.natural_gradient.variables)}
-        if self.optimizer is not None:
-            named |= {f"optimizer/{index}": part for index, part in enumerate(self.build_optimizer())}
-        return named | {"step": self.step}
+        return named | self.inference.named_state() | {"step": self.step}
 
-    def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
-        config = {**self.get_config(), "optimizer": self.optimizer and compiled.describe_optimizer(self.optimizer)}
-        return config, {name: variable.numpy() for name, variable in self.named_variables().items()}
+    def to_archive(self, include_optimizer: bool = True) -> tuple[dict[str, Any], archive.Arrays]:
+        settings = (include_optimizer and models.describe_compile(self)) or {}
+        return {**self.get_config(), "optimizer": settings.get("optimizer")}, models.stored_arrays(self, bool(settings))
 
     @classmethod
     def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> "LatentModel":
         design = Design(**{**config["design"], "hidden_layers": tuple(config["design"]["hidden_layers"])})
         model = cls([ViewSchema.from_config(schema) for schema in config["schemas"]], design)
-        if config["optimizer"]:
-            model.compile(compiled.build_optimizer(config["optimizer"]))
-        archive.restore(model.named_variables(), arrays)
+        models.restore(model, config["optimizer"] and config, arrays)
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,25 +113,21 @@ class LatentModel(BatchModel):
     def __deepcopy__(self, memo: dict[int, Any]) -> "LatentModel":
         return self.from_archive(*self.to_archive())
 
-    def _layer_keys(self) -> list[str]:
-        depths = range(len(self.design.hidden_layers) + 1)
-        return [f"{schema.name}/layer_{depth}" for schema in self.schemas for depth in depths]
-
-    def _layer_parameters(self) -> dict[str, Any]:
-        layers = zip(self._layer_keys(), self.gp_layers, strict=True)
-        return {f"{key}/{name}": part for key, layer in layers for name, part in named_parameters(layer).items()}
+    def _layers_by_key(self) -> dict[str, FusedGPLayer]:
+        views = zip(self.view_names, self.decoders, strict=True)
+        return {f"{name}/layer_{depth}": layer for name, part in views for depth, layer in enumerate(part.gp_layers)}
 
     def named_parameters(self) -> dict[str, Any]:
         """The values worth watching, under names such as "view0/layer_0/lengthscales" and "view0/noise"."""
-        rates = zip(self._layer_keys(), self.natural_gradient.last_rates.numpy(), strict=False)
+        rates = zip(self._layers_by_key(), self.natural_gradient.last_rates.numpy(), strict=False)
         noises = {
             f"{schema.name}/noise": part.noise() for schema, part in zip(self.schemas, self.decoders, strict=True)
         }
-        return self._layer_parameters() | {f"{key}/rate": rate for key, rate in rates} | noises
+        return named_parameters(self._layers_by_key()) | {f"{key}/rate": rate for key, rate in rates} | noises
 
     def kl_by_layer(self) -> dict[str, float]:
         """KL[q(u) || p(u)] of each layer."""
-        return {key: float(layer.prior_kl()) for key, layer in zip(self._layer_keys(), self.gp_layers, strict=True)}
+        return {key: float(layer.prior_kl()) for key, layer in self._layers_by_key().items()}
 
     @property
     def draws_per_sample(self) -> int:
@@ -132,27 +144,25 @@ class LatentModel(BatchModel):
         return [decoder.standardise(view) for decoder, view in zip(self.decoders, views, strict=True)]
 
     def errors(
-        self, frozen: Sequence[Frozen], packed: tf.Tensor, ys: Sequence[tf.Tensor], draws: Draws
+        self, decoders: Sequence[DecoderPosterior], packed: tf.Tensor, ys: Sequence[tf.Tensor], draws: Draws
     ) -> list[tuple[tf.Tensor, tf.Tensor]]:
         """Each view's `expected_squared_errors`, for standardised rows and their packed q(x)."""
         mean, variance = unpack(packed)
         return [
             expected_squared_errors(y, *decoder.moments(parts, mean, variance, own_draws))
-            for decoder, parts, y, own_draws in zip(self.decoders, frozen, ys, draws, strict=True)
+            for decoder, parts, y, own_draws in zip(self.decoders, decoders, ys, draws, strict=True)
         ]
 
-    def row_bounds(self, frozen: Sequence[Frozen], packed: tf.Tensor, ys: Sequence[tf.Tensor], draws: Draws) -> Any:
+    def row_bounds(
+        self, decoders: Sequence[DecoderPosterior], packed: tf.Tensor, ys: Sequence[tf.Tensor], draws: Draws
+    ) -> tf.Tensor:
         """E log p(y | f) - KL[q(x) || p(x)] of each row, [N], in the data's units."""
         bound = -latent_kl(packed)
-        for decoder, parts, view in zip(self.decoders, frozen, self.errors(frozen, packed, ys, draws), strict=True):
+        for decoder, parts, view in zip(self.decoders, decoders, self.errors(decoders, packed, ys, draws), strict=True):
             errors, observed = view
             bound += expected_log_likelihood(errors, observed, parts.noise)
             bound -= tf.linalg.matvec(observed, tf.math.log(decoder.scale))
         return bound
-
-    def optimised_variables(self) -> list[tf.Variable]:
-        natural = set(map(id, self.natural_gradient.handled_variables))
-        return [variable for variable in self.free_variables() if id(variable) not in natural]
 
     def draw_noise(self, shard: Shard) -> tuple[Draws, Draws]:
         """Draws for the local steps, and others for the global one: q(x) fitted to a draw would flatter it."""
@@ -160,31 +170,30 @@ class LatentModel(BatchModel):
         noise = row_noise(tf.random.stateless_normal, self.noise_key(), shard, shape, tf.float64)
         return self.split_draws(noise[None, :, 0]), self.split_draws(noise[None, :, 1])
 
-    def train_step(self, shard: Shard, num_data: tf.Tensor, complete: bool) -> Result:
-        """The paper's loop: fit the batch's q(x), then step in q(u) and in the kernels' parameters."""
+    def training_terms(self, shard: Shard, noise: tuple[Draws, Draws]) -> Terms:
+        """The paper's loop: fit the batch's q(x), then give the bound in which q(u) and the kernels take a step."""
         rows, ys = tf.cast(shard.y[:, 0], tf.int64), self.standardise(shard.views)
-        local_draws, global_draws = self.draw_noise(shard)
         rates = tf.fill([self.design.local_steps], tf.constant(_LOCAL_RATE, tf.float64))
-        with tf.GradientTape() as tape:
-            frozen = [decoder.freeze(pooled=complete) for decoder in self.decoders]
-            with tape.stop_recording():
-                state = maximise(lambda q: self.row_bounds(frozen, q, ys, local_draws), self.latents.read(rows), rates)
-            divergence = tf.add_n([decoder.prior_kl() for decoder in self.decoders])
-            terms = Terms(self.row_bounds(frozen, state.values, ys, global_draws), divergence)
-            loss = self.shard_loss(shard, terms, num_data)
-        natural, others = self.natural_gradient.handled_variables, self.optimised_variables()
-        natural_gradients, other_gradients = tape.gradient(loss, (natural, others))
-        # After half a pass most rows have a new q(x), and older gradients point to an optimum that has moved on.
-        half_pass = 0.5 * num_data / tf.cast(shard.global_rows, tf.float64)
-        self.natural_gradient.apply(natural_gradients, num_data, half_pass)
-        if others:
-            self.update_weights(other_gradients, others, num_data)
-        return Result((loss, tf.reduce_sum(terms.fit)), (rows, state))
+        decoders = [decoder.posterior(pooled=shard.present is None) for decoder in self.decoders]
+        fixed = tf.nest.map_structure(lambda x: tf.stop_gradient(x) if isinstance(x, tf.Tensor) else x, decoders)
+        state = maximise(lambda q: self.row_bounds(fixed, q, ys, noise[0]), self.latents.read(rows), rates)
+        divergence = tf.add_n([decoder.prior_kl() for decoder in self.decoders])
+        return Terms(self.row_bounds(decoders, state.values, ys, noise[1]), divergence, (rows, state))
 
     def after_step(self, rows: tuple[tf.Tensor, AdamState]) -> None:
         self.latents.write(*rows)
 
-    def guarded_variables(self) -> list[tf.Variable]:
+    def unguarded_variables(self) -> list[tf.Variable]:
         # Copies of every q(x) would make a step's cost grow with the rows, and a q(x) refuses bad steps by itself.
-        local = set(map(id, self.latents.variables))
-        return [variable for variable in self.all_variables() if id(variable) not in local]
+        return self.latents.variables
+
+    def prediction_draws(self, samples: int | None = None) -> Draws:
+        draws = fixed_draws(samples or self.prediction_samples, self.draws_per_sample, self.seed)
+        return self.split_draws(tf.constant(draws))
+
+    def posterior(self) -> LatentPosterior:
+        decoders, count = [decoder.posterior() for decoder in self.decoders], self.design.num_data
+        anchors = self.latents.read(np.linspace(0, count - 1, min(count, _ANCHORS)).round().astype(int)).values
+        views = zip(self.decoders, decoders, self.prediction_draws(SEARCH_SAMPLES), strict=True)
+        decoded = [decoder.moments(parts, *unpack(anchors), draws)[0] for decoder, parts, draws in views]
+        return LatentPosterior(decoders, anchors, decoded)

@@ -1,14 +1,13 @@
 """Where training starts: q(x) from probabilistic PCA, and each layer's q(u) from a regression on those latents."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 from sklearn.utils.extmath import randomized_svd
 
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.summary import ColumnSummary, summarise
-from mvdgp_tf.layers import fused
+from mvdgp_tf.inference.collapsed import Statistics, assign_best_q
+from mvdgp_tf.layers.features import basis_of
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.models.gplvm.decoder import Decoder
 from mvdgp_tf.models.gplvm.model import LatentModel
@@ -110,15 +109,14 @@ def _start_decoder(
     decoder.excess_noise.assign(noise)
 
 
-def _regress(layer: FusedGPLayer, x: np.ndarray, y: np.ndarray, noise: float, generator: Any) -> np.ndarray:
+def _regress(
+    layer: FusedGPLayer, x: np.ndarray, y: np.ndarray, noise: float, generator: np.random.RandomState
+) -> np.ndarray:
     """Place a layer's inducing points among x, set q(u) to its optimum for the targets y, and return the fit."""
     size, width = layer.Z.shape
     layer.Z.assign(np.resize(x, (size, width)) + 0.01 * generator.standard_normal((size, width)))
     layer.base_kernel.lengthscales.assign(_first_lengthscales(x))
-    basis, _ = fused.factorise(layer.profile, *layer.kernel_values(), layer.jitter)
-    A = fused.features(layer.profile, basis, tf.constant(x)).numpy()  # [N, M]
-    covariance = np.linalg.inv(np.eye(size) + A.T @ A / noise)
-    mean = covariance @ A.T @ np.nan_to_num(y) / noise
-    layer.q_mu.assign(mean)
-    layer.q_sqrt.assign(np.broadcast_to(np.linalg.cholesky(covariance), layer.q_sqrt.shape))
-    return A @ mean
+    basis = basis_of(layer.base_kernel, layer.inducing_variable.inducing_variable, layer.jitter)
+    A = basis.features(tf.constant(x))[0].numpy()  # [N, M]
+    assign_best_q(layer, Statistics.of(A, np.nan_to_num(y)), noise)
+    return A @ layer.q_mu.numpy()

@@ -124,7 +124,7 @@ def test_a_deep_decoders_moments_agree_with_ancestral_sampling():
         samples = generator.normal(layer_mean, np.sqrt(layer_variance))
 
     draws = [tf.constant(generator.normal(size=(count, 1, width))) for width in (3, 2)]
-    ours = decoder.moments(decoder.freeze(), tf.constant(mean), tf.constant(variance), draws)
+    ours = decoder.moments(decoder.posterior(), tf.constant(mean), tf.constant(variance), draws)
 
     np.testing.assert_allclose(ours[0][0], samples.mean(0), atol=0.03)
     np.testing.assert_allclose(ours[1][0], samples.var(0), rtol=0.05)

@@ -4,6 +4,7 @@ import math
 import warnings
 from dataclasses import replace
 
+import gpflow
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -11,7 +12,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 from mvdgp_tf.data.sources import Source
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.training.schedule import Schedule
+from mvdgp_tf.models.plan import Schedule
 
 _CLEAN, _QUIET, _NOISY = 0.005, 0.1, 0.3  # shares of y's variance
 _SHALLOW_ROWS = 200
@@ -50,15 +51,21 @@ def for_clean_targets(schedule: Schedule, dnn_noise: float, rows: int) -> Schedu
     )
 
 
+def trainable_noise(model: MvDGP) -> gpflow.Parameter | None:
+    """A Gaussian likelihood's variance, unless it is held fixed."""
+    noise = model.likelihood.variance if type(model.likelihood) is gpflow.likelihoods.Gaussian else None
+    return noise if noise is not None and noise.trainable else None
+
+
 def add_noise_margin(model: MvDGP, margin: float) -> None:
     """Means and lengthscales are point estimates, so the training rows' residuals understate the noise."""
-    if margin and (noise := model.trainable_noise) is not None:
+    if margin and (noise := trainable_noise(model)) is not None:
         noise.assign((1 + margin) * noise.numpy())
 
 
 def _shallow_noise(model: MvDGP, source: Source) -> float:
     batch = source.sample(_SHALLOW_ROWS, model.seed).dense()
-    x = np.hstack(model.scaled(batch.views, batch.complete, "float64"))
+    x = np.hstack([scaler.call(view) for scaler, view in zip(model.scalers, batch.views, strict=True)])
     kernel = ConstantKernel() * RBF(np.full(x.shape[1], x.shape[1] ** 0.5)) + WhiteKernel(0.1)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # an irrelevant column's lengthscale reaches its bound

@@ -1,13 +1,75 @@
-"""How long and how fast each stage trains, by the data's shape. docs/defaults.md gives the reasons."""
+"""Every default that follows from the data's shape. docs/defaults.md gives the reasons."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from gpflow.likelihoods import Likelihood
 
-from mvdgp_tf.models.defaults import Shape, clip
+from mvdgp_tf.heads import ClassHead, head_class
+from mvdgp_tf.layers.scaler import ViewScaler
 
 WARM_UP = 100
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    widths: dict[str, int]
+    outputs: int
+    is_classification: bool
+
+    @classmethod
+    def of(cls, rows: int, scalers: Sequence[ViewScaler], likelihood: Likelihood, outputs: int) -> "Shape":
+        classes = issubclass(head_class(likelihood), ClassHead)
+        return cls(rows, {scaler.schema.name: scaler.width for scaler in scalers}, outputs, classes)
+
+    @property
+    def columns(self) -> int:
+        return sum(self.widths.values())
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are too few rows per column to fit a linear mean, which no prior holds back."""
+        return self.rows < (200 if self.is_classification else 8) * self.columns
+
+    @property
+    def is_large(self) -> bool:
+        return self.rows > 20_000 and not self.is_wide
+
+
+def clip(value: float, low: float, high: float) -> int:
+    return round(max(min(value, high), low))
+
+
+def default_architecture(shape: Shape) -> dict[str, Any]:
+    design: dict[str, Any] = {
+        "view_layers": (clip(shape.outputs, 10, 32),),
+        "shared_layers": (),
+        "num_inducing": 128,
+        "covariance": "shared",
+        "mean_function": "zero" if shape.is_wide else "linear",
+        "kernel": "rbf",
+        "dtype": "float32",
+        "num_samples": 1,
+        "prediction_samples": 128 if shape.rows <= 5000 else 32,
+    }
+    if shape.is_large:
+        return design | {"view_layers": (16,), "shared_layers": (16, 16), "num_inducing": 256, "covariance": "diagonal"}
+    if shape.is_classification:
+        return design
+    least = clip(shape.outputs, 2, 32)
+    return design | {
+        "view_layers": {name: (clip(width, least, 8),) for name, width in shape.widths.items()},
+        "shared_layers": () if shape.is_wide else (clip(shape.columns / 2, least, 8),),
+        "num_inducing": clip(0.4 * shape.rows, 16, 128),
+        "kernel": "matern32",
+        # Little noise and few rows need the precision and the samples, and can afford them.
+        "dtype": "float64" if shape.rows <= 500 else "float32",
+        "num_samples": clip(256 / shape.rows, 1, 4),
+    }
 
 
 @dataclass(frozen=True)
@@ -86,3 +148,17 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
         settings |= {"dnn_learning_rate": 0.003, "input_dropout": 0.2, "guidance": float(not shape.is_classification)}
     lengths = {"dnn_epochs": epochs(dnn_steps), "svgp_epochs": epochs(dnn_steps), "epochs": epochs(steps)}
     return Schedule(**{"batch_size": batch_size, **lengths, **settings, **choices})
+
+
+def default_components(rows: int, columns: int) -> int:
+    """A deep GP-LVM's latent dimensions."""
+    return max(min(30, math.ceil(0.6 * columns), rows // 4), min(2, columns))
+
+
+def default_latent_inducing(rows: int, components: int) -> int:
+    """A GP needs more inducing points than inputs even to be linear."""
+    return max(clip(math.sqrt(rows), 24, 64), min(2 * components, components + 32))
+
+
+def default_latent_steps(rows: int, batch_size: int) -> float:
+    return max(clip(3 * rows, 500, 5000), 10 * rows / batch_size)

@@ -1,15 +1,18 @@
 """Heads whose y is a class, 0 to C - 1."""
 
 from abc import abstractmethod
-from typing import Any
 
-import gpflow
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from gpflow import likelihoods
 
-from mvdgp_tf.layers.heads.base import NODES, WEIGHTS, Head, Latent
-from mvdgp_tf.layers.scaler import TargetScaler
+from mvdgp_tf.data.summary import ColumnSummary
+from mvdgp_tf.heads.base import Head, Latent
+
+# Gauss-Hermite quadrature for a standard normal, with as many points as GPflow uses.
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
+_WEIGHTS /= _WEIGHTS.sum()
 
 
 def entropy(probabilities: tf.Tensor) -> tf.Tensor:
@@ -19,9 +22,25 @@ def entropy(probabilities: tf.Tensor) -> tf.Tensor:
 class ClassHead(Head):
     """Uncertainty is in nats: the entropy of the prediction, split into the mean entropy given f and the rest."""
 
-    def __init__(self, likelihood: gpflow.likelihoods.Likelihood, width: int) -> None:
-        super().__init__(likelihood, width)
-        self.num_classes, self.target_width = max(width, 2), 1
+    target_width = 1
+
+    @classmethod
+    def default_likelihood(cls, y: ColumnSummary) -> likelihoods.Likelihood:
+        if not y.std.any():
+            raise ValueError("y has only one class, so there is nothing to tell apart.")
+        return cls.for_classes(max(len(y.mean) if len(y.mean) > 1 else int(y.high[0]) + 1, 2))
+
+    @classmethod
+    def for_classes(cls, count: int) -> likelihoods.Likelihood:
+        return cls.likelihood_class(count)
+
+    @classmethod
+    def latent_width(cls, likelihood: likelihoods.Likelihood, targets: int) -> int:
+        return getattr(likelihood, "num_classes", 1)
+
+    @property
+    def num_classes(self) -> int:
+        return max(self.width, 2)
 
     def check_targets(self, y: np.ndarray) -> np.ndarray:
         if y.shape[1] == self.num_classes and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
@@ -53,25 +72,31 @@ class ClassHead(Head):
     def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.log_softmax(f) * self.one_hot(y, f.dtype), -1)
 
-    def predict(self, f: Latent, targets: TargetScaler) -> tf.Tensor:
+    def predict(self, f: Latent) -> tf.Tensor:
         totals = tf.cast(tf.reduce_sum(self.probabilities(f), 0), tf.float64)
         return totals / tf.reduce_sum(totals, 1, keepdims=True)  # adds up to 1 in float64, whatever the dtype
 
-    def outputs(self, f: Latent, targets: TargetScaler) -> dict[str, tf.Tensor]:
-        probabilities = self.predict(f, targets)
+    def outputs(self, f: Latent) -> dict[str, tf.Tensor]:
+        probabilities = self.predict(f)
         total = entropy(probabilities)
         aleatoric = tf.minimum(tf.cast(tf.reduce_mean(self.expected_entropy(f), 0), tf.float64), total)
         label = tf.argmax(probabilities, 1)
         return {"probabilities": probabilities, "label": label, "aleatoric": aleatoric, "epistemic": total - aleatoric}
 
-    def distribution(self, f: Latent, targets: TargetScaler) -> Any:
+    def distribution(self, f: Latent) -> tfp.distributions.Distribution:
         # A mixture of categorical distributions is categorical.
-        return tfp.distributions.Categorical(probs=self.predict(f, targets))
+        return tfp.distributions.Categorical(probs=self.predict(f))
 
 
-class BernoulliHead(ClassHead):
+class BernoulliHead(ClassHead, name="bernoulli", likelihood=likelihoods.Bernoulli):
+    """Two classes from one output. Expectations over f are by quadrature."""
+
+    @classmethod
+    def for_classes(cls, count: int) -> likelihoods.Likelihood:
+        return likelihoods.Bernoulli(invlink=tf.sigmoid)  # GPflow's default link never goes past 0.999
+
     def _at_nodes(self, f: Latent) -> tf.Tensor:
-        return f.mean + tf.sqrt(f.variance) * NODES  # [S, N, G]
+        return f.mean + tf.sqrt(f.variance) * _NODES  # [S, N, G]
 
     def _positive(self, f: tf.Tensor) -> tf.Tensor:
         return self.likelihood.invlink(f)
@@ -83,31 +108,31 @@ class BernoulliHead(ClassHead):
         return tf.math.log(1.0 - y + self._positive(f) * (2.0 * y - 1.0))
 
     def expected_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self._log_density(self._at_nodes(f), y) * WEIGHTS, -1)
+        return tf.reduce_sum(self._log_density(self._at_nodes(f), y) * _WEIGHTS, -1)
 
     def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return self._log_density(f, y)[:, 0]
 
     def probabilities(self, f: Latent) -> tf.Tensor:
-        if self.likelihood.invlink is gpflow.likelihoods.utils.inv_probit:
+        if self.likelihood.invlink is likelihoods.utils.inv_probit:
             positive = self._positive(f.mean * tf.math.rsqrt(1.0 + f.variance))
         else:
-            positive = tf.reduce_sum(self._positive(self._at_nodes(f)) * WEIGHTS, -1, keepdims=True)
+            positive = tf.reduce_sum(self._positive(self._at_nodes(f)) * _WEIGHTS, -1, keepdims=True)
         positive = tf.minimum(positive, 1.0)
         return tf.concat([1.0 - positive, positive], -1)
 
     def expected_entropy(self, f: Latent) -> tf.Tensor:
         positive = self._positive(self._at_nodes(f))
-        return tf.reduce_sum(entropy(tf.stack([1.0 - positive, positive], -1)) * WEIGHTS, -1)
+        return tf.reduce_sum(entropy(tf.stack([1.0 - positive, positive], -1)) * _WEIGHTS, -1)
 
-    def distribution(self, f: Latent, targets: TargetScaler) -> Any:
-        return tfp.distributions.Bernoulli(probs=self.predict(f, targets)[:, 1])
+    def distribution(self, f: Latent) -> tfp.distributions.Distribution:
+        return tfp.distributions.Bernoulli(probs=self.predict(f)[:, 1])
 
 
-class SoftmaxHead(ClassHead):
+class SoftmaxHead(ClassHead, name="softmax", likelihood=likelihoods.Softmax):
     """Expectations over f use one draw per sample and its mirror image."""
 
-    def __init__(self, likelihood: gpflow.likelihoods.Likelihood, width: int) -> None:
+    def __init__(self, likelihood: likelihoods.Likelihood, width: int) -> None:
         super().__init__(likelihood, width)
         self.noise_width = width
 
@@ -125,7 +150,7 @@ class SoftmaxHead(ClassHead):
         return tf.reduce_mean(entropy(tf.nn.softmax(self._logits(f))), 0)
 
 
-class RobustMaxHead(ClassHead):
+class RobustMaxHead(ClassHead, name="robustmax", likelihood=likelihoods.MultiClass):
     """Its own density is flat in f, so a DNN trains with the softmax."""
 
     def probabilities(self, f: Latent) -> tf.Tensor:

@@ -10,12 +10,14 @@ import tensorflow as tf
 from tqdm.auto import tqdm
 
 from mvdgp_tf.data.sources import Source
+from mvdgp_tf.engine.model import ViewModel
+from mvdgp_tf.engine.strategies import is_chief
+from mvdgp_tf.engine.trainer import Logs
+from mvdgp_tf.heads import ClassHead
 from mvdgp_tf.keras import keras
-from mvdgp_tf.layers.heads import ClassHead
-from mvdgp_tf.models.replicas import is_chief
+from mvdgp_tf.models.plan import WARM_UP
 from mvdgp_tf.training.callbacks import CosineRate, EarlyStopping, Progress
 from mvdgp_tf.training.checkpoints import Checkpoint, check_folder, data_fingerprint
-from mvdgp_tf.training.schedule import WARM_UP
 from mvdgp_tf.training.tensorboard import TensorBoard, write_values
 
 History = dict[str, list[float]]
@@ -26,12 +28,14 @@ _VALIDATIONS = 20
 _PATIENCE = 8
 
 
-class Monitor:
+class StageRunner:
+    """Holds what the stages of one fit share: where they log and checkpoint, and whether they show progress."""
+
     def __init__(
         self,
-        model: Any,
+        model: ViewModel,
         source: Source,
-        settings: Any,
+        settings: object,
         verbose: bool,
         log_dir: str | PathLike[str] | None,
         checkpoint_dir: str | PathLike[str] | None,
@@ -49,7 +53,7 @@ class Monitor:
     def fit(
         self,
         stage: str,
-        model: Any,
+        model: ViewModel,
         source: Source,
         batch_size: int,
         epochs: int,
@@ -65,7 +69,7 @@ class Monitor:
         scored = validation is not None and self.log_dir is not None and isinstance(model.head, ClassHead)
         with model.distribute_strategy.scope():
             optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.99)
-        model.compile(optimizer, **({"metrics": ["accuracy"]} if scored else {}))
+        model.compile(optimizer, metrics=["accuracy"] if scored else None)
         if not epochs:  # which Keras would refuse
             return {"loss": []}
         stopping = EarlyStopping(model, _PATIENCE) if stop_early and validation is not None else None
@@ -108,12 +112,12 @@ class Monitor:
 
 
 class _ValidatedEpoch(keras.callbacks.Callback):
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if "val_loss" in logs:
             logs["val_epoch"] = epoch
 
 
-def _structure(model: Any) -> list[Any]:
+def _structure(model: ViewModel) -> list[Any]:
     shapes = [
         (name, tuple(part.shape), part.dtype.name, part.trainable) for name, part in model.named_variables().items()
     ]

@@ -1,14 +1,12 @@
-"""The best q(u) of an SVGP with a Gaussian likelihood, and a short search of its kernel. Both are in closed form.
+"""An SVGP's kernel, noise and linear mean, from a sample of the activations that it is to copy."""
 
-Everything is whitened: with A = Kfu L^-T, the rows enter only through sums, which add up over batches and replicas.
-"""
-
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from mvdgp_tf.layers.fused import Profile
+from mvdgp_tf.inference.collapsed import Statistics, collapsed_bound
+from mvdgp_tf.layers.features import Profile
 from mvdgp_tf.models import start
 
 _STRETCHES = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
@@ -16,39 +14,11 @@ _VARIANCES = np.geomspace(0.02, 10.0, 16)
 _NOISES = np.geomspace(1e-3, 1.0, 16)
 
 
-class Statistics(NamedTuple):
-    """Sums over rows, with R the targets less the mean function."""
-
-    gram: Any  # A' A, [M, M]
-    moment: Any  # A' R, [M, Q]
-    squares: Any  # |R|^2
-    rows: Any
-
-
 class KernelChoice(NamedTuple):
     bound: float
-    Z: np.ndarray
     lengthscales: np.ndarray
     variance: float
     noise: float
-
-
-def collapsed_bound(sums: Statistics, variance: Any, noise: Any, gain: Any = 1.0) -> Any:
-    """The ELBO at the best q(u) (Titsias, 2009). `gain` multiplies the kernel, and broadcasts with `noise`."""
-    eigenvalues, vectors = np.linalg.eigh(sums.gram)
-    energy, outputs = np.square(vectors.T @ sums.moment).sum(1), sums.moment.shape[1]
-    ratio = np.asarray(gain / noise)[..., None]
-    growth = 1.0 + ratio * np.maximum(eigenvalues, 0.0)
-    residual = sums.squares - (ratio * energy / growth).sum(-1)
-    unexplained = gain * (sums.rows * variance - eigenvalues.sum())
-    volume = sums.rows * np.log(2 * np.pi * noise) + np.log(growth).sum(-1)
-    return -0.5 * (outputs * (volume + unexplained / noise) + residual / noise)
-
-
-def best_q(sums: Statistics, noise: float) -> tuple[np.ndarray, np.ndarray]:
-    """The mean [M, Q] and precision [M, M] of the best q(u): one natural-gradient step of size 1."""
-    precision = np.eye(len(sums.gram)) + sums.gram / noise
-    return linalg.solve(precision, sums.moment / noise, assume_a="pos"), precision
 
 
 def search_kernel(
@@ -74,9 +44,9 @@ def search_kernel(
     for stretch in _STRETCHES:
         Kuu, Kfu = (profile(-distances / stretch**2)[0].numpy() for distances in (inducing, cross))
         A = linalg.solve_triangular(np.linalg.cholesky(Kuu + 1e-5 * np.eye(len(Z))), Kfu.T, lower=True).T
-        bounds = collapsed_bound(Statistics(A.T @ A, A.T @ residual, np.sum(residual**2), len(x)), 1.0, noises, gains)
+        bounds = collapsed_bound(Statistics.of(A, residual), 1.0, noises, gains)
         best = bounds.argmax()
-        choices.append(KernelChoice(bounds.flat[best], Z, stretch / relevance, gains.flat[best], noises.flat[best]))
+        choices.append(KernelChoice(bounds.flat[best], stretch / relevance, gains.flat[best], noises.flat[best]))
     return max(choices, key=lambda choice: choice.bound)
 
 

@@ -1,11 +1,12 @@
 """Choosing a `tf.distribute` strategy, and keeping its workers in step."""
 
-from typing import Any
-
+import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.keras import keras
 
-def as_strategy(choice: Any) -> tf.distribute.Strategy:
+
+def as_strategy(choice: tf.distribute.Strategy | str | None) -> tf.distribute.Strategy:
     """None is the strategy in whose scope we are, if any. "auto" mirrors over all GPUs if there are several."""
     if isinstance(choice, tf.distribute.Strategy):
         return choice
@@ -16,7 +17,20 @@ def as_strategy(choice: Any) -> tf.distribute.Strategy:
     return tf.distribute.get_strategy()
 
 
-def from_chief(strategy: tf.distribute.Strategy, values: list[Any]) -> list[Any]:
+def is_distributed(strategy: tf.distribute.Strategy) -> bool:
+    """Whether this is anything but TensorFlow's default strategy."""
+    return strategy is not tf.distribute.get_strategy() or tf.distribute.has_strategy()
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    """Whether this process writes logs and models."""
+    resolver = strategy.cluster_resolver
+    if resolver is None or resolver.task_type in (None, "", "chief"):
+        return True
+    return resolver.task_id == 0 and "chief" not in resolver.cluster_spec().as_dict()
+
+
+def from_chief(strategy: tf.distribute.Strategy, values: list[np.ndarray]) -> list[np.ndarray]:
     """The chief's values, on every worker. All workers must call it, with values of the same shapes and dtypes."""
     if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         return values
@@ -33,7 +47,7 @@ def from_chief(strategy: tf.distribute.Strategy, values: list[Any]) -> list[Any]
     return [value.numpy() for value in broadcast.get_concrete_function(tensors)(tensors)]
 
 
-def synchronise(model: Any) -> None:
+def synchronise(model: keras.Model) -> None:
     """Give every worker the chief's weights. An assignment changes only the worker that makes it."""
     if isinstance(model.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy):
         variables = model.variables

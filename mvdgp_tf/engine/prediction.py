@@ -1,0 +1,80 @@
+"""The one path on which any model answers for rows: in batches, on every replica, from its cached posterior."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from mvdgp_tf.data.sources import Rows, Source
+from mvdgp_tf.engine import replicas
+from mvdgp_tf.engine.replicas import Result, Shard
+from mvdgp_tf.engine.strategies import is_distributed
+from mvdgp_tf.keras import keras, refuse_keras3
+
+if TYPE_CHECKING:
+    from mvdgp_tf.engine.model import ViewModel
+
+_BATCHES_UNDER_WAY = 2
+
+
+def current_posterior(model: "ViewModel") -> Any:
+    """`model.posterior()`, which is computed again only when a weight has changed."""
+    values = [np.asarray(model.prediction_samples), *(variable.numpy() for variable in model.all_variables())]
+    kept, posterior = model.runtime.cache.get("posterior", ([], None))
+    if not kept or not all(map(np.array_equal, kept, values)):
+        posterior = model.posterior()
+        model.runtime.cache["posterior"] = values, posterior
+    return posterior
+
+
+def map_batches(
+    model: "ViewModel", name: Hashable, read: Callable[[Any, Shard], Result], source: Source, batch_size: int | None
+) -> Iterator[Result]:
+    """`read(posterior, shard)` for each batch, spread over the replicas and traced once under `name`."""
+    strategy, posterior = model.distribute_strategy, current_posterior(model)
+    function = model.batch_function(name, lambda batch, given: replicas.run(strategy, partial(read, given), batch))
+    # Larger batches are no faster, and a stream's may not fit in memory once every row has its samples.
+    size = batch_size or min(model.prediction_rows, source.chunk_size) * strategy.num_replicas_in_sync
+    is_one_batch = isinstance(source, Rows) and source.num_rows <= size
+    parts = [source] if is_one_batch else (piece for part in source.parts(size) for piece in part.parts(size))
+    calls = (function.bind(part.dense(), posterior) for part in parts)  # type: ignore[attr-defined]
+    if is_one_batch or function.runs_eagerly or model.metrics or is_distributed(strategy):
+        yield from (call() for call in calls)
+        return
+    # With a second batch under way, one's serial stretches overlap the other's. Collectives and metrics need order.
+    with ThreadPoolExecutor(_BATCHES_UNDER_WAY) as threads:
+        running: deque[Any] = deque()
+        for call in calls:
+            running.append(threads.submit(call))
+            if len(running) > _BATCHES_UNDER_WAY:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
+
+
+def map_rows(
+    model: "ViewModel", name: Hashable, read: Callable[[Any, Shard], Any], source: Source, batch_size: int | None = None
+) -> Any:
+    """The nest of tensors [N, ...] that `read(posterior, shard)` gives, as arrays for all the rows."""
+    results = map_batches(model, name, lambda *given: Result(rows=read(*given)), source, batch_size)
+    return join_rows([result.rows for result in results])
+
+
+def join_rows(parts: Sequence[Any]) -> Any:
+    return tf.nest.map_structure(lambda *pieces: np.concatenate([piece.numpy() for piece in pieces]), *parts)
+
+
+def callback_list(
+    model: "ViewModel", callbacks: Sequence[keras.callbacks.Callback] | None, verbose: int | str, steps: int | None
+) -> keras.callbacks.CallbackList:
+    """The listeners of one `predict` or `evaluate`."""
+    if isinstance(callbacks, keras.callbacks.CallbackList):
+        return callbacks
+    for callback in callbacks or ():
+        refuse_keras3(callback, "callbacks")
+    verbose = 1 if verbose == "auto" else verbose
+    options = {"add_progbar": bool(verbose), "verbose": verbose, "epochs": 1, "steps": steps}
+    return keras.callbacks.CallbackList(callbacks, model=model, **options)

@@ -1,0 +1,68 @@
+"""A GP layer's twin as a GPflow SVGP, and the copy back.
+
+The twin is in float64, so its own `elbo` and `predict_f` work under GPflow's default settings.
+"""
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
+from gpflow.kernels import Kernel, MultioutputKernel
+from gpflow.models import SVGP
+from gpflow.utilities import deepcopy, parameter_dict
+from gpflux.layers import GPLayer
+
+from mvdgp_tf.layers.gp_layer import jitter_of
+from mvdgp_tf.layers.posterior import shares_a_kernel
+from mvdgp_tf.layers.precision import precision
+
+
+class JitteredPoints(InducingPoints):
+    """Inducing points whose Kuu gets their layer's jitter, so that twin and layer whiten u alike."""
+
+    def __init__(self, Z: gpflow.Parameter, jitter: float) -> None:
+        super().__init__(Z)
+        self.extra_jitter = jitter - gpflow.default_jitter()
+
+
+@gpflow.covariances.Kuu.register(JitteredPoints, (Kernel, MultioutputKernel))  # else the dispatch is ambiguous
+def _jittered_Kuu(points: JitteredPoints, kernel: Kernel, *, jitter: float = 0.0) -> tf.Tensor:
+    return kernel(points.Z) + (jitter + points.extra_jitter) * np.eye(points.Z.shape[0])
+
+
+def twin_of(layer: GPLayer) -> SVGP:
+    """An SVGP with copies of the layer's kernel, inducing points and mean, and a Gaussian likelihood."""
+    with precision("float64"):
+        kernel, points, mean = map(_in_float64, (layer.kernel, layer.inducing_variable, layer.mean_function))
+        if shares_a_kernel(layer):
+            points = SharedIndependentInducingVariables(JitteredPoints(points.inducing_variable.Z, jitter_of(layer)))
+        options = {"num_latent_gps": layer.num_latent_gps, "whiten": layer.whiten, "mean_function": mean}
+        q_diag = getattr(layer, "covariance", None) == "diagonal"
+        return SVGP(kernel, gpflow.likelihoods.Gaussian(), points, q_diag=q_diag, **options)
+
+
+def copy_into(layer: GPLayer, svgp: SVGP) -> None:
+    """The layer takes the SVGP's values, and predicts what it did."""
+    for name in ("kernel", "inducing_variable", "mean_function"):
+        targets = parameter_dict(getattr(layer, name))
+        for path, parameter in parameter_dict(getattr(svgp, name)).items():
+            targets[path].assign(parameter.numpy().astype(layer.dtype))
+    layer.q_mu.assign(svgp.q_mu.numpy().astype(layer.dtype))
+    # The outputs have one kernel and noise, so their factors are equal, and a shared covariance loses nothing.
+    layer.q_sqrt.assign(svgp.q_sqrt.numpy()[: layer.q_sqrt.shape[0]].astype(layer.dtype))
+
+
+def _in_float64(module: tf.Module) -> tf.Module:
+    copied = deepcopy(module)
+    for owner in (copied, *copied.submodules):
+        for name, part in list(vars(owner).items()):
+            if isinstance(part, gpflow.Parameter) and part.dtype != tf.float64:
+                transform = part.transform
+                if isinstance(transform, tfp.bijectors.Scale):
+                    transform = tfp.bijectors.Scale(np.float64(transform.scale))
+                elif transform.dtype is not None:
+                    transform = gpflow.utilities.positive()
+                values = part.numpy().astype(float)
+                setattr(owner, name, gpflow.Parameter(values, transform=transform, trainable=part.trainable))
+    return copied
