@@ -25,10 +25,13 @@ class Records:
         return [json.loads(line) for line in lines]
 
     def once(
-        self, key: Mapping[str, Any], measure: Callable[..., Mapping[str, Any]], *arguments: Any
+        self, key: Mapping[str, Any], measure: Callable[..., Mapping[str, Any]], *arguments: Any, again: bool = False
     ) -> dict[str, Any]:
-        """The stored row for `key`, which is measured first if there is none."""
-        for row in self.rows:
+        """The newest stored row for `key`, which is measured first if there is none, or if `again`.
+
+        A row is appended in one write, so several processes can share the file.
+        """
+        for row in () if again else reversed(self.rows):
             if all(row.get(name) == value for name, value in key.items()):
                 return row
         line = json.dumps({**key, **_rounded(measure(*arguments))})

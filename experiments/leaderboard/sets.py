@@ -1,0 +1,94 @@
+"""The leaderboard's data sets, and how their rows are split."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+
+from mvdgp_tf.data import datasets
+
+Views = dict[str, np.ndarray]
+Fold = tuple[np.ndarray, np.ndarray]
+"""The numbers of the training rows and of the test rows."""
+
+FOLDS = 5
+# Each list goes from cheap to costly, so that a run that is cut short covers many sets.
+SUITE_CLASSIFICATION = [
+    *("nutrimouse", "tcga_acc", "cll", "gse7390_5y", "pd_speech", "hepatic_injury", "pd_speech_recordings", "cub"),
+    *("movies", "protein_fold", "pie", "wikipedia", "reuters", "hdigit", "cora", "scene15"),
+]
+SUITE_REGRESSION = ["gasoline", "corn", "gdsc"]
+WEBKB = [site.capitalize() for site in datasets.WEBKB_SITES]
+PAPERS = [*WEBKB, "MFeat", "Ads"]
+SETS = [*SUITE_REGRESSION, *SUITE_CLASSIFICATION, *PAPERS]
+LEFT_ALONE = ["cub", "gasoline", "hdigit", "protein_fold", "reuters", "tcga_acc"]
+"""No default may be chosen by its score on these."""
+
+
+@dataclass(frozen=True)
+class Data:
+    """Views [N, D] by name; class codes [N] or float targets [N, outputs]; and perhaps each row's group [N]."""
+
+    views: Views
+    y: np.ndarray
+    groups: np.ndarray | None = None
+
+    @property
+    def is_regression(self) -> bool:
+        return self.y.dtype.kind == "f"
+
+    @property
+    def classes(self) -> int:
+        return int(self.y.max()) + 1
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether fits with a part per class are slow. One inner fold then has rows enough for the coarser choices."""
+        return not self.is_regression and len(self.y) * self.classes > 4000
+
+    def take(self, rows: np.ndarray) -> "Data":
+        groups = None if self.groups is None else self.groups[rows]
+        return Data({name: view[rows] for name, view in self.views.items()}, self.y[rows], groups)
+
+    def folds(self, count: int = FOLDS, seed: int = 0) -> list[Fold]:
+        """Shuffled, stratified by class, and with no group on both sides."""
+        plain, grouped = (KFold, GroupKFold) if self.is_regression else (StratifiedKFold, StratifiedGroupKFold)
+        splitter = (plain if self.groups is None else grouped)(count, shuffle=True, random_state=seed)
+        return list(splitter.split(self.y, self.y, self.groups))
+
+    def split(self, fold: int, seed: int = 0) -> tuple["Data", "Data"]:
+        train, test = self.folds(seed=seed)[fold]
+        return self.take(train), self.take(test)
+
+    def inner_folds(self) -> list[Fold]:
+        """For tuning. Small sets can afford five, and can least spare a third of their rows."""
+        return self.folds(5 if len(self.y) < 300 else 3)
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("MVDGP_DATA_DIR", ".")) / "suite"
+
+
+def is_available(name: str, folder: Path) -> bool:
+    return name in PAPERS or (folder / f"{name}.npz").is_file()
+
+
+def load(name: str, folder: Path) -> Data:
+    """One of the papers' sets, or `folder/NAME.npz`."""
+    if name in WEBKB:
+        return Data(*datasets.load_webkb(name.lower()))
+    if name in PAPERS:
+        return Data(*(datasets.load_mfeat() if name == "MFeat" else datasets.load_ads()))
+    path = folder / f"{name}.npz"
+    with np.load(path, allow_pickle=False) as file:
+        views = {key.removeprefix("view_"): file[key] for key in file if key.startswith("view_")}
+        y, groups = file.get("y"), file.get("groups")
+    if y is None or not views or any(view.ndim != 2 or len(view) != len(y) for view in views.values()):
+        raise ValueError(f"{path} must hold `y`, and arrays `view_NAME` of shape [rows, columns] with as many rows.")
+    if y.dtype.kind == "f":
+        return Data(views, y.astype(float).reshape(len(y), -1), groups)
+    if y.ndim != 1:
+        raise ValueError(f"`y` in {path} must be classes [rows] or floats, not {y.dtype} of shape {y.shape}.")
+    return Data(views, np.unique(y, return_inverse=True)[1], groups)
