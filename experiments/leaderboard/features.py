@@ -1,13 +1,14 @@
 """The matrices that the baselines read. Every statistic comes from the training rows."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from experiments.leaderboard.sets import Views
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 SCALINGS = ("balanced", "whole", "columns")
 
 

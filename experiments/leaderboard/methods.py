@@ -12,7 +12,7 @@ import mvdgp_tf
 from experiments.leaderboard import logistic, regressors, svm, trees
 from experiments.leaderboard.sets import Data, Views
 from experiments.leaderboard.tuning import frequencies
-from mvdgp_tf.analysis.metrics import calibration_error, coverage
+from mvdgp_tf.analysis.metrics import classification_scores, coverage
 
 
 class Normal(NamedTuple):
@@ -72,10 +72,15 @@ def methods_for(data: Data) -> dict[str, Method]:
     return REGRESSORS if data.is_regression else CLASSIFIERS
 
 
+def import_tensorflow() -> None:
+    """So that the first fit's time does not include it."""
+    _ = mvdgp_tf.MvDGPClassifier
+
+
 def score(method: str, train: Data, test: Data) -> dict[str, float]:
     """Accuracy in % with log loss and calibration error, or the outputs' mean R². Times cover tuning and predicting."""
     if method == OURS:
-        _ = mvdgp_tf.MvDGPClassifier  # imports TensorFlow before the clocks start
+        import_tensorflow()
     cpu, wall = time.process_time(), time.perf_counter()
     answer = methods_for(train)[method](train, test.views)
     times = {"cpu seconds": time.process_time() - cpu, "seconds": time.perf_counter() - wall}
@@ -83,9 +88,10 @@ def score(method: str, train: Data, test: Data) -> dict[str, float]:
         return {"r2": r2_score(test.y, answer.mean), "coverage": coverage(test.y, *answer), **times}
     if train.is_regression:
         return {"r2": r2_score(test.y, answer), **times}
-    return {
-        "accuracy": 100 * float(np.mean(answer.argmax(1) == test.y)),
-        "log loss": -float(np.log(answer[np.arange(len(answer)), test.y].clip(1e-15)).mean()),
-        "calibration error": calibration_error(test.y, answer),
-        **times,
-    }
+    return class_scores(test.y, answer) | times
+
+
+def class_scores(y: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    scores = classification_scores(y, probabilities)
+    scores["accuracy"] *= 100
+    return {name.replace("_", " "): value for name, value in scores.items()}

@@ -37,7 +37,7 @@ def draw(runs: pd.DataFrame, path: Path) -> None:
     layout = [["accuracy", "log loss"]] * ("accuracy" in tables) + [["r2", "."]] * ("r2" in tables)
     heights = [max(len(tables[row[0]]), 4) + 2 for row in layout]
     figure = Figure(figsize=(13, 0.27 * sum(heights) + 1.5), layout="constrained")
-    for score, axes in figure.subplot_mosaic(layout, height_ratios=heights).items():
+    for score, axes in figure.subplot_mosaic(layout, height_ratios=heights).items():  # type: ignore[arg-type]
         _panel(axes, tables[str(score)], str(score))
     figure.suptitle("Further right is better. A * marks a set left alone during development; ◂ is off the scale.")
     figure.savefig(path, dpi=110)
@@ -58,6 +58,7 @@ def _panel(axes: Axes, table: pd.DataFrame, score: str) -> None:
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(lead.index, [f"{name} *" if name in LEFT_ALONE else name for name in table.index])
     axes.set(xlabel=label, ylim=(len(table) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=6)
     axes.grid(axis="y", color="0.92")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)

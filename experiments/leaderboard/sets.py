@@ -75,12 +75,16 @@ def is_available(name: str, folder: Path) -> bool:
     return name in PAPERS or (folder / f"{name}.npz").is_file()
 
 
+def load_from_papers(name: str) -> datasets.Dataset:
+    if name in WEBKB:
+        return datasets.load_webkb(name.lower())
+    return datasets.load_mfeat() if name == "MFeat" else datasets.load_ads()
+
+
 def load(name: str, folder: Path) -> Data:
     """One of the papers' sets, or `folder/NAME.npz`."""
-    if name in WEBKB:
-        return Data(*datasets.load_webkb(name.lower()))
     if name in PAPERS:
-        return Data(*(datasets.load_mfeat() if name == "MFeat" else datasets.load_ads()))
+        return Data(*load_from_papers(name))
     path = folder / f"{name}.npz"
     with np.load(path, allow_pickle=False) as file:
         views = {key.removeprefix("view_"): file[key] for key in file if key.startswith("view_")}

@@ -2,6 +2,7 @@
 
 import warnings
 from operator import itemgetter
+from typing import TypeAlias, cast
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +13,7 @@ from experiments.leaderboard.features import Matrix, unscaled
 from experiments.leaderboard.sets import Data, Fold, Views
 from experiments.leaderboard.tuning import calibrate, held_out, out_of_fold
 
-Forest = RandomForestClassifier | RandomForestRegressor
+Forest: TypeAlias = RandomForestClassifier | RandomForestRegressor
 TRIAL_TREES, TREES = 30, 200
 
 
@@ -92,13 +93,12 @@ def _boost(
         settings = common | {"num_leaves": leaves}
         stop = lightgbm.early_stopping(10, verbose=False, min_delta=2e-3 * (y.var() if y.dtype.kind == "f" else 1))
         result = lightgbm.cv(settings, table, 500, folds=folds, callbacks=[stop], return_cvbooster=True)
-        curve = next(values for name, values in result.items() if name.endswith("-mean"))
-        trials.append((curve[-1], len(curve), settings, result["cvbooster"].boosters))
-    _, rounds, settings, boosters = min(trials, key=lambda trial: trial[0])
-    parts = [
-        booster.predict(x[rows], num_iteration=rounds, raw_score=True, num_threads=1)
-        for booster, (_, rows) in zip(boosters, folds, strict=True)
-    ]
-    return out_of_fold(parts, folds), lightgbm.train(settings, table, rounds).predict(
-        new, raw_score=True, num_threads=1
-    )
+        curve = cast(list[float], next(values for name, values in result.items() if name.endswith("-mean")))
+        trials.append((curve[-1], len(curve), settings, cast(lightgbm.CVBooster, result["cvbooster"]).boosters))
+    _, rounds, settings, boosters = min(trials, key=itemgetter(0))
+
+    def raw_scores(booster: lightgbm.Booster, rows: Matrix) -> np.ndarray:
+        return np.asarray(booster.predict(rows, num_iteration=rounds, raw_score=True, num_threads=1))
+
+    parts = [raw_scores(booster, x[rows]) for booster, (_, rows) in zip(boosters, folds, strict=True)]
+    return out_of_fold(parts, folds), raw_scores(lightgbm.train(settings, table, rounds), new)

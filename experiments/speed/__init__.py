@@ -1,1 +1,1 @@
-"""The same deep GP in this package, in stock GPflux and in GPyTorch."""
+"""Time and memory: beside stock GPflux and GPyTorch, as the data grows, on several devices, and when serving."""

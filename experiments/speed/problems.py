@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-
-from mvdgp_tf.models import start
+from scipy.cluster.vq import kmeans2
 
 
 @dataclass(frozen=True)
@@ -50,19 +49,21 @@ def peer_start(
 ) -> tuple[list[list[LayerStart]], list[LayerStart]]:
     """The usual start of a doubly stochastic deep GP: k-means points, carried up through principal projections."""
 
+    def centres(x: np.ndarray) -> np.ndarray:
+        distinct = np.random.default_rng(0).permutation(np.unique(x, axis=0))
+        return kmeans2(x, distinct[: problem.num_inducing], iter=5, minit="matrix")[0]
+
     def stack(x: np.ndarray, widths: tuple[int, ...]) -> tuple[list[LayerStart], np.ndarray]:
         layers = []
         for width in widths:
             narrowing = x.shape[1] > width
             projection = np.linalg.svd(x, full_matrices=False)[2][:width].T if narrowing else np.eye(x.shape[1], width)
-            layers.append(
-                LayerStart(start.inducing_points(x, problem.num_inducing, 0), width, projection if means else None)
-            )
+            layers.append(LayerStart(centres(x), width, projection if means else None))
             x = x @ projection
         return layers, x
 
     rows = np.random.default_rng(0).permutation(len(views[0]))[: 2048 if means else 256]
     stacks = [stack(view[rows], problem.view_layers) for view in views]
     shared, x = stack(np.hstack([x for _, x in stacks]), problem.shared_layers)
-    output = LayerStart(start.inducing_points(x, problem.num_inducing, 0), problem.outputs, None)
+    output = LayerStart(centres(x), problem.outputs, None)
     return [layers for layers, _ in stacks], [*shared, output]

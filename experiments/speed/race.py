@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments import classification
-from experiments.classification import Views
-from experiments.curves import Curve, follow_fit
+from experiments.paper import classification
+from experiments.paper.classification import Views
+from experiments.paper.curves import Curve, follow_fit
 from experiments.records import Records, in_new_process, markdown
 from experiments.speed.problems import Problem
 from mvdgp_tf import MvDGP

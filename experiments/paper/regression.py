@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from experiments.classification import Views, take
+from experiments.paper.classification import Views, take
 from experiments.records import Records, markdown
 from mvdgp_tf import MvDGPRegressor
 from mvdgp_tf.data import datasets

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments import classification
-from experiments.classification import Views
+from experiments.paper import classification
+from experiments.paper.classification import Views
 from experiments.records import Records, in_new_process, markdown, peak_memory
 from experiments.speed.problems import Problem
 from mvdgp_tf import MvDGPClassifier, MvDGPRegressor

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from experiments.classification import Views, load, score_method, take
-from experiments.methods import BASELINES, deep_gp
+from experiments.paper.classification import Views, load, score_method, take
+from experiments.paper.methods import BASELINES, deep_gp
 from experiments.records import Records, markdown
 
 Split = tuple[Views, np.ndarray, Views, np.ndarray]

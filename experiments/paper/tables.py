@@ -13,9 +13,9 @@ from typing import Any
 
 import pandas as pd
 
-from experiments import classification
-from experiments.classification import COVERTYPE, ONE_AGAINST_REST, TASKS, WEBKB
-from experiments.methods import BASELINES, GP_METHODS, PAPER_METHODS
+from experiments.paper import classification
+from experiments.paper.classification import COVERTYPE, ONE_AGAINST_REST, TASKS, WEBKB
+from experiments.paper.methods import BASELINES, GP_METHODS, PAPER_METHODS
 from experiments.records import Records, markdown
 
 QUICK = {"epochs": 2, "dnn_epochs": 2, "svgp_epochs": 1, "num_inducing": 8, "batch_size": 200}

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from experiments import classification
-from experiments.devices import logical_cpus
+from experiments.leaderboard.methods import class_scores
+from experiments.paper import classification
 from experiments.records import Records, in_new_process, peak_memory
+from experiments.speed.devices import logical_cpus
 from mvdgp_tf import MvDGPClassifier, load, stream_shards
 
 _SHARD_ROWS = 20_000
@@ -48,7 +49,7 @@ def score_strategy(kind: str) -> dict[str, float]:
         path = Path(folder, "model.keras")
         list(pool.map(fit_mfeat, [path] * processes, [kind] * processes, range(processes)))
         _, _, views, y = classification.split(*classification.load("MFeat"), repeat=0, fold=0)
-        return classification.scores(y, load(path).predict_proba(views))
+        return class_scores(y, load(path).predict_proba(views))
 
 
 def fit_stream(folder: Path, copies: int) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from experiments import bayesian_gplvm
+from experiments.gplvm import bayesian_gplvm
 from experiments.records import RESULTS, Records, in_new_process, markdown, peak_memory
 from mvdgp_tf import DeepGPLVM, load
 from mvdgp_tf.data.datasets import load_mocap

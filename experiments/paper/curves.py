@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from experiments.classification import Views, scores
+from experiments.leaderboard.methods import class_scores
+from experiments.paper.classification import Views
 from mvdgp_tf import MvDGPClassifier
 from mvdgp_tf.keras import keras
 
@@ -31,7 +32,7 @@ class Curve:
 
     def score(self, steps: int, predict: Callable[[], np.ndarray]) -> None:
         paused = time.perf_counter()
-        self.points.append({"steps": steps, "seconds": paused - self._started, **scores(self.y, predict())})
+        self.points.append({"steps": steps, "seconds": paused - self._started, **class_scores(self.y, predict())})
         self._started += time.perf_counter() - paused
 
     @property

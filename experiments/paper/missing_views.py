@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from scipy.stats import entropy
 from sklearn.metrics import roc_auc_score
 
-from experiments.classification import Views, load, score_method, split, take
-from experiments.methods import BASELINES, deep_gp
+from experiments.paper.classification import Views, load, score_method, split, take
+from experiments.paper.methods import BASELINES, deep_gp
 from experiments.records import RESULTS, Records, markdown
 from mvdgp_tf import MvDGPClassifier
 

@@ -6,17 +6,15 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedKFold
 
-from mvdgp_tf.analysis.metrics import calibration_error
+from experiments.leaderboard.methods import class_scores
+from experiments.leaderboard.sets import PAPERS, WEBKB, Views, load_from_papers
 from mvdgp_tf.data import datasets
 
-Views = dict[str, np.ndarray]
 Method = Callable[[Views, np.ndarray], Callable[[Views], np.ndarray]]
 """Fits to training rows, and returns the function that gives class probabilities."""
 
-WEBKB = [site.capitalize() for site in datasets.WEBKB_SITES]
 ONE_AGAINST_REST = [f"M-{digit}" for digit in range(10)]
 COVERTYPE = ["C-1", "C-2"]
 TASKS = [*WEBKB, "MFeat", *ONE_AGAINST_REST, "Ads", *COVERTYPE]
@@ -24,12 +22,10 @@ TASKS = [*WEBKB, "MFeat", *ONE_AGAINST_REST, "Ads", *COVERTYPE]
 
 @cache
 def load(task: str) -> tuple[Views, np.ndarray]:
-    if task in WEBKB:
-        return datasets.load_webkb(task.lower())
-    if task == "Ads":
-        return datasets.load_ads()
+    if task in PAPERS:
+        return load_from_papers(task)
     views, y = datasets.load_covertype() if task in COVERTYPE else datasets.load_mfeat()
-    return views, y if task == "MFeat" else (y == int(task[2:])).astype(int)
+    return views, (y == int(task[2:])).astype(int)
 
 
 def take(views: Views, rows: np.ndarray) -> Views:
@@ -42,16 +38,8 @@ def split(views: Views, y: np.ndarray, repeat: int, fold: int) -> tuple[Views, n
     return take(views, train), y[train], take(views, test), y[test]
 
 
-def scores(y: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    return {
-        "accuracy": 100 * np.mean(probabilities.argmax(1) == y),
-        "log loss": log_loss(y, probabilities, labels=range(probabilities.shape[1])),
-        "calibration error": calibration_error(y, probabilities),
-    }
-
-
 def score_method(method: Method, views: Views, y: np.ndarray, test_views: Views, test_y: np.ndarray) -> dict[str, Any]:
     started = time.perf_counter()
     predict = method(views, y)
     seconds = time.perf_counter() - started
-    return {**scores(test_y, predict(test_views)), "seconds": seconds}
+    return {**class_scores(test_y, predict(test_views)), "seconds": seconds}

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments import classification
-from experiments.curves import Curve, follow_fit
-from experiments.methods import PAPER_MODEL, PAPER_TRAINING
+from experiments.paper import classification
+from experiments.paper.curves import Curve, follow_fit
+from experiments.paper.methods import PAPER_MODEL, PAPER_TRAINING
 from experiments.records import RESULTS, Records, in_new_process, markdown
 
 _PAPER = PAPER_MODEL | PAPER_TRAINING

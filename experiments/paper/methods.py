@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
-from experiments.classification import Method, Views
+from experiments.paper.classification import Method, Views
 from mvdgp_tf import MvDGP, MvDGPClassifier, pretrain
 
 Predict = Callable[[Views], np.ndarray]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments import classification, regression
-from experiments.classification import WEBKB, Views
-from experiments.methods import Predict
+from experiments.paper import classification, regression
+from experiments.paper.classification import WEBKB, Views
+from experiments.paper.methods import Predict
 from experiments.records import Records, markdown
 from mvdgp_tf.data.sources import as_source
 from mvdgp_tf.training.recipe import Recipe

@@ -1,0 +1,1 @@
+"""The deep GP-LVM: oil flow, motion capture and the adaptive rate."""

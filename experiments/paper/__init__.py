@@ -1,0 +1,1 @@
+"""The tasks and tables of Zhu, Zhao and Sun, and further studies of the supervised model."""
