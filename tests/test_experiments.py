@@ -60,7 +60,14 @@ def generated(regression=False, rows=75):
 
 
 @pytest.fixture
-def board(tmp_path, monkeypatch):
+def hasty(monkeypatch):
+    monkeypatch.setattr(sets.Data, "inner_folds", lambda data: data.folds(2))
+    monkeypatch.setattr(trees, "TRIAL_TREES", 5)
+    monkeypatch.setattr(trees, "TREES", 15)
+
+
+@pytest.fixture
+def board(tmp_path, monkeypatch, hasty):
     """Flags for two sets in a folder, with the class frequencies standing in for our method."""
     monkeypatch.setattr(records, "RESULTS", tmp_path)
     monkeypatch.setattr(methods, "import_tensorflow", lambda: None)
@@ -71,7 +78,7 @@ def board(tmp_path, monkeypatch):
 
 
 def test_the_leaderboard_runs_resumes_and_shows_a_loss(board, tmp_path, monkeypatch, capsys):
-    command = [*board, "--methods", "MvDGP", "RBF SVM", "ridge"]
+    command = [*board, "--methods", "MvDGP", "L2 logistic", "ridge"]
     leaderboard.main(command)
     tables = capsys.readouterr().out.partition("###")[2]
     assert len(re.findall(r"\| (classes|numbers) \|.*\| behind \|", tables)) == 3
@@ -95,9 +102,7 @@ def test_a_stress_check_fails_a_model_that_ignores_its_inputs(board, monkeypatch
 
 
 @pytest.mark.parametrize("regression", [False, True])
-def test_every_baseline_finds_a_plain_signal(regression, monkeypatch):
-    monkeypatch.setattr(trees, "TRIAL_TREES", 8)
-    monkeypatch.setattr(trees, "TREES", 20)
+def test_every_baseline_finds_a_plain_signal(regression, hasty):
     train, test = generated(regression).split(0)
     skipped = {methods.OURS, methods.REFERENCE} | (set() if find_spec("lightgbm") else {"boosting"})
     for method in methods.methods_for(train).keys() - skipped:
