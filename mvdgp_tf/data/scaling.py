@@ -1,0 +1,85 @@
+"""The ways in which a view's columns may be scaled before its first GP layer reads them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_SOFTENING = 0.1  # of the mean row sum: an almost empty row stays short
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """x = (g((raw - centre) * multiplier) - shift) * gain, after `fill` has replaced the NaN cells. Arrays are [D].
+
+    g is the identity, unless `squash` makes it asinh(u), or `root` makes it sqrt(u / (sum(u) + softening)), where
+    negative u count as 0 and the sum is over the row.
+    """
+
+    fill: np.ndarray
+    centre: np.ndarray
+    multiplier: np.ndarray
+    shift: np.ndarray
+    gain: np.ndarray
+    squash: bool = False
+    root: bool = False
+    softening: float = 1.0
+
+    def apply(self, raw: np.ndarray) -> np.ndarray:
+        """[N, D] to [N, D]."""
+        x = np.where(np.isnan(raw), self.fill, raw)
+        x -= self.centre
+        x *= self.multiplier
+        if self.squash:
+            np.arcsinh(x, out=x)
+        if self.root:
+            np.maximum(x, 0.0, out=x)
+            x /= x.sum(1, keepdims=True) + self.softening
+            np.sqrt(x, out=x)
+        x -= self.shift
+        x *= self.gain
+        return x
+
+    def normalised(self, raw: np.ndarray) -> "Scaling":
+        """With the shift and gain that centre these rows [N, D], and give them a mean squared length of 1."""
+        x = replace(self, shift=np.zeros_like(self.shift), gain=np.ones_like(self.gain)).apply(raw)
+        shift = x.mean(0)
+        x -= shift
+        std = _root_mean_square(x)
+        gain = _reciprocal(std) if self.squash else np.ones_like(std)
+        return replace(self, shift=shift, gain=gain * _reciprocal(np.linalg.norm(gain * std)))
+
+
+def propose(raw: np.ndarray) -> list[Scaling]:
+    """The scalings that may suit rows [N, D], yet to be normalised.
+
+    They are: standardised columns; one scale for all, which keeps their relative variances; tails squashed around
+    the median; and for non-negative data the roots of each row's shares, plain or weighted by the columns' rarity.
+    A column that never varied is scaled to 0, whatever it holds later.
+    """
+    unknown = np.isnan(raw)
+    low, high = (np.nan_to_num(extreme.reduce(raw)) for extreme in (np.fmin, np.fmax))
+    # Measured from the lowest value, a large offset costs no digits.
+    mean = low + np.sum(raw - low, 0, where=~unknown) / np.maximum(len(raw) - unknown.sum(0), 1)
+    raw = np.where(unknown, mean, raw)
+    varies, std = high > low, _root_mean_square(raw - mean)
+    zeros, ones = np.zeros_like(mean), np.ones_like(mean)
+
+    standard = Scaling(mean, mean, _reciprocal(std), zeros, ones)
+    scalings = [standard, replace(standard, multiplier=varies * _reciprocal(std.max()))]
+    if np.any((raw > low) & (raw < high)):  # squashing does nothing to columns of two values
+        median = np.median(raw, 0)
+        scalings.append(Scaling(mean, median, _reciprocal(np.abs(raw - median).mean(0)), zeros, ones, squash=True))
+    if varies.any() and (low >= 0).all():
+        rarity = 1.0 + np.log((1 + len(raw)) / (1 + (raw > 0).sum(0)))  # the inverse document frequency
+        for weights in (ones, rarity**2) if (low == 0).any() else (ones,):
+            multiplier = varies * weights / (mean @ (varies * weights))
+            scalings.append(Scaling(mean, zeros, multiplier, zeros, ones, root=True, softening=_SOFTENING))
+    return scalings
+
+
+def _root_mean_square(x: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("nd,nd->d", x, x) / len(x))
+
+
+def _reciprocal(x: np.ndarray | np.floating) -> np.ndarray:
+    return np.divide(1.0, x, out=np.zeros_like(x), where=x > 0)

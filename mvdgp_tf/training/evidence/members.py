@@ -1,0 +1,126 @@
+"""Three ways to fit the views' layers, each of which gives every view an output that is out of sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mvdgp_tf.data.scaling import Scaling
+from mvdgp_tf.training.evidence.columns import spike_and_slab
+from mvdgp_tf.training.evidence.holdout import Exact, Rows, exact_posterior, projected_posterior
+from mvdgp_tf.training.evidence.kernel import Kernel
+from mvdgp_tf.training.evidence.tuning import tune_sum, tune_view
+
+_FOLDS = 10
+_TUNING_ROWS = 650  # for one view of 1,000 rows
+
+
+@dataclass(frozen=True)
+class View:
+    """A view's tuned prior, and the n rows that have it, of which the first M are its inducing points."""
+
+    scaling: Scaling
+    kernel: Kernel
+    noise: float
+    seen: np.ndarray  # [n], ascending row numbers
+    x: np.ndarray  # [n, D], scaled
+    gram: np.ndarray  # [M, M]
+
+    @classmethod
+    def tuned(cls, raw: np.ndarray, seen: np.ndarray, rows: Rows, views: int, max_inducing: int) -> "View":
+        scaling, kernel, noise = tune_view(raw, rows[seen[: _affordable(len(rows), views)]])
+        x = scaling.apply(raw)
+        return cls(scaling, kernel, noise, seen, x, kernel(x[:max_inducing]))
+
+    def cross(self) -> np.ndarray:
+        """[n, M]: the kernel between the rows and the inducing points."""
+        count = len(self.gram)
+        return self.gram if count == len(self.x) else np.r_[self.gram, self.kernel(self.x[count:], self.x[:count])]
+
+    def padded_gram(self, count: int) -> np.ndarray:
+        """The kernel between the first `count` of all rows, and 0 for those that lack the view."""
+        seen = self.seen[self.seen < count]
+        if len(seen) == count:
+            return self.gram[:count, :count]
+        padded = np.zeros((count, count))
+        padded[np.ix_(seen, seen)] = self.gram[: len(seen), : len(seen)]
+        return padded
+
+
+@dataclass(frozen=True)
+class Member:
+    """One fit of a view: the function k(x, Z) alpha + x A, and its out-of-sample outputs."""
+
+    outputs: np.ndarray  # [n, Q]
+    alpha: np.ndarray  # [M, Q]
+    A: np.ndarray  # [D, Q]
+
+    @classmethod
+    def zero(cls, view: View, rows: Rows) -> "Member":
+        return cls(*(np.zeros((size, rows.codes.shape[1])) for size in (len(view.x), len(view.gram), view.x.shape[1])))
+
+    @classmethod
+    def mixed(cls, members: Sequence["Member"], weights: np.ndarray) -> "Member":
+        fields = zip(*((member.outputs, member.alpha, member.A) for member in members), strict=True)
+        return cls(*(np.tensordot(weights, arrays, 1) for arrays in fields))
+
+    @property
+    def b(self) -> np.ndarray:
+        """[Q]: centres the outputs, so that 0 stands for a view that says nothing."""
+        return -self.outputs.mean(0)
+
+
+def alone(view: View, rows: Rows) -> tuple[Member, np.ndarray, float]:
+    """The view's own GP, its out-of-sample variances [n], and the factor on kernel and noise that fits its errors."""
+    rows = rows[view.seen]
+    if len(rows) == len(view.gram):
+        posterior = exact_posterior(view.gram, view.noise, rows)
+    else:
+        posterior = projected_posterior(view.cross(), view.kernel.diagonal(view.x), view.noise, rows)
+    variance = np.maximum(posterior.variance, 0.0)
+    scale = np.mean(np.square(rows.codes - posterior.mean).mean(1) / (variance + view.noise / rows.weights))
+    return replace(Member.zero(view, rows), outputs=posterior.mean, alpha=posterior.alpha), variance, scale + 1e-8
+
+
+def summed(views: Sequence[View], rows: Rows, max_inducing: int) -> list[Member]:
+    """The views' parts of one GP with the sum of their kernels, fitted to the rows that can be inducing points."""
+    count = min(len(rows), max_inducing)
+    few = min(count, _affordable(len(rows), 4))
+    shares, noise = tune_sum([view.padded_gram(few) for view in views], [view.noise for view in views], rows[:few])
+    total = np.zeros((count, count))
+    for view, share in zip(views, shares, strict=True):
+        total += share * view.padded_gram(count)
+    gp = Exact(total, noise, rows[:count])
+    members = [Member.zero(view, rows) for view in views]
+    for view, share, member in zip(views, shares, members, strict=True):
+        seen = view.seen[view.seen < count]
+        member.alpha[: len(seen)] = share * gp.alpha[seen]
+        member.outputs[: len(seen)] = share * gp.part(view.padded_gram(count))[seen]
+        member.outputs[len(seen) :] = view.cross()[len(seen) :] @ member.alpha
+    return members
+
+
+def few_columns(views: Sequence[View], rows: Rows) -> list[Member]:
+    """The views' parts of one linear mean that uses few of all their columns."""
+    edges = np.cumsum([0, *(view.x.shape[1] for view in views)])
+    blocks = list(map(slice, edges, edges[1:]))
+    x = np.zeros((len(rows), edges[-1]), np.float32)
+    for view, block in zip(views, blocks, strict=True):
+        x[view.seen, block] = view.x
+    scale = np.sqrt(len(x) / (np.einsum("nd,nd->d", x, x) + 1e-20))
+    x *= scale
+    # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
+    folds, outputs = rows.groups % _FOLDS, np.zeros((len(views), *rows.codes.shape))
+    for held in np.unique(folds)[:, None] == folds:
+        coefficients = spike_and_slab(x, rows.codes, rows.weights * ~held)
+        outputs[:, held] = [x[held, block] @ coefficients[block] for block in blocks]
+    coefficients = scale[:, None] * spike_and_slab(x, rows.codes, rows.weights)
+    return [
+        replace(Member.zero(view, rows), outputs=part[view.seen], A=coefficients[block])
+        for view, block, part in zip(views, blocks, outputs, strict=True)
+    ]
+
+
+def _affordable(rows: int, searches: int) -> int:
+    """How many rows a search may use, so that all the searches' cubic costs add up to one that is linear in `rows`."""
+    return round(_TUNING_ROWS * (max(rows / 1000, 1) / searches) ** (1 / 3))

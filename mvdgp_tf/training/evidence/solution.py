@@ -1,0 +1,98 @@
+"""From training rows to the values of a two-layer deep GP."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mvdgp_tf.data.scaling import Scaling
+from mvdgp_tf.training.evidence.gaps import GapModel
+from mvdgp_tf.training.evidence.holdout import Rows
+from mvdgp_tf.training.evidence.joining import join
+from mvdgp_tf.training.evidence.kernel import Kernel
+from mvdgp_tf.training.evidence.members import Member, View, alone, few_columns, summed
+from mvdgp_tf.training.evidence.outcomes import Classes, Numbers, Outcome
+
+
+@dataclass(frozen=True)
+class ViewSolution:
+    """A view's layer. With x = scaling.apply(raw) and Z = x[inducing], its mean is kernel(x, Z) alpha + x A + b.
+
+    Its variance is that of GP regression on the rows that have the view, with `noise` over each row's weight.
+    """
+
+    scaling: Scaling
+    inducing: np.ndarray  # [M], row numbers
+    kernel: Kernel
+    noise: float
+    alpha: np.ndarray  # [M, Q]
+    A: np.ndarray  # [D, Q]
+    b: np.ndarray  # [Q]
+    means: np.ndarray  # [N, Q], out of sample; NaN where the view is missing
+    variances: np.ndarray  # [N], likewise
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The likelihood reads f = joined A + b, where `joined` [V Q] holds the views' outputs, with `gaps` filled in."""
+
+    views: tuple[ViewSolution, ...]
+    gaps: GapModel
+    A: np.ndarray  # [V Q, Q]
+    b: np.ndarray  # [Q]
+    noise: np.ndarray  # [T], the variance of each target's Gaussian noise; empty for classes
+    log_density: np.ndarray  # [N], out of sample
+
+
+def solve(
+    views: Sequence[np.ndarray],
+    y: np.ndarray,
+    *,
+    classes: int | None,
+    weights: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    max_inducing: int = 2048,
+    seed: int = 0,
+) -> Solution:
+    """Fit views [N, D], in which a row of NaN is missing, to class indices [N] or standardised targets [N, T].
+
+    :param classes: their number, or None for regression.
+    :param groups: [N]; rows of one group are left out together.
+    """
+    generator = np.random.default_rng(seed)
+    # In a random order of groups, the first rows are a fair sample, and the rest are out of sample to them.
+    groups = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    groups = generator.permutation(groups.max() + 1)[groups]
+    order = np.argsort(groups, kind="stable")
+    unit = 1.0 if weights is None else float(np.mean(weights))
+    weights = np.ones(len(y)) if weights is None else np.maximum(weights[order] / unit, 1e-8)
+    outcome: Outcome = Numbers(y[order], weights) if classes is None else Classes(y[order], classes, weights, generator)
+    rows = Rows(outcome.codes, weights, groups[order])
+    present = np.stack([~np.isnan(view).all(1)[order] for view in views], 1)  # [N, V]
+    if not present.any(0).all():
+        raise ValueError(f"View {present.any(0).argmin()} is NaN in every row, so nothing can be learned from it.")
+    tuned = [
+        View.tuned(np.asarray(view[order[seen]], float), seen, rows, len(views), max_inducing)
+        for view, seen in zip(views, map(np.flatnonzero, present.T), strict=True)
+    ]
+    own, variances, scales = zip(*(alone(view, rows) for view in tuned), strict=True)
+    members = [own, few_columns(tuned, rows), *([summed(tuned, rows, max_inducing)] if len(tuned) > 1 else [])]
+    outputs, spreads = np.zeros((len(members), len(tuned), *rows.codes.shape)), np.zeros(present.shape)
+    for v, view in enumerate(tuned):
+        outputs[:, v, view.seen] = [member[v].outputs + member[v].b for member in members]
+        spreads[view.seen, v] = scales[v] * variances[v]
+    shared = join(outputs, spreads, present, outcome, weights)
+
+    def layer(v: int, view: View) -> ViewSolution:
+        mixed = Member.mixed([member[v] for member in members], shared.mix[:, v])
+        factor = shared.variance_factor * scales[v]  # on kernel and noise alike, it changes only the variance
+        means, variance = np.full(rows.codes.shape, np.nan), np.full(len(rows), np.nan)
+        means[order[view.seen]], variance[order[view.seen]] = mixed.outputs + mixed.b, factor * variances[v]
+        inducing, kernel, noise = order[view.seen[:max_inducing]], view.kernel.times(factor), view.noise * factor * unit
+        return ViewSolution(
+            view.scaling, inducing, kernel, noise, mixed.alpha / factor, mixed.A, mixed.b, means, variance
+        )
+
+    layers = tuple(layer(v, view) for v, view in enumerate(tuned))
+    says = np.kron(shared.says[:, None], np.eye(len(shared.bias)))
+    return Solution(layers, shared.gaps, says, shared.bias, shared.noise, shared.log_density[np.argsort(order)])
