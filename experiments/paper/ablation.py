@@ -16,7 +16,7 @@ from experiments.paper.methods import Predict
 from experiments.records import Records, markdown
 from mvdgp_tf.data.sources import as_source
 from mvdgp_tf.training.recipe import Recipe
-from mvdgp_tf.training.schedule import Schedule
+from mvdgp_tf.models.plan import Schedule
 
 CLASSIFICATION: dict[str, dict[str, Any]] = {
     "defaults": {},

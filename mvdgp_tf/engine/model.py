@@ -16,7 +16,7 @@ from mvdgp_tf.data.targets import numeric_targets
 from mvdgp_tf.data.views import Views
 from mvdgp_tf.engine.feed import Feed, split_off_last, step_numbers, weigh_classes
 from mvdgp_tf.engine.metrics import MetricChoices, Metrics
-from mvdgp_tf.engine.prediction import callback_list, join_rows, map_batches
+from mvdgp_tf.engine.prediction import callback_list, join_rows, map_batches, map_rows
 from mvdgp_tf.engine.replicas import Result, Shard
 from mvdgp_tf.engine.tracing import BatchFunction
 from mvdgp_tf.engine.trainer import Inference, Logs, Terms, Trainer
@@ -74,6 +74,10 @@ class ViewModel(keras.Model):
     def unguarded_variables(self) -> list[tf.Variable]:
         """Those that need no copy in case the fit diverges."""
         return []
+
+    def changing_variables(self) -> list[tf.Variable]:
+        """Those that training may change, which a checkpoint must hold."""
+        return self.all_variables()
 
     def posterior(self) -> Any:
         """Everything that prediction needs and the input does not change, as a nest."""
@@ -291,6 +295,14 @@ class ViewModel(keras.Model):
     def predict_on_batch(self, x: Views) -> np.ndarray:
         """The same as `predict`."""
         return self.predict(x)
+
+    def log_density(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> np.ndarray:
+        """Each row's log predictive density, [N]."""
+
+        def read(posterior: object, shard: Shard) -> tf.Tensor:
+            return self.head.mixture_log_density(self.latent(posterior, shard), shard.y)
+
+        return map_rows(self, "density", read, self.source(views, y).map(self.check_rows), batch_size)
 
     def evaluate(
         self,

@@ -23,9 +23,12 @@ _BATCHES_UNDER_WAY = 2
 
 def current_posterior(model: "ViewModel") -> Any:
     """`model.posterior()`, which is computed again only when a weight has changed."""
-    values = [np.asarray(model.prediction_samples), *(variable.numpy() for variable in model.all_variables())]
+    # These arrays hold on to the variables' memory, so a variable that has been assigned since lies elsewhere.
+    values = [np.asarray(tf.convert_to_tensor(part)) for part in (model.prediction_samples, *model.all_variables())]
     kept, posterior = model.runtime.cache.get("posterior", ([], None))
-    if not kept or not all(map(np.array_equal, kept, values)):
+    if not kept or not all(
+        np.may_share_memory(*pair) or np.array_equal(*pair) for pair in zip(kept, values, strict=True)
+    ):
         posterior = model.posterior()
         model.runtime.cache["posterior"] = values, posterior
     return posterior

@@ -106,7 +106,7 @@ class Trainer:
     def guarded_variables(self) -> list[tf.Variable]:
         """What goes back to its last good value if the loss stops being finite."""
         exempt = set(map(id, self.model.unguarded_variables()))
-        return [part for part in self.model.all_variables() if id(part) not in exempt] + self.build_optimizer()
+        return [part for part in self.model.changing_variables() if id(part) not in exempt] + self.build_optimizer()
 
     def optimise(self, batch: Shard) -> Logs:
         """One step in which the method of inference moves its variables, and the optimiser the rest."""

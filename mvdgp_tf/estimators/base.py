@@ -62,7 +62,8 @@ class MvDGPEstimator(ModelWrapper):
     :param prediction_samples: the components of the predictive mixture.
     :param kl_weight: tempers the training loss; 1 is the paper's bound.
     :param num_data: the number of rows, for a stream of unknown length.
-    :param pretrain: True or "closed_form"; "adam" for the paper's minibatch SVGPs; or False.
+    :param pretrain: what the SVGPs are fitted to. True lets held-out rows choose between "pooled", the targets, and
+        "closed_form", the DNN's activations. "adam" is the latter by the paper's minibatch training. False skips it.
     :param inference: "variational" or "sghmc".
     :param natural_gradient: train q(u) by natural gradients.
     :param batch_size: the rows in a step, over all devices.

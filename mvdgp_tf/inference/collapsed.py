@@ -10,6 +10,8 @@ from gpflow.models import SVGP
 from gpflux.layers import GPLayer
 from scipy import linalg
 
+from mvdgp_tf.layers.parameters import stored_q_sqrt
+
 
 class Statistics(NamedTuple):
     """Sums over rows, with R the targets less the mean function."""
@@ -40,8 +42,10 @@ def collapsed_bound(
 
 def assign_best_q(layer: GPLayer | SVGP, sums: Statistics, noise: float) -> None:
     """Set q(u) to its optimum, which has the precision I + A' A / noise: one natural-gradient step of size 1."""
-    precision = np.eye(len(sums.gram)) + sums.gram / noise
-    layer.q_mu.assign(linalg.solve(precision, sums.moment / noise, assume_a="pos"))
-    is_diagonal = layer.q_sqrt.shape.rank == 2
-    q_sqrt = np.diag(precision)[:, None] ** -0.5 if is_diagonal else np.linalg.cholesky(np.linalg.inv(precision))
-    layer.q_sqrt.assign(np.broadcast_to(q_sqrt, layer.q_sqrt.shape))
+    precision, stored = np.eye(len(sums.gram)) + sums.gram / noise, stored_q_sqrt(layer)
+    # With the precision as U U' for an upper triangle U, the covariance's factor is U^-T.
+    upper = linalg.cholesky(precision[::-1, ::-1], lower=True)[::-1, ::-1]
+    factor = linalg.lapack.dtrtri(upper)[0].T
+    layer.q_mu.assign(factor @ (factor.T @ sums.moment) / noise)
+    q_sqrt = np.diag(precision)[:, None] ** -0.5 if stored.shape.rank == 2 else factor
+    stored.assign(np.broadcast_to(q_sqrt, stored.shape))

@@ -1,8 +1,11 @@
 """Doubly stochastic variational inference, the papers' method."""
 
+from typing import Any
+
 import tensorflow as tf
 from gpflux.layers import GPLayer
 
+from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.trainer import Inference
 from mvdgp_tf.heads import Head, Latent
 from mvdgp_tf.layers.equations import Moments
@@ -14,6 +17,10 @@ class Variational(Inference):
     """Each layer has a Gaussian q(u), which the optimiser trains. The other methods override what they do otherwise."""
 
     has_bound = True
+
+    def latent(self, forward: Any, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
+        """The last layer's Gaussian and the views' outputs, from a model's forward pass."""
+        return forward(shard)
 
     def marginals(self, layer: GPLayer, x: tf.Tensor) -> Moments:
         """A layer's means and variances in training, for samples [S, N, D]."""

@@ -17,7 +17,14 @@ from mvdgp_tf.keras import replace_part
 from mvdgp_tf.layers.equations import Moments, marginal_mean, marginal_variance, variance_floor, whitened_kl
 from mvdgp_tf.layers.features import features
 from mvdgp_tf.layers.mean_functions import PriorMean
-from mvdgp_tf.layers.parameters import TransposedTriangle, covariance_factors, on_log_scale, output_width, value
+from mvdgp_tf.layers.parameters import (
+    TransposedTriangle,
+    covariance_factors,
+    on_log_scale,
+    output_width,
+    stored_q_sqrt,
+    value,
+)
 from mvdgp_tf.layers.posterior import FactorisedPosterior, Posterior, cast_tensors, flatten, shares_a_kernel, unflatten
 from mvdgp_tf.layers.precision import default_jitter, precision
 
@@ -140,7 +147,7 @@ def shared_marginals(
     """The fast route, for a layer or an SVGP that `shares_a_kernel`. With `exact_u`, u is `q_mu` and has no spread."""
     A, prior = features(layer.kernel.kernel, layer.inducing_variable.inducing_variable, jitter, x)
     mean = marginal_mean(A, value(layer.q_mu), PriorMean.of(layer.mean_function)(x))
-    return mean, marginal_variance(A, None if exact_u else covariance_factors(layer.q_sqrt), prior, rows)
+    return mean, marginal_variance(A, None if exact_u else covariance_factors(stored_q_sqrt(layer)), prior, rows)
 
 
 class LayerCall(NamedTuple):
@@ -188,6 +195,12 @@ def overrides(layer: GPLayer, *methods: str) -> bool:
 def is_fused(layer: GPLayer) -> bool:
     """Whether the layer's marginals are exactly those of the fast route."""
     return isinstance(layer, FusedGPLayer) and shares_a_kernel(layer) and not overrides(layer, "predict", "call")
+
+
+def cells_per_row(layer: GPLayer) -> int:
+    """The size of a layer's largest intermediate result, A q_sqrt, for one row."""
+    size, outputs = layer.q_mu.shape
+    return size * outputs if getattr(layer, "covariance", "full") == "full" else size
 
 
 def jitter_of(layer: GPLayer) -> float:

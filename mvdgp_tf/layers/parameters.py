@@ -40,6 +40,11 @@ def on_log_scale(initial: object) -> gpflow.Parameter:
     return gpflow.Parameter(initial, transform=tfp.bijectors.Exp())
 
 
+def stored_q_sqrt(layer: GPLayer | SVGP) -> gpflow.Parameter:
+    """`q_sqrt`; or, for an SVGP whose outputs share one factor, that factor."""
+    return getattr(layer, "shared_q_sqrt", layer.q_sqrt)
+
+
 def covariance_factors(q_sqrt: gpflow.Parameter) -> tf.Tensor:
     """`q_sqrt` as the equations read it: transposed if it is triangular."""
     if isinstance(getattr(q_sqrt, "transform", None), TransposedTriangle):
@@ -60,7 +65,7 @@ def named_parameters(layers: dict[str, GPLayer] | dict[str, SVGP]) -> Parameters
     """Every parameter under its layer's key and a short name, such as "words/layer_0/Z" or ".../mean/A"."""
     named: Parameters = {}
     for key, layer in layers.items():
-        named |= {f"{key}/q_mu": layer.q_mu, f"{key}/q_sqrt": layer.q_sqrt}
+        named |= {f"{key}/q_mu": layer.q_mu, f"{key}/q_sqrt": stored_q_sqrt(layer)}
         named |= module_parameters(layer.kernel, f"{key}/", ".kernel.")
         named |= module_parameters(layer.inducing_variable, f"{key}/", ".inducing_variable.")
         named |= module_parameters(layer.mean_function, f"{key}/mean/")

@@ -5,87 +5,105 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.data.scaling import Scaling
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.summary import ColumnSummary
 from mvdgp_tf.keras import keras
 
 _SPARSE_ZERO_SHARE = 0.7
 _COUNTS_WIDTH = 100
-_NORM_SOFTENING = 0.1  # of the mean squared row norm: an almost empty row stays short
+_ARRAYS = ("fill", "centre", "multiplier", "shift", "gain", "softening")
 
 
 class ViewScaler(keras.layers.Layer):
-    """From a view's raw columns to those that its first GP layer reads. Until it is adapted it changes nothing.
+    """From a view's raw columns to those that its first GP layer reads. Until it is given a scaling it changes nothing.
 
-    - A NaN cell becomes its column's mean, and a category one column per value.
-    - Columns are standardised. In a view that is mostly zeros they are divided by the size of their non-zero cells
-      instead, since the standard deviation would blow up rare words.
-    - `counts=True`, for wide and sparse views, takes square roots and brings rows to about the same length, which
-      makes distances behave like cosines.
+    A category becomes one column per value. Then it applies a `Scaling` of this `form`: "linear", "squash" or "root".
     """
 
-    def __init__(self, schema: ViewSchema, counts: bool = False, **kwargs: object) -> None:
+    def __init__(self, schema: ViewSchema, form: str = "linear", **kwargs: object) -> None:
         super().__init__(dtype="float64", autocast=False, **kwargs)
-        self.schema, self.counts = schema, counts
-        repeats = np.ones(schema.width, int)
-        for position, values in schema.categories.items():
-            repeats[position] = len(values)
-        self.sources = np.repeat(np.arange(schema.width), repeats)
+        self.schema, self.form, self.sources = schema, form, _sources(schema)
         """For each scaled column, the raw column that it comes from."""
         self.width = len(self.sources)
-        self.offset = tf.Variable(np.zeros(self.width), trainable=False, name="offset")
-        self.multiplier = tf.Variable(np.ones(self.width), trainable=False, name="multiplier")
-        self.row_norm = tf.Variable(np.float64(1.0), trainable=False, name="row_norm")
+        for name in _ARRAYS:
+            initial = np.full(() if name == "softening" else self.width, float(name in ("multiplier", "gain")))
+            setattr(self, name, tf.Variable(initial, trainable=False, name=name))
         self.built = True
 
     @classmethod
-    def adapted(cls, schema: ViewSchema, summary: ColumnSummary) -> "ViewScaler":
-        is_sparse = summary.zero_share > _SPARSE_ZERO_SHARE
-        counts = is_sparse and schema.width >= _COUNTS_WIDTH and not schema.categories and (summary.low >= 0).all()
-        scaler = cls(schema, bool(counts))
-        mean, std = summary.mean[scaler.sources], summary.std[scaler.sources]
-        density = (summary.nonzero / np.maximum(summary.count, 1))[scaler.sources]
-        unit = np.hypot(mean, std) / np.sqrt(np.maximum(density, 1e-12))  # the non-zero cells' root mean square
-        divisor = np.where(density < 0.5, unit, 2.0 * std) if is_sparse else std.copy()
-        for position, totals in summary.category_counts.items():
-            columns, shares = scaler.sources == position, totals / max(totals.sum(), 1.0)
-            mean[columns], std[columns], divisor[columns] = (
-                shares,
-                np.sqrt(shares * (1 - shares)),
-                1 if is_sparse else 0.5,
-            )
-        # A column that never varied says nothing, whatever it holds later.
-        multiplier = np.divide(1.0, divisor, out=np.zeros_like(std), where=std > 0)
-        if counts:
-            multiplier = np.where(std > 0, 1.0 / max(np.average(unit, weights=density + 1e-12), 1e-300), 0.0)
-            scaler.row_norm.assign(max(np.sum(mean * multiplier), 1e-12))
-        scaler.offset.assign(mean)
-        scaler.multiplier.assign(multiplier)
+    def of(cls, schema: ViewSchema, scaling: Scaling) -> "ViewScaler":
+        scaler = cls(schema, "root" if scaling.root else "squash" if scaling.squash else "linear")
+        if scaler.form == "linear":  # its two steps fold into one
+            centre = scaling.centre + scaling.shift / np.where(scaling.multiplier == 0, np.inf, scaling.multiplier)
+            ones = np.ones_like(centre)
+            scaling = Scaling(scaling.fill, centre, scaling.multiplier * scaling.gain, 0 * ones, ones)
+        for name in _ARRAYS:
+            getattr(scaler, name).assign(getattr(scaling, name))
         return scaler
 
+    @classmethod
+    def adapted(cls, schema: ViewSchema, summary: ColumnSummary) -> "ViewScaler":
+        """A scaling from column statistics alone, which a stream of any length can give.
+
+        Columns are standardised. In a view that is mostly zeros they are divided by the size of their non-zero cells
+        instead, since the standard deviation would blow up rare words. Wide, sparse counts get the "root" form, which
+        makes distances behave like cosines.
+        """
+        is_sparse, sources = summary.zero_share > _SPARSE_ZERO_SHARE, _sources(schema)
+        mean, std = summary.mean[sources], summary.std[sources]
+        density = (summary.nonzero / np.maximum(summary.count, 1))[sources]
+        unit = np.hypot(mean, std) / np.sqrt(np.maximum(density, 1e-12))  # the non-zero cells' root mean square
+        zeros, ones = np.zeros_like(mean), np.ones_like(mean)
+        if is_sparse and schema.width >= _COUNTS_WIDTH and not schema.categories and (summary.low >= 0).all():
+            multiplier = (std > 0) / max(np.average(unit, weights=density + 1e-12), 1e-300)
+            length = max(mean @ multiplier, 1e-12)
+            return cls.of(
+                schema, Scaling(mean, zeros, multiplier, zeros, length**0.5 * ones, False, True, 0.1 * length)
+            )
+        divisor = np.where(density < 0.5, unit, 2.0 * std) if is_sparse else std.copy()
+        for position, totals in summary.category_counts.items():
+            columns, shares = sources == position, totals / max(totals.sum(), 1.0)
+            mean[columns], std[columns] = shares, np.sqrt(shares * (1 - shares))
+            divisor[columns] = 1 if is_sparse else 0.5
+        # A column that never varied says nothing, whatever it holds later.
+        return cls.of(
+            schema, Scaling(mean, mean, np.divide(1.0, divisor, out=zeros.copy(), where=std > 0), zeros, ones)
+        )
+
     def get_config(self) -> dict[str, Any]:
-        return {"schema": self.schema.get_config(), "counts": self.counts}
+        return {"schema": self.schema.get_config(), "form": self.form}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ViewScaler":
-        return cls(ViewSchema.from_config(config["schema"]), config["counts"])
+        form = config.get("form") or ("root" if config["counts"] else "linear")  # format 1 had two forms
+        return cls(ViewSchema.from_config(config["schema"]), form)
 
     def call(self, raw: tf.Tensor, has_gaps: bool = True) -> tf.Tensor:
         """[N, raw width] to [N, width]. Rows that are known to have no gaps are spared the search for NaN."""
-        x = self._one_hot(raw) if self.schema.categories else raw
+        x = self.one_hot(raw)
         if has_gaps:
-            x = tf.where(tf.math.is_nan(x), self.offset, x)
-        if not self.counts:
-            return (x - self.offset) * self.multiplier
-        x = tf.nn.relu(x * self.multiplier)
-        length = tf.reduce_sum(x, 1, keepdims=True) + _NORM_SOFTENING * self.row_norm
-        return tf.sqrt(x * (self.row_norm / length))
+            x = tf.where(tf.math.is_nan(x), self.fill, x)
+        if self.form == "root":
+            x = tf.nn.relu(x * self.multiplier)
+            x = tf.sqrt(x / (tf.reduce_sum(x, 1, keepdims=True) + self.softening))
+        else:
+            x = (x - self.centre) * self.multiplier
+        return x if self.form == "linear" else ((tf.asinh(x) if self.form == "squash" else x) - self.shift) * self.gain
 
-    def _one_hot(self, raw: tf.Tensor) -> tf.Tensor:
+    def one_hot(self, raw: tf.Tensor) -> tf.Tensor:
+        """The raw columns, with a column per value in the place of each category's codes."""
+        if not self.schema.categories:
+            return raw
         x = tf.gather(raw, self.sources, axis=1)
         codes = np.arange(self.width) - np.searchsorted(self.sources, self.sources)
         categorical = np.isin(self.sources, list(self.schema.categories))
         return tf.where(categorical & ~tf.math.is_nan(x), tf.cast(tf.equal(x, codes.astype(float)), x.dtype), x)
+
+
+def _sources(schema: ViewSchema) -> np.ndarray:
+    repeats = [len(schema.categories.get(position, "-")) for position in range(schema.width)]
+    return np.repeat(np.arange(schema.width), repeats)
 
 
 class TargetScaler(keras.layers.Layer):

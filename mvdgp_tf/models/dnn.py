@@ -152,5 +152,5 @@ class MultiViewDNN(ViewModel):
 def _gains(model: MvDGP) -> dict[int, float]:
     """By the id of a view's first layer. Dense views start with an equal say, whatever their widths."""
     pairs = zip(model.scalers, model.view_layers.values(), strict=True)
-    widths = {id(stack[0]): scaler.width for scaler, stack in pairs if stack and not scaler.counts}
+    widths = {id(stack[0]): scaler.width for scaler, stack in pairs if stack and scaler.form != "root"}
     return {key: float(np.sqrt(statistics.geometric_mean(widths.values()) / width)) for key, width in widths.items()}

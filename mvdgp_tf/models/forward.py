@@ -1,38 +1,129 @@
-"""The way from raw views to the last layer's Gaussian. S counts samples and N rows."""
+"""The two ways from raw views to the last layer's Gaussian. S counts samples, N rows, V views and Q outputs.
+
+Training makes a pass for each step, from the layers themselves. Prediction keeps one, made of their posteriors.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.heads import Latent
-from mvdgp_tf.layers.equations import reparameterised_sample
-from mvdgp_tf.layers.memory import Donors
+from mvdgp_tf.layers.equations import Moments, reparameterised_sample
+from mvdgp_tf.layers.mean_functions import WeightedSum
+from mvdgp_tf.layers.memory import Donors, ViewMemory
+from mvdgp_tf.layers.parameters import value
 from mvdgp_tf.layers.posterior import Posterior
+from mvdgp_tf.layers.view_covariance import ViewCovariance
 from mvdgp_tf.models.layout import Draws, Layout, through
 
 
-class ForwardPass(NamedTuple):
-    """Training makes one for each step, from the layers themselves. Prediction keeps one, of their posteriors."""
+class SampledPass(NamedTuple):
+    """The paper's way: each layer passes samples on."""
 
     layout: Layout
     layers: Mapping[str, Posterior]
     draws: Draws
     donors: Donors | None = None
 
-    def sample(self, key: str, x: tf.Tensor) -> tf.Tensor:
+    @staticmethod
+    def make_gaps(layout: Layout) -> ViewMemory:
+        return ViewMemory(sum(layout.view_widths), layout.dtype)
+
+    def for_training(self, gaps: ViewMemory) -> "SampledPass":
+        """With a random donor for each sample of each row."""
+        return self._replace(donors=gaps.donors(0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)))
+
+    def for_prediction(self, gaps: ViewMemory, by_class: bool) -> "SampledPass":
+        """With donors that are spread evenly over the predictions for the remembered rows."""
+        samples, dtype = self.draws["head"].shape[0], self.draws["head"].dtype
+        remembered = tf.split(tf.cast(gaps.remembered(), dtype)[None], self.layout.view_widths, -1)
+        mean = self._replace(draws={key: 0 * part[:1] for key, part in self.draws.items()}).shared(remembered).mean[0]
+        order = tf.argsort(tf.cast(tf.argmax(mean, 1), dtype) if by_class else mean[:, 0], stable=True)
+        return self._replace(
+            donors=gaps.donors(tf.constant((np.arange(samples)[:, None] + 0.5) / samples, dtype), order)
+        )
+
+    def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
+        """The last layer's Gaussian, and the views' outputs, [S, N, width] each, with missing views filled in."""
+        outputs = self.layout.view_outputs(shard, self.draws["head"].dtype, self._sample, self.donors)
+        return self.shared(outputs), outputs
+
+    def shared(self, outputs: Sequence[tf.Tensor]) -> Latent:
+        *hidden, last = self.layout.shared_keys
+        joined = self.layout.concatenate.join_samples(outputs, self.draws["concatenate"])
+        return _with_draws(self.layers[last](through(hidden, joined, self._sample)), self.draws["head"])
+
+    def _sample(self, key: str, x: tf.Tensor) -> tf.Tensor:
         return reparameterised_sample(self.layers[key](x), self.draws[key])
 
-    def view_outputs(self, shard: Shard) -> list[tf.Tensor]:
-        """Samples of each view's last layer, [S, N, width], with missing views filled in."""
-        return self.layout.view_outputs(shard, self.draws["head"].dtype, self.sample, self.donors)
 
-    def latent(self, view_outputs: Sequence[tf.Tensor]) -> Latent:
-        """Through the concatenation and the shared stack."""
-        (*hidden, last), head_draws = self.layout.shared_keys, self.draws["head"]
-        joined = self.layout.concatenate.join_samples(view_outputs, self.draws["concatenate"])
-        mean, variance = self.layers[last](through(hidden, joined, self.sample))
-        if head_draws.shape[2] and mean.shape[0] < head_draws.shape[0]:
-            mean = tf.tile(mean, [head_draws.shape[0], 1, 1])
-        return Latent(mean, variance, head_draws)
+class MomentPass(NamedTuple):
+    """For one layer per view under an output layer whose mean is their `WeightedSum`.
+
+    The views' variances go through that sum exactly, and the output layer's GP reads their means. Samples would give a
+    target with little noise a density of spikes.
+    """
+
+    layout: Layout
+    layers: Mapping[str, Posterior]
+    draws: Draws
+    gaps: ViewCovariance | None = None
+
+    @staticmethod
+    def make_gaps(layout: Layout) -> ViewCovariance:
+        depths = {len(keys) for keys in (*layout.view_keys.values(), layout.shared_keys)}
+        if depths != {1} or not isinstance(layout.layers[layout.shared_keys[0]].mean_function, WeightedSum):
+            raise ValueError("Moments can be passed on only from one layer per view to one with a WeightedSum mean.")
+        return ViewCovariance(len(layout.view_keys))
+
+    def for_training(self, gaps: ViewCovariance) -> "MomentPass":
+        return self._replace(gaps=gaps)
+
+    def for_prediction(self, gaps: ViewCovariance, by_class: bool) -> "MomentPass":
+        return self._replace(gaps=gaps)
+
+    def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
+        """The last layer's Gaussian, and the views' means, [1, N, Q] each, with missing views filled in."""
+        variances = []
+
+        def mean_of(key: str, x: tf.Tensor) -> tf.Tensor:
+            mean, variance = self.layers[key](x)
+            variances.append(variance[0, :, 0])  # the outputs share it
+            return mean
+
+        means = self.layout.view_outputs(shard, self.draws["head"].dtype, mean_of, None)
+        pooled = self.pool(tf.stack(means, 2)[0], tf.stack(variances, 1), shard.present)
+        return self.shared(*pooled), tf.unstack(pooled[0][None], axis=2)
+
+    def pool(self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None) -> Moments:
+        """From means [N, V, Q] and variances [N, V]: the means with gaps filled, and their sum's variance, [N, 1]."""
+        says = value(self.layout.layers[self.layout.shared_keys[0]].mean_function.weights)  # [V]
+        if present is None or self.gaps is None:
+            return means, tf.reduce_sum(tf.square(says) * variances, 1, keepdims=True)
+        weights, left = self.gaps.conditional(present)
+        effective, unknown = (
+            tf.reduce_sum(says[:, None] * weights, 1),
+            tf.reduce_sum(says[:, None] * left * says, [1, 2]),
+        )
+        variance = tf.reduce_sum(tf.square(effective) * variances, 1) + tf.nn.relu(unknown)
+        return tf.matmul(weights, means), variance[:, None]
+
+    def shared(self, means: tf.Tensor, variance: tf.Tensor) -> Latent:
+        """From what `pool` gives."""
+        joined = self.layout.concatenate.join_samples(tf.unstack(means[None], axis=2))
+        mean, own_variance = self.layers[self.layout.shared_keys[0]](joined)
+        return _with_draws((mean, own_variance + variance), self.draws["head"])
+
+
+ForwardPass = SampledPass | MomentPass
+PASSES: dict[str, type[ForwardPass]] = {"samples": SampledPass, "moments": MomentPass}
+
+
+def _with_draws(moments: Moments, draws: tf.Tensor) -> Latent:
+    mean, variance = moments
+    if draws.shape[2] and mean.shape[0] < draws.shape[0]:
+        mean = tf.tile(mean, [draws.shape[0], 1, 1])
+    return Latent(mean, variance, draws)

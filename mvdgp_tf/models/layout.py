@@ -1,6 +1,5 @@
 """Where each GP layer sits in a multi-view model, and the checks that the stacks fit together."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 import tensorflow as tf
@@ -89,12 +88,6 @@ class Layout:
         widths = {key: output_width(layer) for key, layer in list(self.layers.items())[:-1]}
         joined = sum(self.view_widths) if self.concatenate.noise_variance else 0
         return widths | {"concatenate": joined, "head": head.noise_width, "donor": 1}
-
-    @property
-    def cells_per_sample(self) -> int:
-        """The size of the largest intermediate result, A q_sqrt, per row and sample."""
-        is_full = {key: getattr(layer, "covariance", "full") == "full" for key, layer in self.layers.items()}
-        return max(128, *(math.prod(layer.q_mu.shape[: 1 + is_full[key]]) for key, layer in self.layers.items()))
 
     def expect_rows(self, rows: int, samples: int) -> None:
         for key, layer in self.layers.items():

@@ -28,10 +28,11 @@ from mvdgp_tf.inference.sghmc import SGHMC, Sampler
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers import parameters
 from mvdgp_tf.layers.concatenate import ViewConcatenate
+from mvdgp_tf.layers.gp_layer import cells_per_row
 from mvdgp_tf.layers.memory import ViewMemory
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models.architecture import build
-from mvdgp_tf.models.forward import ForwardPass
+from mvdgp_tf.models.forward import PASSES, ForwardPass
 from mvdgp_tf.models.layout import Draws, Layout
 from mvdgp_tf.persistence import archive, models
 from mvdgp_tf.persistence.codec import decode_all, encode_all, refuse_to_store
@@ -56,6 +57,7 @@ class MvDGP(ViewModel):
     :param kl_weight: tempers the training loss. `elbo` always uses 1.
     :param natural_gradient: train q(u) by natural gradients with an adaptive rate, the rest by the optimiser.
     :param sampler: the settings of SGHMC, which then takes the place of q(u).
+    :param propagation: what the views pass on: "samples", or their "moments" as in the estimators' pooled model.
     :param prediction_dtype: what the layers predict in; by default their own dtype.
     :param scalers: one per view; by default the views are used as they come.
     :param seed: of all noise, in training and in prediction.
@@ -74,6 +76,7 @@ class MvDGP(ViewModel):
         kl_weight: float = 1.0,
         natural_gradient: bool = False,
         sampler: Sampler | Mapping[str, Any] | None = None,
+        propagation: str = "samples",
         prediction_dtype: str | None = None,
         scalers: Sequence[ViewScaler] | None = None,
         seed: int = 0,
@@ -85,6 +88,8 @@ class MvDGP(ViewModel):
                 raise ValueError(f"{option} must be a whole number from 1, not {count!r}.")
         if not kl_weight >= 0:
             raise ValueError(f"kl_weight must not be negative, but is {kl_weight}.")
+        if propagation not in PASSES:
+            raise ValueError(f"propagation must be one of {tuple(PASSES)}, not {propagation!r}.")
         if natural_gradient and sampler is not None:
             raise ValueError("SGHMC has no q(u), so it takes no natural gradients.")
         layout = Layout(view_layers, shared_layers, scalers, concatenate or ViewConcatenate())
@@ -92,7 +97,7 @@ class MvDGP(ViewModel):
         self.layout, self.num_data = layout, num_data or shared_layers[-1].num_data
         self.head = head_class(likelihood)(likelihood, parameters.output_width(shared_layers[-1]))
         self.scalers, self.concatenate = layout.scalers, layout.concatenate
-        self.gaps = ViewMemory(sum(layout.view_widths), layout.dtype)
+        self.propagation, self.gaps = propagation, PASSES[propagation].make_gaps(layout)
         self.likelihood, self.target_scaler = likelihood, self.head.targets
         self.gp_layers = list(layout.layers.values())
         self.num_samples, self.prediction_samples = int(num_samples), int(prediction_samples)
@@ -131,7 +136,8 @@ class MvDGP(ViewModel):
 
     @property
     def prediction_rows(self) -> int:  # type: ignore[override]
-        return max(_CELLS_PER_BATCH // (self.prediction_samples * self.layout.cells_per_sample), 16)
+        cells = [self._samples_at(key) * cells_per_row(layer) for key, layer in self.layout.layers.items()]
+        return max(_CELLS_PER_BATCH // max(*cells, 4 * self.prediction_samples * self.head.width), 16)
 
     def named_parameters(self) -> parameters.Parameters:
         """Every GPflow parameter, under a name such as "words/layer_0/lengthscales"."""
@@ -154,11 +160,8 @@ class MvDGP(ViewModel):
     def training_terms(self, shard: Shard, noise: Draws) -> Terms:
         """The two terms of equation 15: each row's expected log likelihood, and the KL of every layer."""
         layers = {key: partial(self.inference.marginals, layer) for key, layer in self.layout.layers.items()}
-        donors = (
-            None if shard.present is None else self.gaps.donors(0.5 * tf.math.erfc(noise["donor"][..., 0] / 2**0.5))
-        )
-        forward = ForwardPass(self.layout, layers, noise, donors)
-        f = forward.latent(outputs := forward.view_outputs(shard))
+        forward = PASSES[self.propagation](self.layout, layers, noise)
+        f, outputs = self.inference.latent(forward if shard.present is None else forward.for_training(self.gaps), shard)
         fit = tf.reduce_mean(self.inference.data_term(self.head, f, shard.y), 0)
         penalty = self.kl_weight * tf.add_n(list(map(self.inference.penalty, self.layout.distinct_layers().values())))
         for parameter in self.cached("priors", self._parameters_with_priors):
@@ -170,25 +173,34 @@ class MvDGP(ViewModel):
         return [part for part in distinct if getattr(part, "prior", None) is not None and part.trainable]
 
     def after_step(self, rows: tf.Tensor) -> None:
-        self.gaps.remember(rows)
+        if isinstance(self.gaps, ViewMemory):
+            self.gaps.remember(rows)
+
+    def changing_variables(self) -> list[tf.Variable]:
+        parts = self.cached("parameters", self.named_parameters).values()
+        fixed = {id(part.unconstrained_variable) for part in parts if not part.trainable}
+        return [variable for variable in self.all_variables() if id(variable) not in fixed]
+
+    def fixed_draws(self) -> Draws:
+        """The draws that every prediction uses."""
+        draws = fixed_draws(self.prediction_samples, self.layout.draws_per_sample(self.head), self.seed)
+        return self.layout.split_draws(self.head, tf.constant(draws, self.prediction_dtype))
 
     def posterior(self) -> ForwardPass:
-        """Each layer's `posterior`, the fixed draws, and donors spread evenly over the remembered rows' predictions."""
+        """The forward pass through each layer's `posterior`, with the fixed draws."""
         dtype, samples, layout = self.prediction_dtype, self.prediction_samples, self.layout
         layers = {
-            key: self.inference.posterior(layer, dtype, samples, key not in layout.first_keys)
+            key: self.inference.posterior(layer, dtype, samples, self._samples_at(key) > 1)
             for key, layer in layout.layers.items()
         }
-        draws = tf.constant(fixed_draws(samples, layout.draws_per_sample(self.head), self.seed), dtype)
-        remembered = tf.split(tf.cast(self.gaps.remembered(), dtype)[None], layout.view_widths, -1)
-        mean = ForwardPass(layout, layers, layout.split_draws(self.head, 0 * draws[:1])).latent(remembered).mean[0]
         by_class = isinstance(self.head, ClassHead) and self.head.width > 1
-        order = tf.argsort(tf.cast(tf.argmax(mean, 1), dtype) if by_class else mean[:, 0], stable=True)
-        donors = self.gaps.donors(tf.constant((np.arange(samples)[:, None] + 0.5) / samples, dtype), order)
-        return ForwardPass(layout, layers, layout.split_draws(self.head, draws), donors)
+        return PASSES[self.propagation](layout, layers, self.fixed_draws()).for_prediction(self.gaps, by_class)
+
+    def _samples_at(self, key: str) -> int:
+        return 1 if self.propagation == "moments" or key in self.layout.first_keys else self.prediction_samples
 
     def latent(self, posterior: ForwardPass, shard: Shard) -> Latent:
-        return posterior.latent(posterior.view_outputs(shard))
+        return posterior(shard)[0]
 
     def _map_latent(
         self, name: str, read: Callable[[Latent, tf.Tensor], Any], source: Source, batch_size: int | None
@@ -209,11 +221,6 @@ class MvDGP(ViewModel):
         mean, variance = (tf.constant(part.transpose(1, 0, 2)) for part in moments)
         return self.head.distribution(Latent(mean, variance, current_posterior(self).draws["head"]))
 
-    def log_density(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> np.ndarray:
-        """Each row's log predictive density, [N]."""
-        source = self.source(views, y).map(self.check_rows)
-        return self._map_latent("density", self.head.mixture_log_density, source, batch_size)
-
     def elbo(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> float:
         """Equation 15 for these rows, with the prediction's fixed draws: their expected log likelihood less the KL."""
         if not self.inference.has_bound:
@@ -229,7 +236,7 @@ class MvDGP(ViewModel):
         """The fused representation: the mean of the joined views' outputs, [N, W]."""
 
         def read(forward: ForwardPass, shard: Shard) -> tf.Tensor:
-            return tf.reduce_mean(self.concatenate.join_samples(forward.view_outputs(shard)), 0)
+            return tf.reduce_mean(self.concatenate.join_samples(forward(shard)[1]), 0)
 
         return map_rows(self, "embed", read, self.inputs_only(views), batch_size)
 
@@ -249,7 +256,7 @@ class MvDGP(ViewModel):
         """The structure as JSON, without the values. A class or function of your own is refused by name."""
         if type(self.concatenate) is not ViewConcatenate:
             refuse_to_store("concatenate", self.concatenate)
-        options = ("num_samples", "prediction_samples", "kl_weight", "prediction_dtype", "seed", "name")
+        options = ("num_samples", "prediction_samples", "kl_weight", "propagation", "prediction_dtype", "seed", "name")
         config = {name: getattr(self, name) for name in ("view_layers", "shared_layers", "likelihood", *options)}
         config |= {"num_data": self.given_num_data, "noise_variance": self.concatenate.noise_variance}
         config |= {"scalers": [scaler.get_config() for scaler in self.scalers]}

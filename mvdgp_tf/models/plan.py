@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from gpflow.likelihoods import Likelihood
 
+from mvdgp_tf.data.sources import Source
 from mvdgp_tf.heads import ClassHead, head_class
 from mvdgp_tf.layers.scaler import ViewScaler
 
-WARM_UP = 100
+FEWEST_HELD = 10
+"""Fewer rows than this are too noisy to stop a fit on."""
+POOLED_SAMPLES = {"num_samples": 4, "prediction_samples": 128}
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,19 @@ class Shape:
         return sum(self.widths.values())
 
     @property
-    def is_wide(self) -> bool:
-        """Whether there are too few rows per column to fit a linear mean, which no prior holds back."""
-        return self.rows < (200 if self.is_classification else 8) * self.columns
+    def richness(self) -> float:
+        """From 0 to 1 with the rows per column. Rich data can fit what no prior holds back, such as a linear mean."""
+        return self.rows / (self.rows + 20 * self.columns)
 
     @property
-    def is_large(self) -> bool:
-        return self.rows > 20_000 and not self.is_wide
+    def size(self) -> float:
+        """From 0 to 1 with the rows."""
+        return min(self.rows / 40_000, 1.0)
+
+
+def between(low: float, high: float, share: float) -> float:
+    """A geometric interpolation."""
+    return low * (high / low) ** share
 
 
 def clip(value: float, low: float, high: float) -> int:
@@ -45,30 +54,18 @@ def clip(value: float, low: float, high: float) -> int:
 
 
 def default_architecture(shape: Shape) -> dict[str, Any]:
-    design: dict[str, Any] = {
-        "view_layers": (clip(shape.outputs, 10, 32),),
-        "shared_layers": (),
-        "num_inducing": 128,
-        "covariance": "shared",
-        "mean_function": "zero" if shape.is_wide else "linear",
-        "kernel": "rbf",
+    """Of the guided model."""
+    width = clip(shape.outputs, between(9, 16, shape.size), 32)
+    return {
+        "view_layers": (width,),
+        "shared_layers": (width,) * round(shape.richness + shape.size),
+        "num_inducing": round(between(128, 256, shape.size)),
+        "covariance": "shared" if shape.size < 0.5 else "diagonal",
+        "mean_function": "zero" if shape.richness < 0.5 else "linear",
+        "kernel": "rbf" if shape.is_classification else "matern32",  # an RBF kernel rings around a jump or a kink
         "dtype": "float32",
         "num_samples": 1,
-        "prediction_samples": 128 if shape.rows <= 5000 else 32,
-    }
-    if shape.is_large:
-        return design | {"view_layers": (16,), "shared_layers": (16, 16), "num_inducing": 256, "covariance": "diagonal"}
-    if shape.is_classification:
-        return design
-    least = clip(shape.outputs, 2, 32)
-    return design | {
-        "view_layers": {name: (clip(width, least, 8),) for name, width in shape.widths.items()},
-        "shared_layers": () if shape.is_wide else (clip(shape.columns / 2, least, 8),),
-        "num_inducing": clip(0.4 * shape.rows, 16, 128),
-        "kernel": "matern32",
-        # Little noise and few rows need the precision and the samples, and can afford them.
-        "dtype": "float64" if shape.rows <= 500 else "float32",
-        "num_samples": clip(256 / shape.rows, 1, 4),
+        "prediction_samples": round(between(128, 32, shape.size)),
     }
 
 
@@ -84,19 +81,11 @@ class Schedule:
     hidden_noise: float = 0.001
     """The least noise of a hidden layer's SVGP, as a share of its targets' variance."""
     output_noise: float = 0.001
-    guidance: float = 1.0
-    """How far lengthscales start from the DNN's sensitivity to each input: 0 not at all, 1 in inverse proportion."""
     dropout: float = 0.0
     input_dropout: float = 0.0
     view_dropout: float = 0.0
-    dnn_holdout: float = 0.0
-    """The share of rows in memory that the DNN does not train on, but stops early on. The GP stages see them all."""
-    noise_margin: float = 0.0
-    """The share that is added to a Gaussian likelihood's noise at the end, for what the layers have overfitted."""
     hidden_units: int = 64
     svgp_learning_rate: float = 0.01
-    warm_up: int = WARM_UP
-    """The most steps over which fine-tuning's rate rises to its peak."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -112,42 +101,66 @@ class Schedule:
 def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     """`choices` are the user's values for fields of `Schedule`, or None."""
     choices = {name: choice for name, choice in choices.items() if choice is not None}
-    rows, views = shape.rows, len(shape.widths)
-    is_huge = rows > 100_000
-    target = 1024 if is_huge else 512 if shape.is_large else 128 if shape.is_classification and rows > 256 else 256
-    batch_size = choices.get("batch_size", 0) or -(-rows // -(-rows // target))  # so that the last batch is not tiny
-
-    def epochs(steps: float) -> int:
-        return max(round(steps / -(-rows // batch_size)), 1)
-
+    rows, views, richness = shape.rows, len(shape.widths), shape.richness
+    batch_size = choices.get("batch_size", 0) or _even_batch(rows, clip(2.5 * math.sqrt(rows), 128, 1024))
     # A step's cost grows with the columns and the layers. This many take about half a minute per 5,000 rows.
-    affordable = max(rows / 5000, 1) * 3e6 / (shape.columns + 500 * (views + 1))
-    settings: dict[str, Any] = {"dnn_learning_rate": 0.02, "learning_rate": 0.03}
-    few_per_class = shape.is_classification and rows <= 20 * shape.outputs
-    if shape.is_large:
-        # The doubled batch doubles a step's cost, so there are fewer steps.
-        steps, dnn_steps = 5500 if is_huge else clip(rows / 4, 5000, 9000), 1000
-        kl_weight = 0.03 if shape.is_classification and is_huge else 0.3
-        settings |= {"dnn_learning_rate": 0.01, "kl_weight": kl_weight, "output_noise": 0.01}
-        settings["warm_up"] = 500 if is_huge else WARM_UP
-    elif shape.is_classification:
-        steps, dnn_steps = clip(rows / 4, 100, affordable), clip(rows / 3, 150, 2 * affordable)
-        settings["kl_weight"] = 0.3 if not shape.is_wide else 0.01 if few_per_class else 0.1
-        settings["view_dropout"] = min(max(0.6 - 1.2 / views, 0.0), 0.4) * shape.is_wide
-    else:
-        steps, dnn_steps = clip(1000 + rows / 2, 100, affordable), clip(300 + rows / 3, 150, 2 * affordable)
-        # The more columns per row, the more there is to overfit with, so the more KL and margin.
-        crowding = (shape.columns - 1) / rows
-        settings["kl_weight"] = 1.0 if shape.is_wide else 0.5 + 2 * crowding
-        settings["noise_margin"] = 0.0 if shape.is_wide else 6 * crowding
-        settings["dnn_holdout"] = min(0.2, 200 / rows) * (rows >= 30)
-    if shape.is_wide:
-        settings |= {"dropout": 0.2, "hidden_noise": 0.01, "output_noise": 0.1}
-        settings["learning_rate"] = 0.02 if few_per_class else 0.01
-    if shape.is_wide and shape.columns > 50:
-        settings |= {"dnn_learning_rate": 0.003, "input_dropout": 0.2, "guidance": float(not shape.is_classification)}
-    lengths = {"dnn_epochs": epochs(dnn_steps), "svgp_epochs": epochs(dnn_steps), "epochs": epochs(steps)}
-    return Schedule(**{"batch_size": batch_size, **lengths, **settings, **choices})
+    affordable = min(max(rows / 5000, 1) * 3e6 / (shape.columns + 500 * (views + 1)), 5.6e6 / batch_size)
+    steps, dnn_steps = (
+        clip(100 + richness * (900 + rows / 2), 100, affordable),
+        clip(rows / 3, 150 + 300 * richness, 1500),
+    )
+    dnn_epochs, scarcity = _epochs(dnn_steps, rows, batch_size), 1 - richness
+    settings = {
+        "batch_size": batch_size,
+        "dnn_epochs": dnn_epochs,
+        "svgp_epochs": dnn_epochs,
+        "epochs": _epochs(steps, rows, batch_size),
+        "dnn_learning_rate": between(0.003, 0.02, richness),
+        "learning_rate": between(0.01, 0.03, richness),
+        "kl_weight": between(0.1 if shape.is_classification else 1.0, 0.5, richness) / (1 + rows / 30_000),
+        "hidden_noise": between(0.01, 0.001, richness),
+        "output_noise": between(0.1, 0.003, richness),
+        "dropout": 0.2 * scarcity,
+        "input_dropout": 0.2 * scarcity**4,
+        "view_dropout": min(max(0.6 - 1.2 / views, 0.0), 0.4) * scarcity,
+    }
+    return Schedule(**settings | choices)
+
+
+def held_rows(rows: int) -> int:
+    """How many rows can judge a stage, if that is no more than the validation fraction."""
+    return round(4 * math.sqrt(rows))
+
+
+def fine_tuning_gain(rows: int) -> float:
+    """The nats per row by which the guided model may end ahead of its DNN. It needs many rows to gain anything."""
+    return 0.1 * math.log1p((rows / 5000) ** 2)
+
+
+def pooled_rows(source: Source) -> int:
+    """The most rows that the pooled model is solved for. It holds them densely."""
+    return clip(1e8 / sum(schema.width for schema in source.schemas), 256, 10_000)
+
+
+def pooled_inducing(views: int) -> int:
+    """The most inducing points of a view in the pooled model, which keeps its covariances to 200 MB."""
+    return clip(math.sqrt(2.5e7 / views), 256, 2048)
+
+
+def shared_layer_schedule(rows: int, **choices: Any) -> tuple[int, int, float]:
+    """The batch size, epochs and peak rate of the pooled model's fine-tuning. `choices` are as in `default_schedule`."""
+    batch_size = choices.get("batch_size") or _even_batch(rows, 256)
+    epochs = _epochs(50 + rows / 10, rows, batch_size) if choices.get("epochs") is None else choices["epochs"]
+    return batch_size, epochs, choices.get("learning_rate") or 0.05
+
+
+def _even_batch(rows: int, target: int) -> int:
+    """So that the last batch is not tiny."""
+    return -(-rows // -(-rows // target))
+
+
+def _epochs(steps: float, rows: int, batch_size: int) -> int:
+    return max(round(steps / -(-rows // batch_size)), 1)
 
 
 def default_components(rows: int, columns: int) -> int:

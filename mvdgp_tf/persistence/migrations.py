@@ -20,4 +20,8 @@ def under_current_names(arrays: Mapping[str, np.ndarray], wanted: Iterable[str])
         old = [name for name in arrays if re.fullmatch(rf"{group}/\d+", name)]
         new = [name for name in wanted if name.startswith(prefixes) and name not in arrays]
         renamed |= {name: arrays[source] for name, source in zip(new, old, strict=False)}
+    for scaler in [name.removesuffix("row_norm") for name in arrays if name.endswith("/scaler/row_norm")]:
+        mean, length = arrays[f"{scaler}offset"], arrays[f"{scaler}row_norm"]
+        parts = {"fill": mean, "centre": mean, "shift": 0 * mean, "gain": np.full_like(mean, length**0.5)}
+        renamed |= {scaler + name: np.asarray(part) for name, part in (parts | {"softening": 0.1 * length}).items()}
     return renamed

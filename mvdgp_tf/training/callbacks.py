@@ -8,16 +8,14 @@ from tqdm.auto import tqdm
 from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.trainer import Logs
 from mvdgp_tf.keras import keras
-from mvdgp_tf.models.plan import WARM_UP
 
 
 class CosineRate(keras.callbacks.Callback):
-    """Warms the learning rate up, so that Adam's first steps don't undo a good start, then decays it to 1%."""
+    """Warms the rate up for a tenth of the fit, so that Adam doesn't undo a good start, then decays it to 1%."""
 
-    def __init__(self, peak: float, warm_up: int = WARM_UP) -> None:
-        """The warm-up takes `warm_up` steps, or a tenth of a shorter fit."""
+    def __init__(self, peak: float) -> None:
         super().__init__()
-        self.peak, self.warm_up = peak, warm_up
+        self.peak = peak
         self._supports_tf_logs = True
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -25,7 +23,7 @@ class CosineRate(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Logs | None = None) -> None:
         step, steps = self._first_step + batch, self.params["epochs"] * self.params["steps"]
-        warmth = min((step + 1) / min(steps / 10 + 1, self.warm_up), 1.0)
+        warmth = min((step + 1) / (steps / 10 + 1), 1.0)
         decay = 0.505 + 0.495 * math.cos(math.pi * step / steps)
         self.model.optimizer.learning_rate.assign(self.peak * warmth * decay, read_value=False)
 
@@ -36,10 +34,10 @@ class EarlyStopping(keras.callbacks.Callback):
     Unlike Keras's, its state is a list of arrays that a checkpoint can hold.
     """
 
-    def __init__(self, model: ViewModel, patience: int) -> None:
+    def __init__(self, model: ViewModel, patience: int, loss_to_beat: float = np.inf) -> None:
         super().__init__()
         self.patience = patience
-        self.state = [np.array(np.inf), np.array(0), *_values(model)]
+        self.state = [np.array(loss_to_beat), np.array(0), *_values(model)]
         """The best loss, the validations since, and the best weights."""
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
@@ -53,12 +51,12 @@ class EarlyStopping(keras.callbacks.Callback):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if np.isfinite(self.state[0]):
-            for variable, value in zip(self.model.all_variables(), self.state[2:], strict=True):
+            for variable, value in zip(self.model.changing_variables(), self.state[2:], strict=True):
                 variable.assign(value)
 
 
 def _values(model: ViewModel) -> list[np.ndarray]:
-    return [variable.numpy() for variable in model.all_variables()]
+    return [variable.numpy() for variable in model.changing_variables()]
 
 
 class Progress(keras.callbacks.Callback):

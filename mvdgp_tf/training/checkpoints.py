@@ -50,7 +50,7 @@ class Checkpoint(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         self.path, self.fingerprint, self.stopping = path, fingerprint, stopping
-        self.variables = [*model.all_variables(), *model.trainer().build_optimizer()]
+        self.variables = [*model.changing_variables(), *model.trainer().build_optimizer()]
         self.strategy = model.distribute_strategy
         self.history: dict[str, list[float]] = {}
         self._next_write = 0.0

@@ -1,24 +1,24 @@
 """DNN-guided pre-training: a DNN, then an SVGP per layer, then the copy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from os import PathLike
 
 import numpy as np
+from gpflow.likelihoods import Gaussian
 from gpflow.models import SVGP
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from mvdgp_tf.data.sources import Rows, Source, training_rows
 from mvdgp_tf.data.views import Views
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import synchronise
+from mvdgp_tf.heads import ClassHead
 from mvdgp_tf.models import start
 from mvdgp_tf.models.dnn import MultiViewDNN, Regularisation
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.models.plan import Schedule, Shape, default_schedule
+from mvdgp_tf.models.plan import FEWEST_HELD, Schedule, Shape, default_schedule, held_rows
 from mvdgp_tf.training import svgps as stage_two
-from mvdgp_tf.training.holdout import hold_out
-from mvdgp_tf.training.noisy_targets import are_clean, trainable_noise
+from mvdgp_tf.training.holdout import choose_held, split
 from mvdgp_tf.training.stages import History, StageRunner
 from mvdgp_tf.training.twins import copy_into
 
@@ -32,8 +32,6 @@ class Pretraining(dict[str, History]):
     svgps: dict[str, SVGP]
     data: dict[str, tuple[np.ndarray, np.ndarray]]
     """For each SVGP, a sample of the inputs and targets that it was fitted to, as its `elbo` takes them."""
-    noise_share: float = 0.0
-    """The share of y's variance that the DNN missed on rows it had not seen, by the median; 0 if none were held out."""
 
 
 def pretrain(
@@ -66,12 +64,20 @@ def pretrain(
 
     Options that are left out follow from the data's shape.
     """
+    if method not in METHODS:
+        raise ValueError(f"The pre-training method must be one of {METHODS}, not {method!r}.")
     source = model.source(views, y, sample_weight, num_data=model.given_num_data).map(model.check_rows)
     choices = {"dnn_epochs": dnn_epochs, "svgp_epochs": svgp_epochs, "hidden_units": hidden_units, "dropout": dropout}
     schedule = default_schedule(shape_of(model, training_rows(source)), batch_size=batch_size, **choices)
-    source = source.rebatched(schedule.batch_size)
-    runner = StageRunner(model, source, (schedule, method), verbose, log_dir, checkpoint_dir)
-    return Pretrainer(model, source, schedule, runner).run(method)
+    runner, held = StageRunner(model, source, (schedule, method), verbose, log_dir, checkpoint_dir), None
+    source = seen = source.rebatched(schedule.batch_size)
+    size = min(source.num_rows // 10, held_rows(source.num_rows))
+    if isinstance(source, Rows) and dnn_epochs is None and size >= FEWEST_HELD:
+        seen, held = split(source, choose_held(source, size, model.seed, isinstance(model.head, ClassHead)))
+    stages = Pretrainer(model, seen, schedule, runner, held, stop_early=True)
+    stages.fit_dnn()
+    replace(stages, source=source).fit_svgps(method)
+    return stages.result
 
 
 def shape_of(model: MvDGP, rows: int) -> Shape:
@@ -84,41 +90,39 @@ class Pretrainer:
     source: Source
     schedule: Schedule
     runner: StageRunner
-    validation: Source | None = None
+    validation: Source | None
+    stop_early: bool
+    """Whether the DNN does, on `validation`."""
+    result: Pretraining = field(default_factory=Pretraining)
 
-    def run(self, method: str) -> Pretraining:
-        if method not in METHODS:
-            raise ValueError(f"The pre-training method must be one of {METHODS}, not {method!r}.")
-        model, schedule, result = self.model, self.schedule, Pretraining()
+    def fit_dnn(self) -> None:
+        """Stage 1. A Gaussian likelihood's noise starts at the DNN's error, on rows that it has not seen if possible."""
+        model, schedule = self.model, self.schedule
         with model.distribute_strategy.scope():
             regularisation = Regularisation(schedule.dropout, schedule.input_dropout, schedule.view_dropout)
-            result.dnn = MultiViewDNN(model, schedule.hidden_units, regularisation)
-            result["dnn"], result.noise_share = self._fit_dnn(result.dnn)
-            # The detail of clean targets lies in the weak inputs, which guidance would switch off.
-            guidance = 0.0 if are_clean(result.noise_share, self.source.num_rows) else schedule.guidance
-            with start.one_blas_thread():
-                result.data = self._sample_activations(result.dnn)
-                result.svgps = self._start_svgps(result.dnn, result.data, guidance)
-                result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
+            dnn = self.result.dnn = MultiViewDNN(model, schedule.hidden_units, regularisation)
+            training = (self.source, schedule.batch_size, schedule.dnn_epochs, schedule.dnn_learning_rate)
+            watched = self.validation if self.stop_early or self.runner.log_dir else None
+            self.result["dnn"] = self.runner.fit("dnn", dnn, *training, validation=watched, stop_early=self.stop_early)
+        noise = model.likelihood.variance if type(model.likelihood) is Gaussian else None
+        if noise is not None and noise.trainable:
+            rows = (self.validation or self.source).sample(self.source.chunk_size, dnn.seed)
+            squares = np.square((dnn.predict(rows) - rows.y) / dnn.head.targets.scale.numpy())
+            noise.assign(np.maximum(np.mean(squares, axis=0 if noise.shape.rank else None), 1e-3))
+
+    def fit_svgps(self, method: str) -> None:
+        """Stage 2, and the copy."""
+        result, layout = self.result, self.model.layout
+        with self.model.distribute_strategy.scope(), start.one_blas_thread():
+            result.data, result.svgps = self._sample_activations(result.dnn), {}
+            for key, layer in layout.distinct_layers().items():
+                floor = self.schedule.output_noise if key == layout.shared_keys[-1] else self.schedule.hidden_noise
+                block = result.dnn.blocks[key]
+                result.svgps[key] = stage_two.start_svgp(layer, block, *result.data[key], floor, self.model.seed)
+            result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
         for key, svgp in result.svgps.items():
-            copy_into(model.layout.layers[key], svgp)
-        synchronise(model)
-        return result
-
-    def _fit_dnn(self, dnn: MultiViewDNN) -> tuple[History, float]:
-        source, schedule, held = self.source, self.schedule, None
-        if schedule.dnn_holdout and isinstance(source, Rows):
-            source, held = hold_out(source, round(schedule.dnn_holdout * source.num_rows), dnn.seed, stratify=False)
-        training = (source, schedule.batch_size, schedule.dnn_epochs, schedule.dnn_learning_rate)
-        history = self.runner.fit("dnn", dnn, *training, validation=held or self.validation, stop_early=bool(held))
-
-        if (noise := trainable_noise(self.model)) is None:
-            return history, 0.0
-        rows = held or source.sample(source.chunk_size, dnn.seed)
-        squares = np.square((dnn.predict(rows) - rows.y) / dnn.head.targets.scale.numpy())
-        noise.assign(np.maximum(np.mean(squares, axis=0 if noise.shape.rank else None), 1e-3))
-        # A row on the wrong side of a jump is not noise, and the median ignores it.
-        return history, float(np.median(squares) / stats.chi2.median(1)) if held else 0.0
+            copy_into(layout.layers[key], svgp)
+        synchronise(self.model)
 
     def _sample_activations(self, dnn: MultiViewDNN) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         model = self.model
@@ -128,15 +132,6 @@ class Pretrainer:
         model.gaps.remember(dnn.activations(shard)[1])
         data = {key: [part.numpy() for part in parts] for key, parts in stage_two.layer_data(dnn, shard).items()}
         return {key: (x[kept], y[kept]) if kept.any() else (x, y) for key, (x, y, kept) in data.items()}
-
-    def _start_svgps(
-        self, dnn: MultiViewDNN, data: dict[str, tuple[np.ndarray, np.ndarray]], guidance: float
-    ) -> dict[str, SVGP]:
-        layout, svgps = self.model.layout, {}
-        for key, layer in layout.distinct_layers().items():
-            floor = self.schedule.output_noise if key == layout.shared_keys[-1] else self.schedule.hidden_noise
-            svgps[key] = stage_two.start_svgp(layer, dnn.blocks[key], *data[key], floor, guidance, dnn.seed)
-        return svgps
 
     def _fit_svgps(self, dnn: MultiViewDNN, svgps: dict[str, SVGP], method: str) -> History:
         layers, schedule = self.model.layout.layers, self.schedule

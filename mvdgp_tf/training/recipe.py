@@ -1,35 +1,63 @@
-"""The whole fit: build a model for the data, pre-train it, and fine-tune it."""
+"""The whole fit: build a model for the data, pre-train it, and fine-tune it.
 
-from collections.abc import Mapping
+The SVGPs can be fitted to the DNN's activations, which gives the *guided* model, or to the targets themselves, which
+gives the *pooled* one. Unless an option asks for the first, rows that the DNN has not seen choose between them.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import reduce
+from os import PathLike
+from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from mvdgp_tf.data.sources import Rows, Source, training_rows
-from mvdgp_tf.engine.strategies import as_strategy, synchronise
+from mvdgp_tf.engine.strategies import as_strategy, from_chief, synchronise
 from mvdgp_tf.inference.sghmc import SGHMC, Sampler
+from mvdgp_tf.inference.variational import Variational
+from mvdgp_tf.keras import keras
+from mvdgp_tf.models import plan
 from mvdgp_tf.models.dnn import MultiViewDNN
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.models.plan import Schedule, default_schedule
-from mvdgp_tf.training.holdout import hold_out
-from mvdgp_tf.training.noisy_targets import add_noise_margin, for_clean_targets, for_noisy_targets
+from mvdgp_tf.training import evidence, pooled
+from mvdgp_tf.training.holdout import choose_held, is_clear_gain, split
 from mvdgp_tf.training.pretraining import METHODS, Pretrainer, shape_of
 from mvdgp_tf.training.stages import History, StageRunner
+from mvdgp_tf.training.svgps import svgp_parameters
 
 _MAX_VALIDATION_ROWS = 4096
 _CHAIN_STEPS = 6000
+# The pooled model has its own shape, and is solved in closed form.
+_GUIDED_OPTIONS = ("view_layers", "shared_layers", "covariance", "mean_function", "kernel", "natural_gradient")
+_POOLED_LIKELIHOODS = ("gaussian", "bernoulli", "softmax")
+
+Callbacks = Sequence[keras.callbacks.Callback]
 
 
-@dataclass(frozen=True)
-class Fitted:
+class Fitted(NamedTuple):
     model: MvDGP
     history: dict[str, History]
     dnn: MultiViewDNN | None
 
 
+class _Parts(NamedTuple):
+    """The rows of one fit."""
+
+    whole: Source
+    train: Source
+    """What the DNN and the guided model train on."""
+    validation: Source | None
+    """What they stop early on."""
+    held: np.ndarray
+    """Which of the whole are not in `train`."""
+
+
 @dataclass(frozen=True)
 class Recipe:
+    """The estimators' options, which `MvDGPClassifier` documents."""
+
     model_options: Mapping[str, Any]
     """For `MvDGP.from_data`."""
     schedule_options: Mapping[str, Any]
@@ -39,14 +67,14 @@ class Recipe:
     inference: str = "variational"
     early_stopping: bool | str = "auto"
     validation_fraction: float = 0.1
-    strategy: Any = None
+    strategy: tf.distribute.Strategy | str | None = None
     verbose: bool = False
-    log_dir: Any = None
-    checkpoint_dir: Any = None
+    log_dir: str | PathLike[str] | None = None
+    checkpoint_dir: str | PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         for name, allowed in (
-            ("pretrain", (True, False, *METHODS)),
+            ("pretrain", (True, False, *METHODS, "pooled")),
             ("inference", ("variational", "sghmc")),
             ("early_stopping", (True, False, "auto")),
         ):
@@ -55,67 +83,131 @@ class Recipe:
         if not 0 < self.validation_fraction < 1:
             raise ValueError(f"validation_fraction must lie between 0 and 1, not {self.validation_fraction!r}.")
 
-    def fit(self, source: Source, validation: Source | None, stratify: bool, callbacks: Any = ()) -> Fitted:
-        stop_early = bool(self.early_stopping)
-        if validation is None and self._holds_out(source) and isinstance(source, Rows):
-            size = int(np.clip(round(self.validation_fraction * source.num_rows), 1, _MAX_VALIDATION_ROWS))
-            source, validation = hold_out(source, size, self.seed, stratify)
+    def fit(self, source: Source, validation: Source | None, stratify: bool, callbacks: Callbacks = ()) -> Fitted:
+        may_pool = self._may_pool(source)
+        if may_pool and not isinstance(source, Rows):
+            source = reduce(Rows.append, source.parts(source.chunk_size))
+        parts = self._hold_out(source, validation, stratify, may_pool)
         options = {"prediction_dtype": "float64", "sampler": Sampler() if self.inference == "sghmc" else None}
         with as_strategy(self.strategy).scope():
-            model = MvDGP.from_data(source, seed=self.seed, **{**options, **self.model_options})
-        synchronise(model)
-        source, validation = source.map(model.check_rows), validation and validation.map(model.check_rows)
+            guided = MvDGP.from_data(source, seed=self.seed, **{**options, **self.model_options})
+        synchronise(guided)
+        whole, train, validation = (part and part.map(guided.check_rows) for part in parts[:3])
 
-        schedule = default_schedule(shape_of(model, training_rows(source)), **self.schedule_options)
-        if isinstance(model.inference, SGHMC):
-            schedule = self._plan_chain(model.inference, schedule, source.rebatched(schedule.batch_size))
-            stop_early = False
-        source = source.rebatched(schedule.batch_size)
-        settings = (schedule, self.pretrain, self.inference, stop_early, validation and validation.num_rows)
-        runner = StageRunner(model, source, settings, self.verbose, self.log_dir, self.checkpoint_dir)
-
-        history, dnn = {}, None
+        schedule = plan.default_schedule(shape_of(guided, training_rows(train)), **self.schedule_options)
+        train = train.rebatched(schedule.batch_size)
+        if isinstance(guided.inference, SGHMC):
+            schedule = self._plan_chain(guided.inference, schedule, train)
+        settings = (schedule, self.pretrain, self.inference, self.early_stopping, validation and validation.num_rows)
+        runner = StageRunner(guided, whole, settings, self.verbose, self.log_dir, self.checkpoint_dir)
+        stages = Pretrainer(guided, train, schedule, runner, validation, self._stops_early("dnn_epochs"))
         if self.pretrain:
-            # The DNN is validated only to be watched: it does not stop early.
-            watched = validation if self.log_dir is not None else None
-            method = METHODS[0] if not isinstance(self.pretrain, str) else self.pretrain
-            stages = Pretrainer(model, source, schedule, runner, watched).run(method)
-            history, dnn = dict(stages), stages.dnn
-            if self.inference == "variational" and stop_early and self.schedule_options.get("epochs") is None:
-                schedule = for_noisy_targets(schedule, stages.noise_share, model, source)
-                if self.schedule_options.get("learning_rate") is None:
-                    schedule = for_clean_targets(schedule, stages.noise_share, source.num_rows)
-        if self.inference == "variational":
+            stages.fit_dnn()
+        if not may_pool or not isinstance(whole, Rows):
+            return self._fit_guided(stages, callbacks)
+
+        # The pooled model's cost is cubic, so of large data it sees a sample, which has the held-out rows in it.
+        order = np.lexsort([np.random.default_rng(self.seed).random(whole.num_rows), ~parts.held])
+        chosen = np.sort(order[: plan.pooled_rows(whole)])
+        rows, held = whole.take(chosen), parts.held[chosen]
+        solution = pooled.solve(guided, rows, self.model_options.get("num_inducing"))
+
+        def beats_pooled(rival: MvDGP | MultiViewDNN, allowance: float = 0.0) -> bool:
+            gains = rival.log_density(rows.take(np.flatnonzero(held))) - solution.log_density[held] + allowance
+            gains -= guided.target_scaler.log_jacobian().numpy()
+            return bool(from_chief(guided.distribute_strategy, [np.array(float(is_clear_gain(gains)))])[0])
+
+        if self.pretrain != "pooled" and beats_pooled(stages.result.dnn, plan.fine_tuning_gain(whole.num_rows)):
+            fitted = self._fit_guided(stages, callbacks)
+            if beats_pooled(guided):
+                return fitted
+        return self._fit_pooled(stages, solution, rows, held, callbacks)
+
+    def _may_pool(self, source: Source) -> bool:
+        obstacles = [name for name in _GUIDED_OPTIONS if self.model_options.get(name) not in (None, False)]
+        obstacles += ["likelihood"] * (self.model_options["likelihood"] not in _POOLED_LIKELIHOODS)
+        obstacles += ["inference"] * (self.inference != "variational")
+        if not isinstance(source, Rows) and training_rows(source) > plan.pooled_rows(source):
+            obstacles.append("a stream of this length")
+        if self.pretrain == "pooled" and obstacles:
+            raise ValueError(f"pretrain='pooled' can't be combined with {obstacles[0]}.")
+        return self.pretrain in (True, "pooled") and not obstacles
+
+    def _stops_early(self, epochs_option: str) -> bool:
+        if self.early_stopping == "auto":
+            return self.schedule_options.get(epochs_option) is None
+        return bool(self.early_stopping) and (epochs_option == "epochs" or not self.schedule_options.get(epochs_option))
+
+    def _hold_out(self, source: Source, validation: Source | None, stratify: bool, may_pool: bool) -> _Parts:
+        is_asked = validation is None and self.early_stopping not in ("auto", False)
+        if is_asked and not isinstance(source, Rows):
+            raise ValueError("Rows can't be held out of a stream. For early stopping, pass validation_data to fit.")
+        size = min(round(self.validation_fraction * training_rows(source)), _MAX_VALIDATION_ROWS)
+        size = max(size, 1) if is_asked else min(size, plan.held_rows(training_rows(source)))
+        is_useful = validation is None and self.inference == "variational" and self._stops_early("epochs")
+        if not isinstance(source, Rows) or not (is_asked or may_pool or (is_useful and size >= plan.FEWEST_HELD)):
+            return _Parts(source, source, validation, np.empty(0, bool))
+        train, held_rows = split(source, held := choose_held(source, size, self.seed, stratify))
+        if is_asked and held_rows is None:
+            raise ValueError(f"{source.num_rows} rows are too few to hold {size} out. Use early_stopping=False.")
+        return _Parts(source, train, validation or held_rows, held)
+
+    def _fit_guided(self, stages: Pretrainer, callbacks: Callbacks) -> Fitted:
+        model, schedule, is_variational = stages.model, stages.schedule, self.inference == "variational"
+        if self.pretrain:
+            stages.fit_svgps(self.pretrain if isinstance(self.pretrain, str) else METHODS[0])
+        if is_variational:
             model.kl_weight = self.model_options.get("kl_weight", schedule.kl_weight)
-        history["fine_tuning"] = runner.fit(
+        fine_tuning = stages.runner.fit(
             "fine_tuning",
             model,
-            source,
+            stages.source,
             schedule.batch_size,
             schedule.epochs,
             schedule.learning_rate,
-            validation=validation,
-            stop_early=stop_early,
-            decay=self.inference == "variational",
-            warm_up=schedule.warm_up,
+            validation=stages.validation,
+            stop_early=is_variational and bool(self.early_stopping),
+            decay=is_variational,
             callbacks=callbacks,
         )
-        if self.inference == "variational":
-            add_noise_margin(model, schedule.noise_margin)
-        return Fitted(model, history, dnn)
+        return Fitted(
+            model, {**stages.result, "fine_tuning": fine_tuning}, stages.result.dnn if self.pretrain else None
+        )
 
-    def _plan_chain(self, chain: SGHMC, schedule: Schedule, source: Source) -> Schedule:
+    def _fit_pooled(
+        self, stages: Pretrainer, solution: evidence.Solution, rows: Rows, held: np.ndarray, callbacks: Callbacks
+    ) -> Fitted:
+        names = ("num_samples", "prediction_samples", "kl_weight")
+        options = plan.POOLED_SAMPLES | {name: self.model_options[name] for name in names if name in self.model_options}
+        start = pooled.Pooled.built(solution, stages.model, rows, **options)
+        synchronise(model := start.model)
+        loss = -float(solution.log_density.mean() + model.target_scaler.log_jacobian())
+        history = {"dnn": stages.result["dnn"], "svgp": {"loss": [loss]}}
+        stages.runner.record("svgp", history["svgp"], svgp_parameters(start.svgps))
+
+        train, judges = split(start.out_of_sample, held & bool(self.early_stopping))
+        batch_size, epochs, rate = plan.shared_layer_schedule(train.num_rows, **self.schedule_options)
+        model.inference = pooled.SharedLayerOnly()
+        history["fine_tuning"] = stages.runner.fit(
+            "fine_tuning",
+            model,
+            train,
+            batch_size,
+            epochs,
+            rate,
+            validation=judges and start.scorer(judges),
+            stop_early=bool(self.early_stopping),
+            callbacks=callbacks,
+        )
+        model.inference = Variational()
+        model.compile(model.optimizer)
+        return Fitted(model, history, stages.result.dnn)
+
+    def _plan_chain(self, chain: SGHMC, schedule: plan.Schedule, source: Source) -> plan.Schedule:
         """Give two thirds of the steps to burn-in, and spread the samples over the rest."""
         steps_per_epoch = source.num_batches(schedule.batch_size)
         epochs = self.schedule_options.get("epochs") or -(-_CHAIN_STEPS // steps_per_epoch)
         steps = epochs * steps_per_epoch
-        spacing = max(steps // (3 * len(chain.samples.numpy())), 1)
+        spacing = max(steps // (3 * chain.samples.shape[0]), 1)
         chain.settings = replace(chain.settings, burn_in=steps // 3, spacing=spacing)
         return replace(schedule, epochs=epochs, learning_rate=self.schedule_options.get("learning_rate") or 0.01)
-
-    def _holds_out(self, source: Source) -> bool:
-        if self.early_stopping == np.True_ and not isinstance(source, Rows):
-            raise ValueError("Rows can't be held out of a stream. For early stopping, pass validation_data to fit.")
-        return self.early_stopping == np.True_ or (
-            self.early_stopping == "auto" and isinstance(source, Rows) and source.num_rows > 10_000
-        )

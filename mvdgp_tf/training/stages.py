@@ -1,11 +1,12 @@
 """Runs a stage of a fit with its progress bar, TensorBoard run, checkpoint and early stopping."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
@@ -15,7 +16,6 @@ from mvdgp_tf.engine.strategies import is_chief
 from mvdgp_tf.engine.trainer import Logs
 from mvdgp_tf.heads import ClassHead
 from mvdgp_tf.keras import keras
-from mvdgp_tf.models.plan import WARM_UP
 from mvdgp_tf.training.callbacks import CosineRate, EarlyStopping, Progress
 from mvdgp_tf.training.checkpoints import Checkpoint, check_folder, data_fingerprint
 from mvdgp_tf.training.tensorboard import TensorBoard, write_values
@@ -59,29 +59,39 @@ class StageRunner:
         epochs: int,
         learning_rate: float,
         *,
-        validation: Source | None = None,
+        validation: Source | Callable[[], float] | None = None,
         stop_early: bool = False,
         decay: bool = True,
-        warm_up: int = WARM_UP,
         callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> History:
-        """Compile `model` with Adam and train it, from its checkpoint if there is one."""
-        scored = validation is not None and self.log_dir is not None and isinstance(model.head, ClassHead)
+        """Compile `model` with Adam and train it, from its checkpoint if there is one.
+
+        `validation` is rows, or a function that gives the current validation loss. Then the start is a candidate too.
+        """
+        rows, score = (None, validation) if callable(validation) else (validation, None)
+        scored = rows is not None and self.log_dir is not None and isinstance(model.head, ClassHead)
         with model.distribute_strategy.scope():
             optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.99)
         model.compile(optimizer, metrics=["accuracy"] if scored else None)
         if not epochs:  # which Keras would refuse
             return {"loss": []}
-        stopping = EarlyStopping(model, _PATIENCE) if stop_early and validation is not None else None
+        validated = list(range(epochs, 0, -max(epochs // _VALIDATIONS, 1)))
+        stopping = (
+            EarlyStopping(model, _PATIENCE, score() if score else np.inf)
+            if stop_early and validation is not None
+            else None
+        )
         checkpoint, first_epoch = None, 0
         if self.checkpoint_dir is not None:
-            checkpoint = Checkpoint(self.checkpoint_dir / f"{stage}.checkpoint", self.fingerprint, model, stopping)
+            # One fit may fine-tune two models, each with its own method of inference.
+            path = self.checkpoint_dir / f"{stage}-{type(model.inference).__name__}.checkpoint"
+            checkpoint = Checkpoint(path, self.fingerprint, model, stopping)
             first_epoch = checkpoint.restore()
         listeners = [
-            CosineRate(learning_rate, warm_up) if decay else None,
+            _Validation(score, validated),
+            CosineRate(learning_rate) if decay else None,
             *callbacks,
             TensorBoard(self.log_dir / stage) if self.log_dir else None,
-            _ValidatedEpoch(),
             stopping,
             checkpoint,
             Progress(_TITLES.get(stage, stage)) if self.verbose else None,
@@ -93,8 +103,8 @@ class StageRunner:
             initial_epoch=first_epoch,
             verbose=0,
             callbacks=[listener for listener in listeners if listener is not None],
-            validation_data=validation,
-            validation_freq=list(range(epochs, 0, -max(epochs // _VALIDATIONS, 1))),
+            validation_data=rows,
+            validation_freq=validated,
         ).history
         return checkpoint.history if checkpoint else {name: list(map(float, part)) for name, part in history.items()}
 
@@ -111,8 +121,16 @@ class StageRunner:
         return history
 
 
-class _ValidatedEpoch(keras.callbacks.Callback):
+class _Validation(keras.callbacks.Callback):
+    """Notes which epochs were validated, and validates them if that takes a function."""
+
+    def __init__(self, score: Callable[[], float] | None, epochs: Sequence[int]) -> None:
+        super().__init__()
+        self.score, self.epochs = score, epochs
+
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if self.score is not None and epoch + 1 in self.epochs:
+            logs["val_loss"] = self.score()
         if "val_loss" in logs:
             logs["val_epoch"] = epoch
 

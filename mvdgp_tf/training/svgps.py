@@ -36,9 +36,7 @@ def is_solvable(layer: GPLayer) -> bool:
     return shares_a_kernel(layer) and has_profile(layer.kernel.kernel)
 
 
-def start_svgp(
-    layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, floor: float, guidance: float, seed: int
-) -> SVGP:
+def start_svgp(layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, floor: float, seed: int) -> SVGP:
     """The layer's twin, with its mean, inducing points, kernel and noise set from the block's activations x and y."""
     svgp = twin_of(layer)
     mean = svgp.mean_function
@@ -48,6 +46,8 @@ def start_svgp(
         _assign((mean.A, mean.b), ridge(x, y))
 
     sensitivity = block.sensitivity(x)
+    # Few rows per column can't show which columns matter, so their lengthscales then start alike.
+    guidance = len(x) / (len(x) + 5 * x.shape[1])
     relevance = (sensitivity / (sensitivity.mean() or 1.0) + 0.05) ** guidance
     Z = start.inducing_points(x * relevance, layer.q_mu.shape[0], seed) / relevance
     for points in svgp.inducing_variable.inducing_variables:

@@ -36,7 +36,7 @@ class TensorBoard(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._writer is None:
             return
-        values = dict(logs or {})
+        values = {name: part for name, part in (logs or {}).items() if name != "val_epoch"}
         if hasattr(self.model, "kl_by_layer"):
             divergences, fit = self.model.kl_by_layer(), self.model.trainer().means()[1]
             kl = sum(divergences.values()) / self.model.num_data

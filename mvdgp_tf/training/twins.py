@@ -14,6 +14,7 @@ from gpflow.utilities import deepcopy, parameter_dict
 from gpflux.layers import GPLayer
 
 from mvdgp_tf.layers.gp_layer import jitter_of
+from mvdgp_tf.layers.parameters import TransposedTriangle, stored_q_sqrt
 from mvdgp_tf.layers.posterior import shares_a_kernel
 from mvdgp_tf.layers.precision import precision
 
@@ -38,8 +39,16 @@ def twin_of(layer: GPLayer) -> SVGP:
         if shares_a_kernel(layer):
             points = SharedIndependentInducingVariables(JitteredPoints(points.inducing_variable.Z, jitter_of(layer)))
         options = {"num_latent_gps": layer.num_latent_gps, "whiten": layer.whiten, "mean_function": mean}
-        q_diag = getattr(layer, "covariance", None) == "diagonal"
-        return SVGP(kernel, gpflow.likelihoods.Gaussian(), points, q_diag=q_diag, **options)
+        covariance = getattr(layer, "covariance", "full")
+        svgp = SVGP(kernel, gpflow.likelihoods.Gaussian(), points, q_diag=covariance != "full", **options)
+        if covariance == "shared":
+            # GPflow wants a factor per output, so it is shown copies that exist only while it reads them.
+            size, outputs = svgp.q_mu.shape
+            svgp.shared_q_sqrt = gpflow.Parameter(np.eye(size)[None], transform=TransposedTriangle())
+            svgp.q_sqrt = tfp.util.DeferredTensor(
+                svgp.shared_q_sqrt, lambda factor: tf.tile(factor, [outputs, 1, 1]), shape=[outputs, size, size]
+            )
+        return svgp
 
 
 def copy_into(layer: GPLayer, svgp: SVGP) -> None:
@@ -49,8 +58,7 @@ def copy_into(layer: GPLayer, svgp: SVGP) -> None:
         for path, parameter in parameter_dict(getattr(svgp, name)).items():
             targets[path].assign(parameter.numpy().astype(layer.dtype))
     layer.q_mu.assign(svgp.q_mu.numpy().astype(layer.dtype))
-    # The outputs have one kernel and noise, so their factors are equal, and a shared covariance loses nothing.
-    layer.q_sqrt.assign(svgp.q_sqrt.numpy()[: layer.q_sqrt.shape[0]].astype(layer.dtype))
+    layer.q_sqrt.assign(tf.cast(stored_q_sqrt(svgp), layer.dtype))
 
 
 def _in_float64(module: tf.Module) -> tf.Module:

@@ -1,0 +1,36 @@
+"""How the views' outputs vary together, where all views predict the same Q things. N counts rows and V views."""
+
+import numpy as np
+import tensorflow as tf
+
+from mvdgp_tf.keras import keras
+
+
+class ViewCovariance(keras.layers.Layer):
+    """Each output is normal across the views, with mean zero and one `covariance` [V, V].
+
+    A missing view is then conditioned on the others: it takes over what they say as far as it tends to agree with them,
+    and what is left is uncertainty.
+    """
+
+    def __init__(self, views: int) -> None:
+        super().__init__(dtype="float64")
+        self.covariance = tf.Variable(np.eye(views), trainable=False, name="covariance")
+        self.built = True
+
+    def conditional(self, present: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Given which views are present, [N, V]: all views' regression on those, and the covariance left; [N, V, V].
+
+        It conditions on one view at a time, so that no row needs a solver.
+        """
+        mask, identity = tf.cast(present, tf.float64), tf.eye(present.shape[1], dtype=tf.float64)
+
+        def observe(view: tf.Tensor, weights: tf.Tensor, left: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            row = tf.gather(left, view, axis=1)  # [N, V]
+            gain = row * tf.math.divide_no_nan(tf.gather(mask, view, axis=1), tf.gather(row, view, axis=1))[:, None]
+            surprise = tf.gather(identity, view) - tf.gather(weights, view, axis=1)
+            return view + 1, weights + gain[..., None] * surprise[:, None], left - gain[..., None] * row[:, None]
+
+        zeros = 0.0 * mask[..., None] * mask[:, None]
+        start = (0, zeros, zeros + self.covariance)
+        return tuple(tf.while_loop(lambda view, *_: view < present.shape[1], observe, start)[1:])

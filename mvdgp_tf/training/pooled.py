@@ -1,0 +1,174 @@
+"""The pooled model: each view's GP predicts the target, and the shared layer weighs what they say out of sample.
+
+`evidence.solve` finds its values in NumPy. Here they become SVGPs, are copied into GP layers, and the shared layer is
+fine-tuned on the views' out-of-sample outputs. N counts rows, V views and Q outputs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
+from gpflow.kernels import Kernel
+from gpflow.mean_functions import MeanFunction
+from gpflow.models import SVGP
+from gpflux.layers import GPLayer
+from scipy import linalg
+
+from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.heads import ClassHead, Head, Latent
+from mvdgp_tf.inference.collapsed import Statistics, assign_best_q
+from mvdgp_tf.inference.variational import Variational
+from mvdgp_tf.layers.gp_layer import FusedGPLayer, LayerCall
+from mvdgp_tf.layers.kernels import LinearPlusMatern
+from mvdgp_tf.layers.mean_functions import WeightedSum
+from mvdgp_tf.layers.parameters import on_log_scale
+from mvdgp_tf.layers.precision import precision
+from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.models import plan, start
+from mvdgp_tf.models.forward import MomentPass
+from mvdgp_tf.models.mvdgp import MvDGP
+from mvdgp_tf.training import evidence
+from mvdgp_tf.training.twins import copy_into, twin_of
+
+_JITTER = 1e-9  # of the kernel's mean variance: collinear views need their directions of small variance
+_RESIDUAL_POINTS = 64
+_RESIDUAL_VARIANCE = 0.05  # of the noise's, or in squared logits: fine-tuning raises it if there is more to learn
+
+
+def solve(guided: MvDGP, rows: Rows, num_inducing: int | None) -> evidence.Solution:
+    """The pooled model's values for the views and likelihood of `guided`."""
+    head, batch = guided.head, rows.dense()
+    views = [np.asarray(scaler.one_hot(view)) for scaler, view in zip(guided.scalers, batch.views, strict=True)]
+    classes = head.num_classes if isinstance(head, ClassHead) else None
+    return evidence.solve(
+        views,
+        batch.y[:, 0].astype(int) if classes else head.targets.standardise(batch.y).numpy(),
+        classes=classes,
+        weights=batch.weights,
+        groups=getattr(rows, "groups", None),
+        max_inducing=num_inducing or plan.pooled_inducing(len(views)),
+        seed=guided.seed,
+    )
+
+
+@dataclass(frozen=True)
+class Pooled:
+    model: MvDGP
+    svgps: dict[str, SVGP]
+    out_of_sample: Rows
+    """The rows in the form that `SharedLayerOnly` trains on."""
+
+    @classmethod
+    def built(cls, solution: evidence.Solution, guided: MvDGP, rows: Rows, **options: Any) -> "Pooled":
+        """Fit an SVGP to each view and copy it in. It takes the likelihood and the targets' scaling from `guided`."""
+        strategy, batch, scalers, layers, svgps = guided.distribute_strategy, rows.dense(), [], {}, {}
+        for schema, raw, view in zip(rows.schemas, batch.views, solution.views, strict=True):
+            with strategy.scope():
+                scalers.append(ViewScaler.of(schema, view.scaling))
+            x, seen = scalers[-1].call(raw).numpy(), ~np.isnan(view.variances)
+            layers[schema.name], svgps[f"{schema.name}/layer_0"] = _view_layer(view, x, seen, batch.weights, strategy)
+        means = np.nan_to_num(np.stack([view.means for view in solution.views], 1))
+        with strategy.scope(), precision("float64"):
+            stacks = {name: [layer] for name, layer in layers.items()}
+            top = _shared_layer(solution, means.reshape(len(means), -1), guided.seed)
+            settings = {"scalers": scalers, "seed": guided.seed, "propagation": "moments", **options}
+            model = MvDGP(stacks, [top], guided.likelihood, **settings)
+        model.gaps.covariance.assign(solution.gaps.covariance)
+        model.target_scaler.set_weights(guided.target_scaler.get_weights())
+        if len(solution.noise):
+            noise = model.likelihood.variance = on_log_scale(solution.noise.reshape(model.likelihood.variance.shape))
+            gpflow.set_trainable(noise, False)
+        variances = np.stack([view.variances for view in solution.views], 1)
+        return cls(model, svgps, _as_rows(model, rows, means, np.nan_to_num(variances), ~np.isnan(variances)))
+
+    def unseen(self, rows: Rows) -> Rows:
+        """Other rows in the same form."""
+        views, model = rows.dense().views, self.model
+        shard, moments = Shard.whole(views, has_gaps=True), []
+        for scaler, raw, (layer,) in zip(model.scalers, views, model.view_layers.values(), strict=True):
+            moments.append(layer.predict(scaler.call(raw)))
+        means, variances = (np.stack(parts, 1) for parts in zip(*moments, strict=True))
+        return _as_rows(model, rows, means, variances[..., 0], shard.present)
+
+    def scorer(self, rows: Rows) -> Callable[[], float]:
+        """Gives the current mean negative log density of rows in that form, without running the views' layers."""
+        model, batch = self.model, rows.dense()
+        shard, key = Shard.whole(batch.views, batch.y, has_gaps=False), model.layout.shared_keys[0]
+        forward = MomentPass(model.layout, {key: LayerCall(model.layout.layers[key])}, model.fixed_draws())
+        return lambda: (
+            -float(np.average(model.head.mixture_log_density(_shared(forward, shard), shard.y), weights=batch.weights))
+        )
+
+
+class SharedLayerOnly(Variational):
+    """Trains the shared layer on rows whose one view holds the real views' pooled outputs, then their variance.
+
+    On the views' outputs for their own training rows it would learn to be sure of noise.
+    """
+
+    def latent(self, forward: MomentPass, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
+        return _shared(forward, shard), [shard.views[0][None]]
+
+    def penalty(self, layer: GPLayer) -> tf.Tensor:
+        return super().penalty(layer) if layer.q_mu.trainable else tf.zeros([], layer.dtype)
+
+    def data_term(self, head: Head, f: Latent, y: tf.Tensor) -> tf.Tensor:
+        # The views' variance is calibrated for the predictive density. The bound's expectation would shrink f instead.
+        return head.mixture_log_density(f, y)[None]
+
+
+def _shared(forward: MomentPass, shard: Shard) -> Latent:
+    (outputs,), widths = shard.views, forward.layout.view_widths
+    return forward.shared(tf.reshape(outputs[:, :-1], [-1, len(widths), widths[0]]), outputs[:, -1:])
+
+
+def _as_rows(model: MvDGP, rows: Rows, means: np.ndarray, variances: np.ndarray, present: np.ndarray) -> Rows:
+    filled, variance = MomentPass(model.layout, {}, {}, model.gaps).pool(*map(tf.constant, (means, variances, present)))
+    outputs = np.hstack([filled.numpy().reshape(len(means), -1), variance])
+    return replace(rows, schemas=(ViewSchema("outputs", outputs.shape[1]),), views=(outputs,))
+
+
+def _layer(kernel: Kernel, Z: np.ndarray, mean: MeanFunction, outputs: int, rows: int, jitter: float) -> FusedGPLayer:
+    kernel = gpflow.kernels.SharedIndependent(kernel, outputs)
+    points = SharedIndependentInducingVariables(InducingPoints(Z))
+    return FusedGPLayer(kernel, points, rows, mean, covariance="shared", jitter=jitter)
+
+
+def _view_layer(
+    view: evidence.ViewSolution, x: np.ndarray, seen: np.ndarray, weights: np.ndarray, strategy: tf.distribute.Strategy
+) -> tuple[FusedGPLayer, SVGP]:
+    """A view's layer, which is fixed, and the SVGP that it copies."""
+    Z, kernel = x[view.inducing], view.kernel
+    cross = kernel(x[seen], Z)
+    gram = cross[np.searchsorted(np.flatnonzero(seen), view.inducing)]
+    jitter = _JITTER * gram.diagonal().mean()
+    factor = linalg.cholesky(gram + jitter * np.eye(len(Z)), lower=True)
+    A = np.sqrt(weights[seen, None]) * linalg.solve_triangular(factor, cross.T, lower=True).T
+    with strategy.scope(), precision("float64"):
+        own = LinearPlusMatern(kernel.constant, kernel.linear_variance, kernel.variance, kernel.lengthscales)
+        layer = _layer(own, Z, gpflow.mean_functions.Linear(view.A, view.b), len(view.b), len(x), jitter)
+        svgp = twin_of(layer)
+    svgp.likelihood.variance = on_log_scale(view.noise)
+    # The targets are those whose best mean is the solution's: the labels, less what the other views explain.
+    q_mu, squares = factor.T @ view.alpha, A.T @ A
+    assign_best_q(svgp, Statistics(squares, view.noise * q_mu + squares @ q_mu, 0.0, len(A)), view.noise)
+    copy_into(layer, svgp)
+    gpflow.set_trainable([layer.kernel, layer.inducing_variable, layer.mean_function, layer.q_mu, layer.q_sqrt], False)
+    return layer, svgp
+
+
+def _shared_layer(solution: evidence.Solution, joined: np.ndarray, seed: int) -> FusedGPLayer:
+    """The views' weighted sum, which is fixed, plus a GP that starts at its prior."""
+    outputs, kernel = len(solution.b), gpflow.kernels.Matern32()
+    kernel.variance = on_log_scale(_RESIDUAL_VARIANCE * min(solution.noise, default=1.0))
+    kernel.lengthscales = on_log_scale(max(start.spread(joined), 1e-3))
+    mean = WeightedSum(solution.A[::outputs, 0], solution.b)
+    gpflow.set_trainable(mean, False)
+    Z = start.inducing_points(joined, min(_RESIDUAL_POINTS, len(joined)), seed)
+    return _layer(kernel, Z, mean, outputs, len(joined), _JITTER * float(kernel.variance.numpy()) * 1e3)
