@@ -69,7 +69,8 @@ def propose(raw: np.ndarray) -> list[Scaling]:
     if np.any((raw > low) & (raw < high)):  # squashing does nothing to columns of two values
         median = np.median(raw, 0)
         scalings.append(Scaling(mean, median, _reciprocal(np.abs(raw - median).mean(0)), zeros, ones, squash=True))
-    if varies.any() and (low >= 0).all():
+    # Under an offset that dwarfs the variation, the shares would differ by little more than rounding errors.
+    if (low >= 0).all() and std.max() > 1e-6 * high.max():
         rarity = 1.0 + np.log((1 + len(raw)) / (1 + (raw > 0).sum(0)))  # the inverse document frequency
         for weights in (ones, rarity**2) if (low == 0).any() else (ones,):
             multiplier = varies * weights / (mean @ (varies * weights))

@@ -15,7 +15,7 @@ _LEAST_NOISE = 1e-8
 
 @dataclass(frozen=True)
 class Blend:
-    """f ~ N(sum_k weights_k means_k + bias, sum_k weights_k^2 sum_j factors_j variances_j), and the noise [T]."""
+    """f ~ N(sum_k weights_k means_k + bias, weights_0^2 sum_j factors_j variances_j), and the noise [T]."""
 
     weights: np.ndarray
     bias: np.ndarray
@@ -42,19 +42,12 @@ def blend(means: np.ndarray, variances: np.ndarray | None, outcome: Outcome, row
     def by_row(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows' log likelihoods [N] and their gradients [N, len(z)]."""
         weights, bias, factors, noise = values(z)
-        power, spread = weights @ weights, factors @ spreads
-        mean = np.tensordot(weights, means, 1) + bias
-        density = outcome.density(mean, None if variances is None else power * spread, noise)
-        by_weights = np.einsum("knq,nq->nk", means, density.by_mean) + np.outer(
-            density.by_variance * spread, 2 * weights
-        )
-        by_factors = power * (spreads * density.by_variance).T
-        scores = [
-            by_weights * weights,
-            density.by_mean,
-            by_factors * factors,
-            density.by_noise * (noise - _LEAST_NOISE),
-        ]
+        mean, terms = np.tensordot(weights, means, 1) + bias, np.sum(weights[:1] ** 2) * factors * spreads.T
+        density = outcome.density(mean, None if variances is None else terms.sum(1), noise)
+        by_weights = weights * np.einsum("knq,nq->nk", means, density.by_mean)
+        by_factors = terms * density.by_variance[:, None]
+        by_weights[:, :1] += 2 * by_factors.sum(1, keepdims=True)
+        scores = [by_weights, density.by_mean, by_factors, density.by_noise * (noise - _LEAST_NOISE)]
         return density.smoothed, np.hstack(scores) @ root
 
     def objective(z: np.ndarray) -> tuple[float, np.ndarray]:

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 @dataclass(frozen=True)
 class Rows:
-    """Target codes [N, Q], weights [N] and groups [N]."""
+    """Target codes [N, Q], weights [N] and group numbers [N]."""
 
     codes: np.ndarray
     weights: np.ndarray
@@ -22,6 +22,10 @@ class Rows:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(self.codes[rows], self.weights[rows], self.groups[rows])
+
+    def folds(self, count: int) -> np.ndarray:
+        """[count or fewer, N], Boolean: which rows each fold holds. No group is split."""
+        return np.unique(self.groups % count)[:, None] == self.groups % count
 
     def block_diagonal(self, blocks: Callable[[np.ndarray], np.ndarray]) -> sparse.csr_array:
         """[N, N] with a block per group. `blocks` maps the rows [G, S] of the groups of size S to [G, S, S]."""

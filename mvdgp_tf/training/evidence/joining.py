@@ -6,54 +6,68 @@ import numpy as np
 from scipy.special import expit
 
 from mvdgp_tf.training.evidence.blend import blend
+from mvdgp_tf.training.evidence.crossings import crossings
 from mvdgp_tf.training.evidence.gaps import GapModel
+from mvdgp_tf.training.evidence.holdout import Rows
 from mvdgp_tf.training.evidence.outcomes import Outcome
 
 _ALONE, _JOINT = 0.6, 0.2  # the weights expected of the views' own GPs together, and of each joint fit
-_DOUBT = 2.0  # the log odds against a signal, which also pay for the tuning that came before
+_DOUBT = 3.0  # the log odds against a signal, which also pay for the tuning that came before
 
 
 @dataclass(frozen=True)
 class Join:
-    """View v's output is sum_k mix[k, v] outputs[k, v], and f = sum_v says[v] output_v + bias."""
+    """View v's output is sum_k mix[k, v] outputs[k, v], and f = joined A + b."""
 
     mix: np.ndarray  # [K, V]
     variance_factor: float
     gaps: GapModel
-    says: np.ndarray  # [V]
-    bias: np.ndarray  # [Q]
+    A: np.ndarray  # [V Q, Q]
+    b: np.ndarray  # [Q]
     noise: np.ndarray  # [T]
     log_density: np.ndarray  # [N]
 
 
-def join(
-    outputs: np.ndarray, variances: np.ndarray, present: np.ndarray, outcome: Outcome, weights: np.ndarray
-) -> Join:
+def join(outputs: np.ndarray, variances: np.ndarray, present: np.ndarray, outcome: Outcome, rows: Rows) -> Join:
     """From K members' centred outputs [K, V, N, Q] and the views' variances [N, V], 0 unless `present` [N, V].
 
     The first member is the views' own GPs, which get a weight each. The others are joint fits, and get one weight.
     """
-    members, views = outputs.shape[:2]
+    members, views, count, width = outputs.shape
     expected = np.r_[np.full(views, _ALONE / views), np.full(members - 1, _JOINT)]
-    weighed = blend(expected[:, None, None] * np.r_[outputs[0], outputs[1:].sum(1)], None, outcome, weights)
+    weighed = blend(expected[:, None, None] * np.r_[outputs[0], outputs[1:].sum(1)], None, outcome, rows.weights)
     own, joint = np.split(expected * weighed.weights, [views])
     says = own + joint.sum() / views
     mix = np.vstack([own, np.outer(joint, np.ones(views))]) / says
 
-    # With the gaps filled in and the outputs sampled, the sharpness and both kinds of variance are fitted anew.
-    mixed = np.einsum("kv,kvnq->vnq", mix, outputs)
+    mixed = np.einsum("kv,kvnq->nvq", mix, outputs)
     gaps = GapModel.of(mixed, present)
-    effective, unknown = gaps.reweigh(says, present)
-    mean, spreads = np.einsum("nv,vnq->nq", effective, mixed), np.array([(effective**2 * variances).sum(1), unknown])
-    fit = blend(mean[None], spreads, outcome, weights)
-    (sharpness,) = fit.weights
+    gains = gaps.gains(present)
+    filled = gains @ mixed
+    plain = blend((says @ filled)[None], None, outcome, rows.weights)
+    says = says * plain.weights
+    crossed, added = crossings((says[:, None] * filled).reshape(count, -1), plain, outcome, rows)
+
+    # The sum's variance has two sources, each with a factor to fit: the views that are present, and those that are not.
+    effective = says @ gains
+    spreads = np.array([(effective**2 * variances).sum(1), np.abs((says - effective) @ gaps.covariance @ says)])
+    means = np.array([says @ filled, added])
+    fit = blend(means, spreads, outcome, rows.weights)
+    matrix = fit.weights[0] * np.tile(np.eye(width), (views, 1)) + fit.weights[1] * crossed
 
     # Some weights fit any labels a little, so the means count as far as the evidence says that there is a signal.
-    null = blend(outputs[0, :0], None, outcome, weights)
+    null = blend(means[:0], None, outcome, rows.weights)
     trust = expit(weighed.log_evidence - null.log_evidence - _DOUBT)
     bias = trust * fit.bias + (1 - trust) * null.bias
     noise = trust * fit.noise + (1 - trust) * null.noise
+    mean, variance = trust * np.tensordot(fit.weights, means, 1) + bias, fit.weights[0] ** 2 * fit.factors @ spreads
     optimism = trust * weighed.optimism + (1 - trust) * null.optimism
-    density = outcome.density(trust * sharpness * mean + bias, sharpness**2 * fit.factors @ spreads, noise)
-    gaps = GapModel(gaps.mean, fit.factors[1] * gaps.covariance)
-    return Join(trust * mix, fit.factors[0], gaps, sharpness * says, bias, noise, density.value - optimism)
+    return Join(
+        mix=trust * mix,
+        variance_factor=fit.factors[0],
+        gaps=GapModel(gaps.mean, fit.factors[1] * gaps.covariance),
+        A=np.repeat(says, width)[:, None] * matrix,
+        b=bias,
+        noise=noise,
+        log_density=outcome.density(mean, variance, noise).value - optimism,
+    )

@@ -110,8 +110,8 @@ def few_columns(views: Sequence[View], rows: Rows) -> list[Member]:
     scale = np.sqrt(len(x) / (np.einsum("nd,nd->d", x, x) + 1e-20))
     x *= scale
     # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
-    folds, outputs = rows.groups % _FOLDS, np.zeros((len(views), *rows.codes.shape))
-    for held in np.unique(folds)[:, None] == folds:
+    outputs = np.zeros((len(views), *rows.codes.shape))
+    for held in rows.folds(_FOLDS):
         coefficients = spike_and_slab(x, rows.codes, rows.weights * ~held)
         outputs[:, held] = [x[held, block] @ coefficients[block] for block in blocks]
     coefficients = scale[:, None] * spike_and_slab(x, rows.codes, rows.weights)

@@ -81,7 +81,7 @@ def solve(
     for v, view in enumerate(tuned):
         outputs[:, v, view.seen] = [member[v].outputs + member[v].b for member in members]
         spreads[view.seen, v] = scales[v] * variances[v]
-    shared = join(outputs, spreads, present, outcome, weights)
+    shared = join(outputs, spreads, present, outcome, rows)
 
     def layer(v: int, view: View) -> ViewSolution:
         mixed = Member.mixed([member[v] for member in members], shared.mix[:, v])
@@ -94,5 +94,4 @@ def solve(
         )
 
     layers = tuple(layer(v, view) for v, view in enumerate(tuned))
-    says = np.kron(shared.says[:, None], np.eye(len(shared.bias)))
-    return Solution(layers, shared.gaps, says, shared.bias, shared.noise, shared.log_density[np.argsort(order)])
+    return Solution(layers, shared.gaps, shared.A, shared.b, shared.noise, shared.log_density[np.argsort(order)])

@@ -46,7 +46,7 @@ def tune_view(raw: np.ndarray, rows: Rows) -> tuple[Scaling, Kernel, float]:
     """The scaling of raw [N, D], and the kernel and noise that suit its first rows, for which there are `rows`."""
     sample, trials = raw[: len(rows)], []
     for scaling in propose(raw):
-        gram = _kernel(_MEANS, raw.shape[1])(scaling.normalised(sample).apply(sample))
+        gram = view_kernel(_MEANS, raw.shape[1])(scaling.normalised(sample).apply(sample))
         trials += [(misfit(Exact(gram, np.exp(log), rows)), scaling, log) for log in _FIRST_LOG_NOISES]
     _, scaling, log_noise = min(trials, key=lambda trial: trial[0])
     scaling = scaling.normalised(raw)
@@ -56,7 +56,7 @@ def tune_view(raw: np.ndarray, rows: Rows) -> tuple[Scaling, Kernel, float]:
     means, widths = np.r_[_MEANS, np.zeros(columns)], np.r_[_WIDTHS, np.full(columns, width)]
     loss = view_loss(scaling.apply(sample), rows)
     logs = _most_probable(loss, means, widths, log_noise, evaluations=10 + round(12 * width))
-    return scaling, _kernel(logs, raw.shape[1]), np.exp(logs[0])
+    return scaling, view_kernel(logs, raw.shape[1]), np.exp(logs[0])
 
 
 def view_loss(x: np.ndarray, rows: Rows) -> Loss:
@@ -114,7 +114,7 @@ def sum_loss(grams: Sequence[np.ndarray], rows: Rows) -> Loss:
     return loss
 
 
-def _kernel(logs: np.ndarray, columns: int) -> Kernel:
+def view_kernel(logs: np.ndarray, columns: int) -> Kernel:
     share, length = expit(logs[1]), np.exp(logs[2])
     relative = np.exp(logs[3:]) if len(logs) > 3 else np.ones(columns)
     return Kernel(_CONSTANT, share * length**2, 1 - share, length * relative)
@@ -137,6 +137,6 @@ def _most_probable(loss: Loss, means: np.ndarray, widths: np.ndarray, log_noise:
         value, gradient = loss(means + widths * z)
         return value + 0.5 * z @ z, widths * gradient + z
 
-    low, high, first = (np.r_[_NOISE_RANGE, log_noise] - means[0]) / widths[0]
-    start = np.r_[first, np.zeros(len(means) - 1)]
-    return means + widths * descend(objective, start, evaluations=evaluations, tolerance=0.3, first=(low, high))[0]
+    start = np.r_[(log_noise - means[0]) / widths[0], np.zeros(len(means) - 1)]
+    limits = (_NOISE_RANGE - means[0]) / widths[0]
+    return means + widths * descend(objective, start, evaluations=evaluations, tolerance=0.3, first=limits)[0]

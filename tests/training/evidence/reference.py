@@ -27,7 +27,7 @@ def layer(view, train, test, weights):
 
 
 def predict(solution, train, test, weights=None):
-    """The mean [N, Q] and variance [N] of what the likelihood reads."""
+    """The mean [N, Q] and covariance [N, Q, Q] of what the likelihood reads."""
     weights = np.ones(len(train[0])) if weights is None else weights
     layers = [layer(*parts, weights) for parts in zip(solution.views, train, test, strict=True)]
     means, variances = (np.stack(parts, 1) for parts in zip(*layers, strict=True))
@@ -37,16 +37,25 @@ def predict(solution, train, test, weights=None):
 def join(solution, means, variances, present):
     """From the views' means [N, V, Q] and variances [N, V]."""
     centre, covariance = solution.gaps.mean, solution.gaps.covariance
-    says = solution.A[:: len(solution.b), 0]
-    mean, variance = np.zeros((len(means), len(solution.b))), np.zeros(len(means))
-    for n, seen in enumerate(present):
+    blocks = solution.A.reshape(len(centre), len(solution.b), -1)
+    pairs = np.einsum("vqa,wqb->vwab", blocks, blocks, optimize=True)
+    mean, spread = [], []
+    for row, variance, seen in zip(means, variances, present, strict=True):
         gain = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen]).T  # [V, present]
-        mean[n] = (centre + gain @ (means[n, seen] - centre[seen])).ravel() @ solution.A + solution.b
-        variance[n] = (says @ gain) ** 2 @ variances[n, seen] + says @ (covariance - gain @ covariance[seen]) @ says
-    return mean, np.maximum(variance, 0.0)
+        mean.append((centre + gain @ (row[seen] - centre[seen])).ravel() @ solution.A + solution.b)
+        between_views = gain * variance[seen] @ gain.T + covariance - gain @ covariance[seen]
+        spread.append(np.tensordot(between_views, pairs, 2))
+    return np.array(mean), np.array(spread)
 
 
-def probabilities(mean, variance, pairs=16):
-    draws = np.random.default_rng(0).standard_normal((pairs, 1, mean.shape[1]))
-    f = mean + np.sqrt(variance)[:, None] * np.r_[draws, -draws]
+def normal_log_density(solution, mean, covariance, y):
+    total, error = covariance + np.diag(solution.noise), y - mean
+    distance = np.einsum("na,nab,nb->n", error, np.linalg.inv(total), error)
+    return -0.5 * (np.linalg.slogdet(2 * np.pi * total)[1] + distance)
+
+
+def probabilities(mean, covariance, pairs=16):
+    draws = np.random.default_rng(0).standard_normal((pairs, mean.shape[1]))
+    root = np.linalg.cholesky(covariance + 1e-9 * np.eye(mean.shape[1]))
+    f = mean + np.einsum("nab,sb->sna", root, np.r_[draws, -draws])
     return softmax(np.concatenate([0 * f, f], 2) if f.shape[2] == 1 else f, 2).mean(0)

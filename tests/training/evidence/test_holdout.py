@@ -1,0 +1,50 @@
+"""The closed forms for rows that are left out equal refits without those rows."""
+
+import numpy as np
+import pytest
+
+from mvdgp_tf.training.evidence import Kernel
+from mvdgp_tf.training.evidence.holdout import Exact, Rows, exact_posterior, projected_posterior
+
+COUNT, NOISE = 14, 0.3
+KERNEL = Kernel(2.0, 0.5, 1.5, np.array([1.0, 2.0, 0.7]))
+X = np.random.default_rng(0).normal(size=(COUNT, 3))
+
+
+@pytest.fixture(params=["rows", "groups"])
+def rows(request):
+    generator = np.random.default_rng(1)
+    groups = np.arange(COUNT) if request.param == "rows" else generator.integers(0, 7, COUNT)
+    return Rows(generator.normal(size=(COUNT, 2)), generator.uniform(0.5, 2, COUNT), groups)
+
+
+def refits(gram, rows, part=None):
+    """Means, of a `part` of the kernel if one is given, and variances."""
+    means, variances = np.zeros_like(rows.codes), np.zeros(COUNT)
+    for i, group in enumerate(rows.groups):
+        rest = rows.groups != group
+        inverse = np.linalg.inv(gram[np.ix_(rest, rest)] + np.diag(NOISE / rows.weights[rest]))
+        means[i] = (gram if part is None else part)[i, rest] @ inverse @ rows.codes[rest]
+        variances[i] = gram[i, i] - gram[i, rest] @ inverse @ gram[i, rest]
+    return means, variances
+
+
+def test_exact_posterior(rows):
+    posterior, (means, variances) = exact_posterior(KERNEL(X), NOISE, rows), refits(KERNEL(X), rows)
+    np.testing.assert_allclose(posterior.mean, means)
+    np.testing.assert_allclose(posterior.variance, variances)
+
+
+def test_one_term_of_a_sum_of_kernels(rows):
+    gram = KERNEL(X) + KERNEL(X**2)
+    np.testing.assert_allclose(Exact(gram, NOISE, rows).part(KERNEL(X)), refits(gram, rows, KERNEL(X))[0])
+
+
+def test_projected_posterior_is_that_of_the_nystrom_kernel(rows):
+    cross = KERNEL(X, X[:6])
+    nystrom = cross @ np.linalg.solve(cross[:6], cross.T)
+    posterior = projected_posterior(cross, KERNEL.diagonal(X), NOISE, rows)
+    means, variances = refits(nystrom, rows)
+    np.testing.assert_allclose(posterior.mean, means, atol=1e-6)
+    np.testing.assert_allclose(posterior.variance[6:], (variances + np.diag(KERNEL(X) - nystrom))[6:], atol=1e-6)
+    np.testing.assert_allclose(cross @ posterior.alpha, nystrom @ Exact(nystrom, NOISE, rows).alpha, atol=1e-6)
