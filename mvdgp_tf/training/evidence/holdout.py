@@ -68,6 +68,11 @@ class Exact:
         """[N, Q]: the out-of-sample mean of one term of the kernel, K alpha - (K C^-1)_gg errors_g."""
         return gram @ self.alpha - self.rows.products(gram, self.precision) @ self.errors
 
+    def alpha_without(self, group: int) -> np.ndarray:
+        """[N, Q]: the coefficients had that group not been seen, alpha - (C^-1)_.g errors_g."""
+        held = self.rows.groups == group
+        return self.alpha - self.precision[:, held] @ self.errors[held]
+
     def by_covariance(self, by_errors: np.ndarray) -> np.ndarray:
         """A loss's derivative by C [N, N], from that by the errors [N, Q]."""
         u = self.covariance @ by_errors

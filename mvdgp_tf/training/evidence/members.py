@@ -96,7 +96,11 @@ def summed(views: Sequence[View], rows: Rows, max_inducing: int) -> list[Member]
         seen = view.seen[view.seen < count]
         member.alpha[: len(seen)] = share * gp.alpha[seen]
         member.outputs[: len(seen)] = share * gp.part(view.padded_gram(count))[seen]
-        member.outputs[len(seen) :] = view.cross()[len(seen) :] @ member.alpha
+        cross, rest = view.cross()[len(seen) :, : len(seen)], member.outputs[len(seen) :]
+        rest[:] = cross @ member.alpha[: len(seen)]
+        groups = rows.groups[view.seen[len(seen) :]]
+        for group in np.intersect1d(groups, gp.rows.groups):
+            rest[groups == group] = share * cross[groups == group] @ gp.alpha_without(group)[seen]
     return members
 
 

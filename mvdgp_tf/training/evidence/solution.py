@@ -57,13 +57,14 @@ def solve(
     """Fit views [N, D], in which a row of NaN is missing, to class indices [N] or standardised targets [N, T].
 
     :param classes: their number, or None for regression.
+    :param weights: [N]; a row's noise is divided by its weight.
     :param groups: [N]; rows of one group are left out together.
+    :param max_inducing: the most inducing points of a view, which are a random subset of its rows.
     """
     generator = np.random.default_rng(seed)
-    # In a random order of groups, the first rows are a fair sample, and the rest are out of sample to them.
+    order = generator.permutation(len(y))  # so that the first rows are a fair sample
     groups = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     groups = generator.permutation(groups.max() + 1)[groups]
-    order = np.argsort(groups, kind="stable")
     unit = 1.0 if weights is None else float(np.mean(weights))
     weights = np.ones(len(y)) if weights is None else np.maximum(weights[order] / unit, 1e-8)
     outcome: Outcome = Numbers(y[order], weights) if classes is None else Classes(y[order], classes, weights, generator)

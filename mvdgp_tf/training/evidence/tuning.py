@@ -27,9 +27,8 @@ def misfit(gp: Exact) -> float:
     """
     (count, outputs), share = gp.alpha.shape, _evidence_share(gp.rows)
     fitted, missed = _sums_of_squares(gp)
-    return (
-        0.5 * outputs * (share * (count * np.log(fitted) + gp.log_determinant) + (1 - share) * count * np.log(missed))
-    )
+    by_evidence, by_errors = count * np.log(fitted) + gp.log_determinant, count * np.log(missed)
+    return 0.5 * outputs * (share * by_evidence + (1 - share) * by_errors)
 
 
 def misfit_gradient(gp: Exact) -> np.ndarray:
@@ -115,6 +114,7 @@ def sum_loss(grams: Sequence[np.ndarray], rows: Rows) -> Loss:
 
 
 def view_kernel(logs: np.ndarray, columns: int) -> Kernel:
+    """The kernel that the logarithms of `view_loss` stand for."""
     share, length = expit(logs[1]), np.exp(logs[2])
     relative = np.exp(logs[3:]) if len(logs) > 3 else np.ones(columns)
     return Kernel(_CONSTANT, share * length**2, 1 - share, length * relative)

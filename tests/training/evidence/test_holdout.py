@@ -40,6 +40,13 @@ def test_one_term_of_a_sum_of_kernels(rows):
     np.testing.assert_allclose(Exact(gram, NOISE, rows).part(KERNEL(X)), refits(gram, rows, KERNEL(X))[0])
 
 
+def test_coefficients_without_a_group(rows):
+    rest = rows.groups != rows.groups[0]
+    alpha = Exact(KERNEL(X), NOISE, rows).alpha_without(rows.groups[0])
+    np.testing.assert_allclose(alpha[rest], Exact(KERNEL(X[rest]), NOISE, rows[rest]).alpha)
+    np.testing.assert_allclose(alpha[~rest], 0, atol=1e-12)
+
+
 def test_projected_posterior_is_that_of_the_nystrom_kernel(rows):
     cross = KERNEL(X, X[:6])
     nystrom = cross @ np.linalg.solve(cross[:6], cross.T)

@@ -76,11 +76,13 @@ def test_noise_earns_no_confidence(generator, count, columns, classes):
     assert np.mean(losses) < np.log(classes) + 0.03
 
 
-def test_near_copies_earn_no_confidence_when_they_are_grouped(generator):
+@pytest.mark.parametrize("max_inducing", [2048, 60])
+def test_near_copies_earn_no_confidence_when_they_are_grouped(generator, max_inducing):
     groups = np.repeat(np.arange(40), 3)
-    x = generator.normal(size=(40, 20))[groups] + 0.05 * generator.normal(size=(120, 20))
-    assert solve([x], groups % 2, classes=2).log_density.mean() > -0.2
-    assert solve([x], groups % 2, classes=2, groups=groups.astype(str)).log_density.mean() < -0.65
+    views = generator.normal(size=(2, 40, 20))[:, groups] + 0.05 * generator.normal(size=(2, 120, 20))
+    options = {"classes": 2, "max_inducing": max_inducing}
+    assert solve(views, groups % 2, **options).log_density.mean() > -0.3
+    assert solve(views, groups % 2, groups=groups.astype(str), **options).log_density.mean() < -0.65
 
 
 def test_a_few_columns_are_found_among_many(generator):
