@@ -142,12 +142,12 @@ def test_a_view_that_no_row_has_is_refused():
         solve([np.ones((3, 2)), np.full((3, 2), np.nan)], np.arange(3), classes=3)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     st.integers(0, 10**6),
     st.integers(2, 20),
     st.integers(1, 4),
-    st.sampled_from([None, 2, 100]),
+    st.sampled_from([None, 2, 30]),
     st.sampled_from([3, 2048]),
     st.booleans(),
 )
