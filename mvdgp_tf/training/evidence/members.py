@@ -96,7 +96,11 @@ def summed(views: Sequence[View], rows: Rows, max_inducing: int) -> list[Member]
         seen = view.seen[view.seen < count]
         member.alpha[: len(seen)] = share * gp.alpha[seen]
         member.outputs[: len(seen)] = share * gp.part(view.padded_gram(count))[seen]
-        member.outputs[len(seen) :] = view.cross()[len(seen) :] @ member.alpha
+        cross, rest = view.cross()[len(seen) :, : len(seen)], member.outputs[len(seen) :]
+        rest[:] = cross @ member.alpha[: len(seen)]
+        groups = rows.groups[view.seen[len(seen) :]]
+        for group in np.intersect1d(groups, gp.rows.groups):
+            rest[groups == group] = share * cross[groups == group] @ gp.alpha_without(group)[seen]
     return members
 
 
@@ -110,8 +114,8 @@ def few_columns(views: Sequence[View], rows: Rows) -> list[Member]:
     scale = np.sqrt(len(x) / (np.einsum("nd,nd->d", x, x) + 1e-20))
     x *= scale
     # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
-    folds, outputs = rows.groups % _FOLDS, np.zeros((len(views), *rows.codes.shape))
-    for held in np.unique(folds)[:, None] == folds:
+    outputs = np.zeros((len(views), *rows.codes.shape))
+    for held in rows.folds(_FOLDS):
         coefficients = spike_and_slab(x, rows.codes, rows.weights * ~held)
         outputs[:, held] = [x[held, block] @ coefficients[block] for block in blocks]
     coefficients = scale[:, None] * spike_and_slab(x, rows.codes, rows.weights)

@@ -57,13 +57,14 @@ def solve(
     """Fit views [N, D], in which a row of NaN is missing, to class indices [N] or standardised targets [N, T].
 
     :param classes: their number, or None for regression.
+    :param weights: [N]; a row's noise is divided by its weight.
     :param groups: [N]; rows of one group are left out together.
+    :param max_inducing: the most inducing points of a view, which are a random subset of its rows.
     """
     generator = np.random.default_rng(seed)
-    # In a random order of groups, the first rows are a fair sample, and the rest are out of sample to them.
+    order = generator.permutation(len(y))  # so that the first rows are a fair sample
     groups = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     groups = generator.permutation(groups.max() + 1)[groups]
-    order = np.argsort(groups, kind="stable")
     unit = 1.0 if weights is None else float(np.mean(weights))
     weights = np.ones(len(y)) if weights is None else np.maximum(weights[order] / unit, 1e-8)
     outcome: Outcome = Numbers(y[order], weights) if classes is None else Classes(y[order], classes, weights, generator)
@@ -81,7 +82,7 @@ def solve(
     for v, view in enumerate(tuned):
         outputs[:, v, view.seen] = [member[v].outputs + member[v].b for member in members]
         spreads[view.seen, v] = scales[v] * variances[v]
-    shared = join(outputs, spreads, present, outcome, weights)
+    shared = join(outputs, spreads, present, outcome, rows)
 
     def layer(v: int, view: View) -> ViewSolution:
         mixed = Member.mixed([member[v] for member in members], shared.mix[:, v])
@@ -94,5 +95,4 @@ def solve(
         )
 
     layers = tuple(layer(v, view) for v, view in enumerate(tuned))
-    says = np.kron(shared.says[:, None], np.eye(len(shared.bias)))
-    return Solution(layers, shared.gaps, says, shared.bias, shared.noise, shared.log_density[np.argsort(order)])
+    return Solution(layers, shared.gaps, shared.A, shared.b, shared.noise, shared.log_density[np.argsort(order)])
