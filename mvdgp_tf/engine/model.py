@@ -1,6 +1,6 @@
 """The Keras base class of every model: Keras's own methods, for views in any form and on any number of replicas."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -16,7 +16,7 @@ from mvdgp_tf.data.targets import numeric_targets
 from mvdgp_tf.data.views import Views
 from mvdgp_tf.engine.feed import Feed, split_off_last, step_numbers, weigh_classes
 from mvdgp_tf.engine.metrics import MetricChoices, Metrics
-from mvdgp_tf.engine.prediction import callback_list, join_rows, map_batches, map_rows
+from mvdgp_tf.engine.prediction import callback_list, join_rows, map_batches
 from mvdgp_tf.engine.replicas import Result, Shard
 from mvdgp_tf.engine.tracing import BatchFunction
 from mvdgp_tf.engine.trainer import Inference, Logs, Terms, Trainer
@@ -298,11 +298,20 @@ class ViewModel(keras.Model):
 
     def log_density(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> np.ndarray:
         """Each row's log predictive density, [N]."""
+        source = self.source(views, y).map(self.check_rows)
+        return join_rows([result.rows for result in self._score(source, batch_size, metrics=False)])
 
-        def read(posterior: object, shard: Shard) -> tf.Tensor:
-            return self.head.mixture_log_density(self.latent(posterior, shard), shard.y)
+    def _score(self, source: Source, batch_size: int | None, metrics: bool) -> Iterator[Result]:
+        """For each batch: its weighted loss and number of rows, and the rows' log densities."""
 
-        return map_rows(self, "density", read, self.source(views, y).map(self.check_rows), batch_size)
+        def read(posterior: object, shard: Shard) -> Result:
+            densities = self.head.mixture_log_density(f := self.latent(posterior, shard), shard.y)
+            if metrics:
+                self.runtime.metrics.update(shard, self.head.predict(f))
+            rows = tf.cast(tf.size(shard.weights), tf.float64)
+            return Result(tf.stack([-tf.reduce_sum(shard.weights * densities), rows]), densities)
+
+        return map_batches(self, ("score", metrics), read, source, batch_size)
 
     def evaluate(
         self,
@@ -317,13 +326,6 @@ class ViewModel(keras.Model):
         **options: object,
     ) -> Scores:
         """As in Keras. The loss is the mean negative log predictive density."""
-
-        def read(posterior: object, shard: Shard) -> Result:
-            f = self.latent(posterior, shard)
-            self.runtime.metrics.update(shard, self.head.predict(f) if self.metrics else None)
-            loss = -tf.reduce_sum(shard.weights * self.head.mixture_log_density(f, shard.y))
-            return Result(tf.stack([loss, tf.cast(tf.size(shard.weights), loss.dtype)]))
-
         _refuse_unknown("evaluate", options)
         source = self.source(x, y, sample_weight).map(self.check_rows)
         if isinstance(source, Rows) and source.num_rows == 0:
@@ -332,7 +334,7 @@ class ViewModel(keras.Model):
         with self.distribute_strategy.scope():
             self.reset_metrics()
             listeners.on_test_begin()
-            for step, result in enumerate(islice(map_batches(self, "test", read, source, batch_size), steps)):
+            for step, result in enumerate(islice(self._score(source, batch_size, bool(self.metrics)), steps)):
                 listeners.on_test_batch_begin(step)
                 totals += result.sums.numpy()
                 logs = {"loss": totals[0] / totals[1], **self.runtime.metrics.results()}

@@ -32,3 +32,7 @@ class LinearPlusMatern(gpflow.kernels.Matern32):
     def K_diag(self, X: tf.Tensor) -> tf.Tensor:
         squares = tf.reduce_sum(tf.square(X / value(self.lengthscales)), -1)
         return value(self.constant) + value(self.linear_variance) * squares + value(self.variance)
+
+    def __call__(self, X: tf.Tensor, X2: tf.Tensor | None = None, *, full_cov: bool = True, **_: object) -> tf.Tensor:
+        # GPflow's own checks of shapes take longer to trace than the kernel.
+        return self.K(X, X2) if full_cov else self.K_diag(X)

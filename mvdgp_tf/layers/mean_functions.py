@@ -22,18 +22,6 @@ class NetworkMean(MeanFunction):
         return tf.nn.relu(X @ self.A_hidden + self.b_hidden) @ self.A + self.b
 
 
-class WeightedSum(MeanFunction):
-    """The sum of V views' outputs, which stand side by side in [N, V Q], with `weights` [V] and a `bias` [Q]."""
-
-    def __init__(self, weights: np.ndarray, bias: np.ndarray) -> None:
-        super().__init__()
-        self.weights, self.bias = gpflow.Parameter(weights), gpflow.Parameter(bias)
-
-    def __call__(self, X: tf.Tensor) -> tf.Tensor:
-        by_view = tf.reshape(X, [-1, *self.weights.shape, *self.bias.shape])
-        return tf.reduce_sum(value(self.weights)[:, None] * by_view, 1) + value(self.bias)
-
-
 class PriorMean(NamedTuple):
     """A mean function that can be evaluated in any dtype, since a linear or network mean's weights are read out."""
 

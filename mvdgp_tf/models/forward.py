@@ -4,7 +4,7 @@ Training makes a pass for each step, from the layers themselves. Prediction keep
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,11 +12,9 @@ import tensorflow as tf
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.heads import Latent
 from mvdgp_tf.layers.equations import Moments, reparameterised_sample
-from mvdgp_tf.layers.mean_functions import WeightedSum
 from mvdgp_tf.layers.memory import Donors, ViewMemory
-from mvdgp_tf.layers.parameters import value
 from mvdgp_tf.layers.posterior import Posterior
-from mvdgp_tf.layers.view_covariance import ViewCovariance
+from mvdgp_tf.layers.view_pool import ViewPool
 from mvdgp_tf.models.layout import Draws, Layout, through
 
 
@@ -32,9 +30,10 @@ class SampledPass(NamedTuple):
     def make_gaps(layout: Layout) -> ViewMemory:
         return ViewMemory(sum(layout.view_widths), layout.dtype)
 
-    def for_training(self, gaps: ViewMemory) -> "SampledPass":
+    def for_training(self, gaps: ViewMemory, has_gaps: bool) -> "SampledPass":
         """With a random donor for each sample of each row."""
-        return self._replace(donors=gaps.donors(0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)))
+        quantiles = 0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)
+        return self._replace(donors=gaps.donors(quantiles)) if has_gaps else self
 
     def for_prediction(self, gaps: ViewMemory, by_class: bool) -> "SampledPass":
         """With donors that are spread evenly over the predictions for the remembered rows."""
@@ -61,28 +60,29 @@ class SampledPass(NamedTuple):
 
 
 class MomentPass(NamedTuple):
-    """For one layer per view under an output layer whose mean is their `WeightedSum`.
+    """For one layer per view under an output layer whose linear mean weighs them.
 
-    The views' variances go through that sum exactly, and the output layer's GP reads their means. Samples would give a
-    target with little noise a density of spikes.
+    The output layer reads the views' means, and the variance of their weighted sum is added to its own.
+    Samples would give a target with little noise a density of spikes.
     """
 
     layout: Layout
     layers: Mapping[str, Posterior]
     draws: Draws
-    gaps: ViewCovariance | None = None
+    gaps: Any = None
+    """The model's `ViewPool`."""
 
     @staticmethod
-    def make_gaps(layout: Layout) -> ViewCovariance:
+    def make_gaps(layout: Layout) -> ViewPool:
         depths = {len(keys) for keys in (*layout.view_keys.values(), layout.shared_keys)}
-        if depths != {1} or not isinstance(layout.layers[layout.shared_keys[0]].mean_function, WeightedSum):
-            raise ValueError("Moments can be passed on only from one layer per view to one with a WeightedSum mean.")
-        return ViewCovariance(len(layout.view_keys))
+        if depths != {1} or len(set(layout.view_widths)) > 1:
+            raise ValueError("Moments can be passed on only from one layer per view of one width, to one shared layer.")
+        return ViewPool(len(layout.view_keys))
 
-    def for_training(self, gaps: ViewCovariance) -> "MomentPass":
+    def for_training(self, gaps: ViewPool, has_gaps: bool) -> "MomentPass":
         return self._replace(gaps=gaps)
 
-    def for_prediction(self, gaps: ViewCovariance, by_class: bool) -> "MomentPass":
+    def for_prediction(self, gaps: ViewPool, by_class: bool) -> "MomentPass":
         return self._replace(gaps=gaps)
 
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
@@ -95,24 +95,11 @@ class MomentPass(NamedTuple):
             return mean
 
         means = self.layout.view_outputs(shard, self.draws["head"].dtype, mean_of, None)
-        pooled = self.pool(tf.stack(means, 2)[0], tf.stack(variances, 1), shard.present)
+        pooled = self.gaps.call(tf.stack(means, 2)[0], tf.stack(variances, 1), shard.present)
         return self.shared(*pooled), tf.unstack(pooled[0][None], axis=2)
 
-    def pool(self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None) -> Moments:
-        """From means [N, V, Q] and variances [N, V]: the means with gaps filled, and their sum's variance, [N, 1]."""
-        says = value(self.layout.layers[self.layout.shared_keys[0]].mean_function.weights)  # [V]
-        if present is None or self.gaps is None:
-            return means, tf.reduce_sum(tf.square(says) * variances, 1, keepdims=True)
-        weights, left = self.gaps.conditional(present)
-        effective, unknown = (
-            tf.reduce_sum(says[:, None] * weights, 1),
-            tf.reduce_sum(says[:, None] * left * says, [1, 2]),
-        )
-        variance = tf.reduce_sum(tf.square(effective) * variances, 1) + tf.nn.relu(unknown)
-        return tf.matmul(weights, means), variance[:, None]
-
     def shared(self, means: tf.Tensor, variance: tf.Tensor) -> Latent:
-        """From what `pool` gives."""
+        """From what the `ViewPool` gives."""
         joined = self.layout.concatenate.join_samples(tf.unstack(means[None], axis=2))
         mean, own_variance = self.layers[self.layout.shared_keys[0]](joined)
         return _with_draws((mean, own_variance + variance), self.draws["head"])

@@ -161,7 +161,7 @@ class MvDGP(ViewModel):
         """The two terms of equation 15: each row's expected log likelihood, and the KL of every layer."""
         layers = {key: partial(self.inference.marginals, layer) for key, layer in self.layout.layers.items()}
         forward = PASSES[self.propagation](self.layout, layers, noise)
-        f, outputs = self.inference.latent(forward if shard.present is None else forward.for_training(self.gaps), shard)
+        f, outputs = self.inference.latent(forward.for_training(self.gaps, shard.present is not None), shard)
         fit = tf.reduce_mean(self.inference.data_term(self.head, f, shard.y), 0)
         penalty = self.kl_weight * tf.add_n(list(map(self.inference.penalty, self.layout.distinct_layers().values())))
         for parameter in self.cached("priors", self._parameters_with_priors):

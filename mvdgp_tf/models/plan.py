@@ -148,7 +148,7 @@ def pooled_inducing(views: int) -> int:
 
 
 def shared_layer_schedule(rows: int, **choices: Any) -> tuple[int, int, float]:
-    """The batch size, epochs and peak rate of the pooled model's fine-tuning. `choices` are as in `default_schedule`."""
+    """The batch size, epochs and peak rate of the pooled model's fine-tuning, unless `choices` has them."""
     batch_size = choices.get("batch_size") or _even_batch(rows, 256)
     epochs = _epochs(50 + rows / 10, rows, batch_size) if choices.get("epochs") is None else choices["epochs"]
     return batch_size, epochs, choices.get("learning_rate") or 0.05

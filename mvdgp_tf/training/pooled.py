@@ -26,7 +26,6 @@ from mvdgp_tf.inference.collapsed import Statistics, assign_best_q
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers.gp_layer import FusedGPLayer, LayerCall
 from mvdgp_tf.layers.kernels import LinearPlusMatern
-from mvdgp_tf.layers.mean_functions import WeightedSum
 from mvdgp_tf.layers.parameters import on_log_scale
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import ViewScaler
@@ -79,22 +78,13 @@ class Pooled:
             top = _shared_layer(solution, means.reshape(len(means), -1), guided.seed)
             settings = {"scalers": scalers, "seed": guided.seed, "propagation": "moments", **options}
             model = MvDGP(stacks, [top], guided.likelihood, **settings)
-        model.gaps.covariance.assign(solution.gaps.covariance)
+        model.gaps.set_weights([solution.gaps.covariance, solution.says])
         model.target_scaler.set_weights(guided.target_scaler.get_weights())
         if len(solution.noise):
             noise = model.likelihood.variance = on_log_scale(solution.noise.reshape(model.likelihood.variance.shape))
             gpflow.set_trainable(noise, False)
         variances = np.stack([view.variances for view in solution.views], 1)
         return cls(model, svgps, _as_rows(model, rows, means, np.nan_to_num(variances), ~np.isnan(variances)))
-
-    def unseen(self, rows: Rows) -> Rows:
-        """Other rows in the same form."""
-        views, model = rows.dense().views, self.model
-        shard, moments = Shard.whole(views, has_gaps=True), []
-        for scaler, raw, (layer,) in zip(model.scalers, views, model.view_layers.values(), strict=True):
-            moments.append(layer.predict(scaler.call(raw)))
-        means, variances = (np.stack(parts, 1) for parts in zip(*moments, strict=True))
-        return _as_rows(model, rows, means, variances[..., 0], shard.present)
 
     def scorer(self, rows: Rows) -> Callable[[], float]:
         """Gives the current mean negative log density of rows in that form, without running the views' layers."""
@@ -129,7 +119,7 @@ def _shared(forward: MomentPass, shard: Shard) -> Latent:
 
 
 def _as_rows(model: MvDGP, rows: Rows, means: np.ndarray, variances: np.ndarray, present: np.ndarray) -> Rows:
-    filled, variance = MomentPass(model.layout, {}, {}, model.gaps).pool(*map(tf.constant, (means, variances, present)))
+    filled, variance = model.gaps.call(*map(tf.constant, (means, variances, present)))
     outputs = np.hstack([filled.numpy().reshape(len(means), -1), variance])
     return replace(rows, schemas=(ViewSchema("outputs", outputs.shape[1]),), views=(outputs,))
 
@@ -146,7 +136,7 @@ def _view_layer(
     """A view's layer, which is fixed, and the SVGP that it copies."""
     Z, kernel = x[view.inducing], view.kernel
     cross = kernel(x[seen], Z)
-    gram = cross[np.searchsorted(np.flatnonzero(seen), view.inducing)]
+    gram = cross[np.cumsum(seen)[view.inducing] - 1]
     jitter = _JITTER * gram.diagonal().mean()
     factor = linalg.cholesky(gram + jitter * np.eye(len(Z)), lower=True)
     A = np.sqrt(weights[seen, None]) * linalg.solve_triangular(factor, cross.T, lower=True).T
@@ -168,7 +158,7 @@ def _shared_layer(solution: evidence.Solution, joined: np.ndarray, seed: int) ->
     outputs, kernel = len(solution.b), gpflow.kernels.Matern32()
     kernel.variance = on_log_scale(_RESIDUAL_VARIANCE * min(solution.noise, default=1.0))
     kernel.lengthscales = on_log_scale(max(start.spread(joined), 1e-3))
-    mean = WeightedSum(solution.A[::outputs, 0], solution.b)
+    mean = gpflow.mean_functions.Linear(solution.A, solution.b)
     gpflow.set_trainable(mean, False)
     Z = start.inducing_points(joined, min(_RESIDUAL_POINTS, len(joined)), seed)
     return _layer(kernel, Z, mean, outputs, len(joined), _JITTER * float(kernel.variance.numpy()) * 1e3)

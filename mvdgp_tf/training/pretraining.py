@@ -96,7 +96,7 @@ class Pretrainer:
     result: Pretraining = field(default_factory=Pretraining)
 
     def fit_dnn(self) -> None:
-        """Stage 1. A Gaussian likelihood's noise starts at the DNN's error, on rows that it has not seen if possible."""
+        """Stage 1. A Gaussian noise starts at the DNN's error, if possible on rows that it has not seen."""
         model, schedule = self.model, self.schedule
         with model.distribute_strategy.scope():
             regularisation = Regularisation(schedule.dropout, schedule.input_dropout, schedule.view_dropout)

@@ -9,9 +9,8 @@ _RIDGE = 1e-3
 
 @dataclass(frozen=True)
 class GapModel:
-    """Each of the Q outputs is normal across views, with `mean` [V, Q] and one `covariance` [V, V] for them all."""
+    """Each of the Q outputs is normal across views, with mean zero and one `covariance` [V, V] for them all."""
 
-    mean: np.ndarray
     covariance: np.ndarray
 
     @classmethod
@@ -27,7 +26,7 @@ class GapModel:
         values, vectors = np.linalg.eigh(correlation)
         correlation = (vectors * np.maximum(values, max(_RIDGE, -values[0]))) @ vectors.T
         std = np.sqrt(squares.diagonal() / np.maximum(pairs.diagonal(), 1) / outputs.shape[2])
-        return cls(np.zeros(outputs.shape[1:]), correlation * np.outer(std, std))
+        return cls(correlation * np.outer(std, std))
 
     def gains(self, present: np.ndarray) -> np.ndarray:
         """[N, V, V]: from a row's centred outputs to the expected values of all its views, C_.o C_oo^-1."""

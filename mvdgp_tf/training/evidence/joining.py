@@ -22,6 +22,7 @@ class Join:
     mix: np.ndarray  # [K, V]
     variance_factor: float
     gaps: GapModel
+    says: np.ndarray  # [V]
     A: np.ndarray  # [V Q, Q]
     b: np.ndarray  # [Q]
     noise: np.ndarray  # [T]
@@ -65,7 +66,8 @@ def join(outputs: np.ndarray, variances: np.ndarray, present: np.ndarray, outcom
     return Join(
         mix=trust * mix,
         variance_factor=fit.factors[0],
-        gaps=GapModel(gaps.mean, fit.factors[1] * gaps.covariance),
+        gaps=GapModel(fit.factors[1] * gaps.covariance),
+        says=fit.weights[0] * says,
         A=np.repeat(says, width)[:, None] * matrix,
         b=bias,
         noise=noise,

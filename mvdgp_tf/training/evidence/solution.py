@@ -38,6 +38,7 @@ class Solution:
 
     views: tuple[ViewSolution, ...]
     gaps: GapModel
+    says: np.ndarray  # [V], the weights by which the views' variances reach f
     A: np.ndarray  # [V Q, Q]
     b: np.ndarray  # [Q]
     noise: np.ndarray  # [T], the variance of each target's Gaussian noise; empty for classes
@@ -95,4 +96,6 @@ def solve(
         )
 
     layers = tuple(layer(v, view) for v, view in enumerate(tuned))
-    return Solution(layers, shared.gaps, shared.A, shared.b, shared.noise, shared.log_density[np.argsort(order)])
+    return Solution(
+        layers, shared.gaps, shared.says, shared.A, shared.b, shared.noise, shared.log_density[np.argsort(order)]
+    )

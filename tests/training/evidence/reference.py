@@ -36,15 +36,13 @@ def predict(solution, train, test, weights=None):
 
 def join(solution, means, variances, present):
     """From the views' means [N, V, Q] and variances [N, V]."""
-    centre, covariance = solution.gaps.mean, solution.gaps.covariance
-    blocks = solution.A.reshape(len(centre), len(solution.b), -1)
-    pairs = np.einsum("vqa,wqb->vwab", blocks, blocks, optimize=True)
+    covariance, says = solution.gaps.covariance, solution.says
     mean, spread = [], []
     for row, variance, seen in zip(means, variances, present, strict=True):
         gain = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen]).T  # [V, present]
-        mean.append((centre + gain @ (row[seen] - centre[seen])).ravel() @ solution.A + solution.b)
+        mean.append((gain @ row[seen]).ravel() @ solution.A + solution.b)
         between_views = gain * variance[seen] @ gain.T + covariance - gain @ covariance[seen]
-        spread.append(np.tensordot(between_views, pairs, 2))
+        spread.append(says @ between_views @ says * np.eye(len(solution.b)))
     return np.array(mean), np.array(spread)
 
 

@@ -4,21 +4,33 @@ import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.keras import keras
+from mvdgp_tf.layers.equations import Moments
 
 
-class ViewCovariance(keras.layers.Layer):
+class ViewPool(keras.layers.Layer):
     """Each output is normal across the views, with mean zero and one `covariance` [V, V].
 
     A missing view is then conditioned on the others: it takes over what they say as far as it tends to agree with them,
-    and what is left is uncertainty.
+    and what is left is uncertainty. `says` [V] are the views' weights in the sum that the next layer takes.
     """
 
     def __init__(self, views: int) -> None:
         super().__init__(dtype="float64")
         self.covariance = tf.Variable(np.eye(views), trainable=False, name="covariance")
+        self.says = tf.Variable(np.ones(views), trainable=False, name="says")
         self.built = True
 
-    def conditional(self, present: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None) -> Moments:
+        """From means [N, V, Q] and variances [N, V]: the means with gaps filled, and their sum's variance, [N, 1]."""
+        says = tf.convert_to_tensor(self.says)
+        if present is None:
+            return means, tf.reduce_sum(tf.square(says) * variances, 1, keepdims=True)
+        weights, left = self._conditional(present)
+        effective = tf.reduce_sum(says[:, None] * weights, 1)  # [N, V]
+        unknown = tf.nn.relu(tf.reduce_sum(says[:, None] * left * says, [1, 2]))
+        return tf.matmul(weights, means), (tf.reduce_sum(tf.square(effective) * variances, 1) + unknown)[:, None]
+
+    def _conditional(self, present: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Given which views are present, [N, V]: all views' regression on those, and the covariance left; [N, V, V].
 
         It conditions on one view at a time, so that no row needs a solver.
