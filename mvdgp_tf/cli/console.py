@@ -8,22 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
 
-# The library's messages name its own arguments. Here they have flags.
-_FLAGS = {
-    "the decimal option": "--decimal",
-    "set the header option": "pass --header or --no-header",
-    "the samples option": "--samples",
-    "the max_bytes option": "--max-bytes",
-    "declare that the column is text": "declare that the column is text (fit --text-column)",
-    "as the id column": "as the id column (--id)",
-    "by an id column": "by an id column (--id)",
-    "Name the target column": "Name the target column (--target-column)",
-    "Name the target's columns": "Name the target's columns (--target-column)",
-    "another checkpoint_dir": "another --checkpoint-dir",
-    "Use MvDGPRegressor for it": "Use --task regression",
-}
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -47,25 +32,22 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 def describe_error(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}."
-    message = _with_flags(error)
+    message = _in_one_line(error)
     if isinstance(error, ValueError | OSError | ImportError | FloatingPointError) and message:
         return message
     return f"{type(error).__name__}: {message[:300]} (--debug shows the traceback)"
 
 
-def _with_flags(problem: object) -> str:
-    message = re.sub(r"\s*\n\s*", " ", str(problem)).strip()
-    for phrase, replacement in _FLAGS.items():
-        message = message.replace(phrase, replacement)
-    return message
+def _in_one_line(problem: object) -> str:
+    return re.sub(r"\s*\n\s*", " ", str(problem)).strip()
 
 
 @contextmanager
 def tidy_output(debug: bool) -> Iterator[None]:
     """Show this package's warnings in one line each, and no other library's."""
 
-    def show(message: Any, *_: Any, **__: Any) -> None:
-        say(f"mvdgp: warning: {_with_flags(message)}")
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        say(f"mvdgp: warning: {_in_one_line(message)}")
 
     with warnings.catch_warnings():
         if not debug:

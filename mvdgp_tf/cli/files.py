@@ -3,19 +3,19 @@
 import os
 import tempfile
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from mvdgp_tf.data.tables import MAX_BYTES, ReadOptions, Tables, read_tables
-from mvdgp_tf.data.tables.files import split_address
+from mvdgp_tf.data.tables.files import plain_name, split_address
 
 
 def check_inputs(arguments: Namespace) -> None:
     for path in _input_paths(arguments):
         if not path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
-        _read_options(arguments).check_bytes(path, path.stat().st_size, "on disk")
+        _read_options(arguments, ()).check_bytes(path, path.stat().st_size, "on disk")
 
 
 def check_output(arguments: Namespace, suffixes: Sequence[str]) -> None:
@@ -39,27 +39,57 @@ def check_writable(folder: Path, wanted: object) -> None:
         raise OSError(f"Cannot write {wanted}: {existing}: {error.strerror}.") from error
 
 
-def view_files(arguments: Namespace, default_name: str | None = None) -> dict[str, str]:
-    """Each `--view` by name. One without a name takes `default_name`, its sheet's or variable's, or its file's."""
+def view_files(arguments: Namespace, known: Sequence[str] = ()) -> dict[str, str]:
+    """Each `--view` by name. One without a name takes its part's or its file's, or that of a model's only view.
+
+    A single file without a name gives all the views that `--columns` names.
+    """
     files: dict[str, str] = {}
     for given, address in arguments.view:
         path, part = split_address(address)
-        name = given or default_name or part or path.stem
+        name = given or (known[0] if len(known) == 1 else part or plain_name(path).stem)
         if name in files:
             raise ValueError(f"Two views are called {name!r}. Give each its own name: --view NAME=FILE.")
         files[name] = address
+    if len(files) == 1 and given is None and arguments.columns and plain_name(path).suffix.lower() != ".h5mu":
+        return dict.fromkeys((view for view, _ in arguments.columns), address)
     return files
 
 
+def by_view(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """The values of a repeated flag VIEW=VALUE."""
+    values: dict[str, list[str]] = {}
+    for view, value in pairs:
+        values.setdefault(view, []).append(value)
+    return values
+
+
 def read(arguments: Namespace, views: dict[str, str], **expectations: Any) -> Tables:
+    """`expectations` are further arguments of `read_tables`."""
     expectations.setdefault("target_columns", arguments.target_column)
-    options = _read_options(arguments)
-    return read_tables(views, arguments.target, id_column=arguments.id, options=options, **expectations)
+    return read_tables(
+        views,
+        arguments.target,
+        id_column=arguments.id,
+        patterns=by_view(arguments.columns),
+        drop=arguments.drop,
+        skip_unlabelled=True,
+        options=_read_options(arguments, views),
+        **expectations,
+    )
 
 
-def _read_options(arguments: Namespace) -> ReadOptions:
-    limit = arguments.max_bytes or MAX_BYTES
-    return ReadOptions(decimal=arguments.decimal, header=arguments.header, samples=arguments.samples, max_bytes=limit)
+def _read_options(arguments: Namespace, views: Collection[str]) -> ReadOptions:
+    samples = dict(arguments.samples)
+    if None in samples:
+        samples = dict.fromkeys(views, samples.pop(None)) | samples
+    return ReadOptions(
+        decimal=arguments.decimal,
+        header=arguments.header,
+        samples=samples,
+        max_bytes=arguments.max_bytes or MAX_BYTES,
+        encoding=arguments.encoding,
+    )
 
 
 def _input_paths(arguments: Namespace) -> list[Path]:

@@ -1,5 +1,6 @@
 """`mvdgp fit`."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.cli.evaluate import print_scores
 from mvdgp_tf.data.schema import describe
 from mvdgp_tf.data.tables import Tables, infer_task
-from mvdgp_tf.data.tables.options import listed
+from mvdgp_tf.data.text import listed
 
 _FEW_CLASSES = 20
 
@@ -51,15 +52,14 @@ def run(arguments: Namespace) -> None:
 
 def _read(arguments: Namespace) -> tuple[Tables, Any]:
     views = files.view_files(arguments)
-    categorical: dict[str, list[str]] = {}
-    for view, column in arguments.text_column:
-        if view not in views:
-            raise ValueError(f"--text-column names the view {view!r}, but the views are {listed(list(views))}.")
-        categorical.setdefault(view, []).append(column)
-    target_type = "numbers" if arguments.task == "regression" else None
+    categorical = files.by_view(arguments.text_column)
+    if unknown := [view for view in categorical if view not in views]:
+        raise ValueError(f"--text-column names the view {unknown[0]!r}, but the views are {listed(views)}.")
+    is_classification = arguments.task == "classification"
+    target_type = "text" if is_classification else arguments.task and "numbers"
     tables = files.read(arguments, views, categorical=categorical, target_type=target_type)
-    if arguments.task == "classification" and np.asarray(tables.y).dtype.kind == "f":
-        tables = files.read(arguments, views, categorical=categorical, target_type="text")  # classes such as 0.5
+    if is_classification and all(re.fullmatch(r"0|-?[1-9]\d{0,14}(\.0+)?|0\.0+", label) for label in tables.y):
+        tables = tables._replace(y=tables.y.astype(float).astype(np.int64))
     return tables, tables.y
 
 

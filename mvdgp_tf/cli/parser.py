@@ -80,26 +80,45 @@ def _add_output(parser: ArgumentParser, metavar: str, meaning: str) -> None:
 
 def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     """`target_required` is None for a command that takes no target."""
-    add = parser.add_argument_group("data (CSV, TSV, xlsx, Parquet, npz or MATLAB files)").add_argument
+    add = parser.add_argument_group(
+        "data (text, xlsx, Parquet, npz, MATLAB, h5ad or h5mu files, compressed or not)"
+    ).add_argument
     add(
         "--view",
         type=_view,
         action="append",
         required=True,
         metavar="[NAME=]FILE",
-        help="a view, named after its file by default; repeat it for each. FILE:PART takes a sheet or a variable",
+        help="a view, named after its file by default; repeat it for each. FILE:PART takes a sheet, variable or modality",
     )
     if target_required is None:
         parser.set_defaults(target=None, target_column=None)
     else:
         add("--target", required=target_required, metavar="FILE", help="the labels or values; may be a view's file")
         add("--target-column", action="append", metavar="COLUMN", help="the target's column; repeat it for several")
-    add("--id", metavar="COLUMN", help="the column that matches rows across files (default: match by position)")
+    add("--id", metavar="COLUMN", help="the column that matches rows across files (default: row names, else position)")
+    add(
+        "--columns",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="VIEW=PATTERN",
+        help="give a view only the columns like PATTERN, such as 'genes=ENSG*'; may be repeated",
+    )
+    add("--drop", action="append", default=[], metavar="PATTERN", help="leave out such columns; may be repeated")
+    add(
+        "--samples",
+        type=_axis,
+        action="append",
+        default=[],
+        metavar="[VIEW=]AXIS",
+        help="rows or columns: where the samples are, in all views or in one. With columns, the header has the ids",
+    )
 
     add = parser.add_argument_group("where a file is ambiguous or large").add_argument
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--header", action=BooleanOptionalAction, help="whether text files and sheets have a row of column names")
-    add("--samples", choices=("rows", "columns"), help="which axis of a MATLAB or npz matrix counts the samples")
+    add("--encoding", default="utf-8", metavar="NAME", help="of text files, such as cp1252 or utf-16 (default: utf-8)")
     add("--max-bytes", type=_size, metavar="SIZE", help="the limit on each file, such as 2G (default: 256M)")
 
 
@@ -151,7 +170,14 @@ def _add_serving(parser: ArgumentParser) -> None:
 
 
 def _view(text: str) -> tuple[str | None, str]:
-    return (None, text) if "=" not in text or os.path.isfile(text) else _pair(text)
+    return (None, text) if "=" not in text or os.path.exists(text) else _pair(text)
+
+
+def _axis(text: str) -> tuple[str | None, str]:
+    view, _, axis = text.rpartition("=")
+    if axis not in ("rows", "columns"):
+        raise ArgumentTypeError(f"expected rows, columns, VIEW=rows or VIEW=columns, not {text!r}")
+    return view or None, axis
 
 
 def _pair(text: str) -> tuple[str, str]:

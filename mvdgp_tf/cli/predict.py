@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> None:
     frame = _as_table(Assessment(model, tables.views, target_names=fitted_on.target_names))
     if tables.ids is not None:
         # `write_table` has the message for an id column that is named like one of the answers.
-        frame.insert(0, arguments.id, tables.ids, allow_duplicates=True)
+        frame.insert(0, arguments.id or fitted_on.id_column or "id", tables.ids, allow_duplicates=True)
     write_table(frame, arguments.out)
     say(f"Wrote {len(frame):,} prediction{'' if len(frame) == 1 else 's'} to {arguments.out}.")
 

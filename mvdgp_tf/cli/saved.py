@@ -14,7 +14,7 @@ from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import Tables
-from mvdgp_tf.data.tables.options import listed
+from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.persistence import archive
 
 
@@ -45,7 +45,8 @@ def load_with_tables(arguments: Namespace) -> tuple[Any, Origin, Tables]:
     files.check_inputs(arguments)
     model, fitted_on = load_model(arguments.model, arguments.debug, supervised=True)
     schemas, classes = network_of(model).schemas, classes_of(model)
-    views = files.view_files(arguments, schemas[0].name if len(schemas) == 1 else None)
+    names = [schema.name for schema in schemas]
+    views = files.view_files(arguments, names)
     tables = files.read(
         arguments,
         views,
@@ -54,10 +55,9 @@ def load_with_tables(arguments: Namespace) -> tuple[Any, Origin, Tables]:
         target_columns=arguments.target_column or fitted_on.target_columns,
         target_type="numbers" if classes is None else "text" if isinstance(classes[0], str) else None,
     )
-    names = [schema.name for schema in schemas]
     if unknown := [name for name in tables.views if name not in names]:
         raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")
-    if fitted_on.id_column and arguments.id is None and len({*views.values(), arguments.target} - {None}) > 1:
+    if fitted_on.id_column and tables.ids is None and len({*views.values(), arguments.target} - {None}) > 1:
         _warn(f"Rows are matched by position, though the model was fitted with --id {fitted_on.id_column}.")
     if absent := [name for name in names if name not in tables.views]:
         _warn(f"No file was given for {listed(absent)}: treated as missing in every row.")
@@ -91,9 +91,11 @@ def _text_columns(schema: ViewSchema) -> list[str]:
 
 def _match_targets(y: Any, names: list[str] | None, classes: np.ndarray | None, arguments: Namespace) -> Any:
     if classes is not None:
-        # The words true and false are read as text, but a model from Python may have them as Booleans.
-        is_spelled = y is not None and classes.dtype == bool and y.ndim == 1 and y.dtype == object
-        return y.map(lambda label: {"true": True, "false": False}.get(label.lower(), label)) if is_spelled else y
+        # TRUE, or a 1 that its file marks as a category, is read as text, but the model may know it as a value.
+        if y is None or y.ndim > 1 or y.dtype != object or isinstance(classes[0], str):
+            return y
+        known = {as_text(label).lower(): label for label in classes.tolist()}
+        return y.map(lambda label: known.get(label.lower(), label))
     if not isinstance(y, pd.DataFrame) or not names:
         return y
     if set(names) <= set(y.columns):

@@ -22,9 +22,19 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot write {path}: it is not an ordinary file.")
     # Beside the target, because a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as folder:
+    with writing(path), tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as folder:
         temporary = Path(folder) / Path(path).name
         yield temporary
         if target.exists():
             shutil.copymode(target, temporary)
         temporary.replace(target)
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name `path` in a failure of the system. A full disk names no file, and other failures a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise OSError(error.errno, f"Cannot write the file ({cause})", os.fspath(path)) from error

@@ -1,5 +1,6 @@
 """What a model knows about each view's columns, and the conversion of users' matrices to checked numbers."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mvdgp_tf.data.frames import take_columns
+from mvdgp_tf.data.matching import is_counter
+from mvdgp_tf.data.text import as_text, is_measurement
 from mvdgp_tf.data.views import Matrix, Views, as_views, count_rows
 
 MAX_CATEGORIES = 1000
@@ -18,7 +22,7 @@ class ViewSchema:
     name: str
     width: int
     columns: tuple[str, ...] | None = None
-    """The columns' names, where the view came as a DataFrame."""
+    """The columns' names as text, where the view came with names."""
     categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
     """For each text column, by position, its values in the order of their codes."""
 
@@ -57,14 +61,25 @@ def encode(views: Views, schemas: Sequence[ViewSchema]) -> dict[str, Matrix]:
     }
 
 
+def column_names(view: Matrix) -> tuple[str, ...] | None:
+    """The columns' names as text, whatever their type. None if there are none."""
+    columns = getattr(view, "columns", None)
+    return None if columns is None else tuple(map(as_text, columns))
+
+
+def has_default_names(view: Matrix) -> bool:
+    """Whether the columns are called 0, 1, 2, ... because nobody named them."""
+    return view.columns.dtype.kind in "iu" and is_counter(view.columns)
+
+
 def _describe_view(name: str, view: Matrix) -> ViewSchema:
-    if not isinstance(view, pd.DataFrame):
-        return ViewSchema(name, view.shape[1])
-    named = all(isinstance(column, str) for column in view.columns)
-    if named and view.columns.has_duplicates:
-        raise ValueError(f"View {name!r} has two columns named {view.columns[view.columns.duplicated()][0]!r}.")
+    names = column_names(view)
+    if names is not None and len(set(names)) < len(names):
+        if all(isinstance(column, str) for column in view.columns):
+            raise ValueError(f"View {name!r} has two columns named {view.columns[view.columns.duplicated()][0]!r}.")
+        names = None
     categories = {}
-    for position in _non_numeric_positions(view):
+    for position in _non_numeric_positions(view) if isinstance(view, pd.DataFrame) else ():
         column = view.iloc[:, position]
         if _is_categorical(column):
             categories[position] = tuple(sorted(set(_as_text(column.dropna()))))
@@ -73,7 +88,7 @@ def _describe_view(name: str, view: Matrix) -> ViewSchema:
                     f"Column {column.name!r} of view {name!r} is text with over {MAX_CATEGORIES} different values. "
                     "If it is an id or free text, leave it out or turn it into numbers."
                 )
-    return ViewSchema(name, view.shape[1], tuple(view.columns) if named else None, categories)
+    return ViewSchema(name, view.shape[1], None if names is None or has_default_names(view) else names, categories)
 
 
 def _non_numeric_positions(frame: pd.DataFrame) -> list[int]:
@@ -81,21 +96,23 @@ def _non_numeric_positions(frame: pd.DataFrame) -> list[int]:
 
 
 def _is_categorical(column: pd.Series) -> bool:
-    """Text is categorical, unless at least half of it is numbers: then the rest is a mistake."""
+    """Text is categorical, unless it holds measurements: then what is not a number is a mistake."""
     filled = column.dropna()
-    if filled.empty or column.dtype.kind != "O":
+    if filled.empty or column.dtype.kind not in "OSU":
         return False
-    return isinstance(column.dtype, pd.CategoricalDtype) or pd.to_numeric(filled, errors="coerce").notna().mean() < 0.5
+    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.type is pd.CategoricalDtype.type:
+        return True
+    share_of_numbers = pd.to_numeric(filled.astype(object), errors="coerce").notna().mean()
+    return share_of_numbers < 0.5 and not is_measurement(_as_text(filled))
 
 
 def _as_text(column: pd.Series) -> list[str]:
     # A gap turns a column of integers into floats, which must not change its categories.
-    return [str(int(value) if isinstance(value, float) and value.is_integer() else value) for value in column]
+    return [as_text(value) for value in column]
 
 
 def _encode_view(view: Matrix, schema: ViewSchema) -> Matrix:
-    if isinstance(view, pd.DataFrame):
-        view = _match_columns(view, schema)
+    view = _match_columns(view, schema)
     if view.shape[1] != schema.width:
         raise ValueError(f"View {schema.name!r} has {view.shape[1]} columns, but the model expects {schema.width}.")
     if isinstance(view, pd.DataFrame):
@@ -109,16 +126,25 @@ def _encode_view(view: Matrix, schema: ViewSchema) -> Matrix:
     return view
 
 
-def _match_columns(frame: pd.DataFrame, schema: ViewSchema) -> pd.DataFrame:
-    given = tuple(frame.columns)
-    if schema.columns in (None, given) or not any(isinstance(column, str) for column in given):
-        return frame
-    expected = schema.columns or ()
+def _match_columns(view: Matrix, schema: ViewSchema) -> Matrix:
+    given, expected = column_names(view), schema.columns
+    if given is None or given == expected:
+        return view
+    if expected is None:
+        if not is_counter(view.columns) and set(given) == set(map(str, range(schema.width))):
+            message = f"View {schema.name!r} had no column names in training, so its columns are taken by position."
+            warnings.warn(message, stacklevel=2)
+        return view
+    if set(given) != set(expected) and not any(isinstance(column, str) for column in view.columns):
+        # Numbers can't be meant as the names of columns that had words for names.
+        were_numbers = pd.to_numeric(pd.Series(expected), errors="coerce").notna().all()
+        if has_default_names(view) or not (were_numbers or view.columns.nlevels > 1):
+            return view
     if lacking := sorted(set(expected) - set(given)):
         raise ValueError(f"View {schema.name!r} lacks {len(lacking)} column(s) that the model needs: {lacking[:5]}.")
-    if extra := sorted(set(given) - set(expected), key=str):
+    if extra := sorted(set(given) - set(expected)):
         raise ValueError(f"View {schema.name!r} has {len(extra)} column(s) that the model has not seen: {extra[:5]}.")
-    return frame[list(expected)]
+    return take_columns(view, pd.Index(given).get_indexer_for(expected))
 
 
 def _encode_frame(frame: pd.DataFrame, schema: ViewSchema) -> np.ndarray:
@@ -133,12 +159,13 @@ def _encode_frame(frame: pd.DataFrame, schema: ViewSchema) -> np.ndarray:
         if position in schema.categories:
             codes = pd.Index(schema.categories[position]).get_indexer(_as_text(column))
             numbers[:, position] = np.where((codes < 0) | column.isna().to_numpy(), np.nan, codes)
-        elif column.dtype.kind == "O":
+        elif column.dtype.kind in "OSU":
             cells = column.astype(object).to_numpy(na_value=np.nan)
             numbers[:, position] = _as_numbers(cells[:, None], schema, position)[:, 0]
         else:
             raise ValueError(
-                f"Column {column.name!r} of view {schema.name!r} has dtype {column.dtype}. Turn it into numbers."
+                f"Column {column.name!r} of view {schema.name!r} has dtype {column.dtype}. "
+                "Turn it into numbers, or leave it out."
             )
     return numbers
 
@@ -152,7 +179,10 @@ def _as_numbers(cells: np.ndarray, schema: ViewSchema, first_column: int = 0) ->
                 np.float64(cell) if cell is None else float(cell)
             except (TypeError, ValueError) as error:
                 place = f"row {row}, column {schema.column_name(first_column + column)!r}"
-                raise type(error)(f"View {schema.name!r} holds text or an object at {place}: {error}") from None
+                raise type(error)(
+                    f"View {schema.name!r} holds text or an object at {place}: {error}. Write a number or NaN there, "
+                    "or, if the column holds categories, fit on a DataFrame in which it has the dtype 'category'."
+                ) from None
         raise
 
 

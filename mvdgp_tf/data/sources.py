@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from mvdgp_tf.data.schema import ViewSchema, describe, encode
-from mvdgp_tf.data.targets import as_targets, as_weights
-from mvdgp_tf.data.views import Matrix, Views, count_rows, is_stream
+from mvdgp_tf.data.targets import as_groups, as_targets, as_weights
+from mvdgp_tf.data.views import Matrix, PerRow, Views, count_rows, is_stream, matched
 
 _CELLS_PER_CHUNK = 2_000_000
 _INFINITE, _UNKNOWN = -1, -2  # tf.data's cardinalities
@@ -69,13 +69,18 @@ class Rows(Source):
     views: tuple[Matrix, ...]
     y: np.ndarray  # [N, T], labels of any type or numbers
     weights: np.ndarray  # [N]
+    groups: np.ndarray | None = None  # [N] integer codes; rows that share one belong together
 
     @classmethod
-    def checked(cls, views: Views, y: Any, weights: Any, schemas: Sequence[ViewSchema] | None) -> "Rows":
+    def checked(
+        cls, views: Views, y: PerRow, weights: PerRow, schemas: Sequence[ViewSchema] | None, groups: PerRow = None
+    ) -> "Rows":
+        names = None if schemas is None else [schema.name for schema in schemas]
+        views, given = matched(views, names, y=y, sample_weight=weights, groups=groups)
         schemas = describe(views) if schemas is None else tuple(schemas)
-        encoded = encode(views, schemas)
-        rows = count_rows(encoded)
-        return cls(schemas, tuple(encoded.values()), as_targets(y, rows), as_weights(weights, rows))
+        rows = count_rows(views)
+        per_row = as_targets(given["y"], rows), as_weights(given["sample_weight"], rows), as_groups(given["groups"])
+        return cls(schemas, tuple(encode(views, schemas).values()), *per_row)
 
     @property
     def num_rows(self) -> int:
@@ -97,16 +102,22 @@ class Rows(Source):
         return self.take(np.random.default_rng(seed).permutation(self.num_rows)[:size])
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
-        return Rows(self.schemas, tuple(view[rows] for view in self.views), self.y[rows], self.weights[rows])
+        groups = None if self.groups is None else self.groups[rows]
+        return Rows(self.schemas, tuple(view[rows] for view in self.views), self.y[rows], self.weights[rows], groups)
 
     def append(self, other: "Rows") -> "Rows":
+        """Both sets of rows. Their group codes must mean the same, as they do in parts of one set."""
+        if (self.groups is None) != (other.groups is None):
+            raise ValueError("Rows that have groups can't be joined to rows that have none.")
+        groups = None if self.groups is None or other.groups is None else np.append(self.groups, other.groups)
         views = tuple(
             sparse.vstack([sparse.csr_matrix(part) for part in pair], format="csr")
             if any(sparse.issparse(part) for part in pair)
             else np.concatenate(pair)
             for pair in zip(self.views, other.views, strict=True)
         )
-        return Rows(self.schemas, views, np.concatenate([self.y, other.y]), np.append(self.weights, other.weights))
+        y, weights = np.concatenate([self.y, other.y]), np.append(self.weights, other.weights)
+        return Rows(self.schemas, views, y, weights, groups)
 
     def dense(self) -> Batch:
         views = tuple(np.asarray(view.toarray() if sparse.issparse(view) else view, float) for view in self.views)

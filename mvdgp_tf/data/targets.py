@@ -1,9 +1,10 @@
-"""Checks of targets and sample weights."""
+"""Checks of targets, sample weights and groups."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 
@@ -50,3 +51,16 @@ def as_weights(weights: Any, rows: int) -> np.ndarray:
             f"sample_weight must be finite and not negative, but is {weights[invalid[0]]} at row {invalid[0]}."
         )
     return weights
+
+
+def as_groups(groups: ArrayLike | None) -> np.ndarray | None:
+    """Each row's group as an integer code from 0, in order of first appearance."""
+    if groups is None:
+        return None
+    labels = np.asarray(groups)
+    if labels.shape[1:] not in ((), (1,)):
+        raise ValueError(f"groups must have one label per row, but has shape {labels.shape}.")
+    codes = pd.factorize(labels.ravel())[0]
+    if (codes < 0).any():
+        raise ValueError(f"groups is empty at row {codes.argmin()}. Give that row a group of its own.")
+    return codes

@@ -1,46 +1,132 @@
 """The forms in which users hand over views, brought to one: a dict of name to matrix."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mvdgp_tf.data.frames import is_anndata, is_mudata, obs_column, row_labels, take_columns, take_rows, to_native
+from mvdgp_tf.data.matching import Part, can_match, match_rows
+from mvdgp_tf.data.text import listed
+
 Matrix: TypeAlias = Any
-"""A NumPy array, a pandas DataFrame or a SciPy sparse matrix, [N, D]."""
+"""A NumPy array, a SciPy sparse matrix, a data frame of pandas, polars or Arrow, or an AnnData, [N, D]."""
 
 Views: TypeAlias = Any
-"""A dict of name to matrix, a list of matrices, or one matrix."""
+"""A dict of name to matrix, a list of matrices, one matrix, or a MuData."""
+
+PerRow: TypeAlias = Any
+"""Targets, weights or groups: an array, a list, a series, a data frame, the name of a column of `obs`, or None."""
 
 
 def as_views(views: Views, names: Sequence[str] | None = None) -> dict[str, Matrix]:
-    """Name the views, and check that they are matrices with the same number of rows.
+    """Name the views, match their rows, and check that they are matrices.
 
     `names` are the views that a model knows: a list is matched to them by position, and other keys are refused.
     A view that is None is left out.
     """
-    if has_names(views):
-        named = {str(name): _as_matrix(name, view, vector_is_column=True) for name, view in _present(views.items())}
+    return matched(views, names)[0]
+
+
+def matched(
+    views: Views, names: Sequence[str] | None = None, **per_row: PerRow
+) -> tuple[dict[str, Matrix], dict[str, PerRow]]:
+    """`as_views`, with `y` and other values per row brought into the same order.
+
+    Whatever has an index is matched by it, in the order of first appearance, and all else follows the first index.
+    A label that a view lacks is a row of NaN there. A sample for which an indexed `y`, or `obs`, has no target is left
+    out with a warning.
+    """
+    given = _name_views(views, names)
+    container = next((part for part in (views, *given.values()) if is_mudata(part) or is_anndata(part)), None)
+    if container is not None:
+        per_row = {key: obs_column(container, v) if isinstance(v, str) else v for key, v in per_row.items()}
+    named = {name: _as_matrix(name, view, vector_is_column=has_names(views)) for name, view in given.items()}
+    values = {key: _as_rows(value) for key, value in _present(per_row.items())}
+
+    parts = [Part(f"view {name!r}", view.shape[0], row_labels(given[name])) for name, view in named.items()]
+    labels = next((part.labels for part in parts if part.labels is not None), None)
+    if is_mudata(views) and views.obs_names.is_unique:  # its names are ids, even where they count the rows
+        labels = views.obs_names
+        named = {name: take_rows(view, given[name].obs_names.get_indexer(labels)) for name, view in named.items()}
+        parts = [Part(part.name, len(labels), labels) for part in parts]
+    parts += [Part(key, value.shape[0], row_labels(per_row[key])) for key, value in values.items()]
+
+    indexes = [part.labels for part in parts if part.labels is not None]
+    if not all(index.equals(indexes[0]) for index in indexes) and can_match(parts):
+        labels, positions = match_rows(parts)
+        kept = np.any([rows >= 0 for rows in positions[: len(named)]], axis=0)
     else:
-        listed = list(views) if _is_list_of_matrices(views) else [views]
-        if names is not None and len(listed) != len(names):
+        _check_lengths(parts, list(named))
+        positions, kept = [np.arange(parts[0].rows)] * len(parts), np.ones(parts[0].rows, bool)
+    places = dict(zip(values, positions[len(named) :], strict=True))
+    if "y" in values and labels is not None:
+        lacking = places["y"] < 0
+        if container is not None:
+            lacking |= pd.DataFrame(values["y"]).isna().any(axis=1).to_numpy()[places["y"]]
+        if len(left := labels[kept & lacking]):
+            warnings.warn(f"{len(left):,} sample(s) have no target and are left out: {listed(left, 4)}.", stacklevel=2)
+        kept &= ~lacking
+    for key, rows in places.items():
+        if labels is not None and len(left := labels[kept & (rows < 0)]):
+            raise ValueError(f"{key} has no value for {len(left):,} of the views' rows: {listed(left, 4)}.")
+
+    index = pd.RangeIndex(kept.sum()) if labels is None else labels[kept]
+
+    def arranged(value: Matrix, rows: np.ndarray) -> Matrix:
+        value = take_rows(value, rows[kept])
+        # With one index for all, matching them again changes nothing and does not warn again.
+        own = row_labels(value)
+        return value if own is None or own.equals(index) else value.set_axis(index)
+
+    return (
+        {name: arranged(view, rows) for (name, view), rows in zip(named.items(), positions, strict=False)},
+        {key: arranged(values[key], places[key]) if key in values else None for key in per_row},
+    )
+
+
+def _name_views(views: Views, names: Sequence[str] | None) -> dict[str, Matrix]:
+    if has_names(views):
+        named = {str(name): view for name, view in _present((views.mod if is_mudata(views) else views).items())}
+    else:
+        unnamed = list(views) if _is_list_of_matrices(views) else [views]
+        if names is not None and len(unnamed) != len(names):
             raise ValueError(
-                f"Got {len(listed)} unnamed view(s), but the model has {len(names)}: {list(names)}. "
+                f"Got {len(unnamed)} unnamed view(s), but the model has {len(names)}: {list(names)}. "
                 "Pass a dict to leave views out."
             )
-        keys = names or [f"view{index}" for index in range(len(listed))]
-        named = {name: _as_matrix(name, view) for name, view in _present(zip(keys, listed, strict=True))}
-
+        named = dict(_present(zip(names or [f"view{index}" for index in range(len(unnamed))], unnamed, strict=True)))
     if not named:
         raise ValueError("No view was given. Pass a dict of name to matrix, a list of matrices, or one matrix.")
     if names is not None and (unknown := [name for name in named if name not in names]):
         raise ValueError(f"Unknown view {unknown[0]!r}. The model's views are {list(names)}.")
-    rows = {name: view.shape[0] for name, view in named.items()}
-    if len(set(rows.values())) > 1:
-        counts = ", ".join(f"{name!r} has {count}" for name, count in rows.items())
-        raise ValueError(f"The views must have the same number of rows, but {counts}.")
     return named
+
+
+def _check_lengths(parts: Sequence[Part], names: Sequence[str]) -> None:
+    if len({part.rows for part in parts[: len(names)]}) > 1:
+        counts = ", ".join(f"{name!r} has {part.rows}" for name, part in zip(names, parts, strict=False))
+        raise ValueError(f"The views must have the same number of rows, but {counts}.")
+    for part in parts:
+        if part.rows != parts[0].rows:
+            raise ValueError(f"{part.name} has {part.rows} rows, but the views have {parts[0].rows}.")
+
+
+def _as_rows(value: PerRow) -> Matrix:
+    value = to_native(value)
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value
+    if sparse.issparse(value):
+        raise ValueError("y is a sparse matrix. Pass it as a dense array.")
+    array = np.asarray(value)
+    if array.ndim == 0:
+        raise ValueError(f"Expected a value for each row, not {value!r}. Only an AnnData or a MuData takes a name.")
+    # NumPy would turn a NaN in a list of strings into the label "nan".
+    is_text = array.dtype.kind == "U" and isinstance(value, list | tuple)
+    return cells if is_text and pd.isna(cells := np.asarray(value, dtype=object)).any() else array
 
 
 def count_rows(views: Mapping[str, Matrix]) -> int:
@@ -48,8 +134,8 @@ def count_rows(views: Mapping[str, Matrix]) -> int:
 
 
 def has_names(views: Views) -> bool:
-    """Whether this is a dict of views. SciPy's DOK matrix is a dict too."""
-    return isinstance(views, Mapping) and not sparse.issparse(views)
+    """Whether this is a dict of views or a MuData. SciPy's DOK matrix is a dict too."""
+    return is_mudata(views) or (isinstance(views, Mapping) and not sparse.issparse(views))
 
 
 def is_stream(views: Views) -> bool:
@@ -68,7 +154,7 @@ def split_columns(matrix: Matrix, view_columns: Mapping[str, Any]) -> dict[str, 
             raise ValueError(
                 f"view_columns[{name!r}] does not fit X, which has {matrix.shape[1]} columns: {error}"
             ) from error
-        views[name] = matrix.iloc[:, positions] if isinstance(matrix, pd.DataFrame) else matrix[:, positions]
+        views[name] = take_columns(matrix, positions)
     return views
 
 
@@ -81,12 +167,12 @@ def _positions(matrix: Matrix, selection: Any) -> np.ndarray:
     selection = np.atleast_1d(selection)
     if selection.dtype.kind not in "OU":
         return everything[selection]
-    if not isinstance(matrix, pd.DataFrame):
+    if getattr(matrix, "columns", None) is None:
         raise KeyError("columns can be chosen by name only from a DataFrame")
     return pd.Series(everything, index=matrix.columns).loc[selection].to_numpy()
 
 
-def _present(items: Any) -> list[tuple[str, Any]]:
+def _present(items: Iterable[tuple[str, Matrix]]) -> list[tuple[str, Matrix]]:
     return [(name, view) for name, view in items if view is not None]
 
 
@@ -100,6 +186,7 @@ def _is_list_of_matrices(views: Views) -> bool:
 
 
 def _as_matrix(name: str, view: Any, *, vector_is_column: bool = False) -> Matrix:
+    view = to_native(view)
     if isinstance(view, pd.Series) and vector_is_column:
         view = view.to_frame()
     elif isinstance(view, np.ma.MaskedArray):

@@ -11,13 +11,18 @@ from typing import Any
 
 import tensorflow as tf
 
+from mvdgp_tf.data.atomic import writing
 from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.text import listed
 
 DESCRIPTION = "assets.extra/mvdgp.json"
 """Where an export says what its inputs and outputs mean."""
 INPUT_NAME_RULE = (
     "Characters other than ASCII letters, digits and _ become _. A name that then does not start with a letter, or is "
     "a Python keyword or 'self', gets view_ in front. One that is taken, ignoring case, gets _2, _3, ... behind."
+)
+_OWN_FILES = re.compile(
+    rf"(saved_model|fingerprint)\.pb|variables(/variables\.(index|data-\d+-of-\d+))?|assets(\.extra)?|{DESCRIPTION}"
 )
 
 
@@ -47,8 +52,7 @@ def export_function(
     The folder appears whole or not at all, which matters to a server that watches for new versions.
     """
     path, names = Path(path), input_names([schema.name for schema in schemas])
-    if path.exists() and not (path.is_dir() and (not any(path.iterdir()) or (path / "saved_model.pb").exists())):
-        raise ValueError(f"{path} exists and is not an export, so it is left alone. Choose a new folder.")
+    _check_replaceable(path)
 
     specs = {name: tf.TensorSpec([None, s.width], tf.float64, name) for name, s in zip(names, schemas, strict=True)}
     module = tf.Module()
@@ -61,12 +65,28 @@ def export_function(
     }
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".exporting-") as workspace:
+    with writing(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".exporting-") as workspace:
         draft = Path(workspace, "new")
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, draft, signatures={"serving_default": signature}, options=options)
+        try:
+            tf.saved_model.save(module, draft, signatures={"serving_default": signature}, options=options)
+        except tf.errors.OpError as error:  # how TensorFlow reports a full disk
+            raise OSError(error.message) from error
         (draft / DESCRIPTION).parent.mkdir(exist_ok=True)
         (draft / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
         if path.exists():
             path.rename(Path(workspace, "old"))
         draft.rename(path)
+
+
+def _check_replaceable(path: Path) -> None:
+    """An export replaces its folder, so the folder may hold nothing but an earlier export."""
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if not (path / DESCRIPTION).is_file():
+        raise ValueError(f"{path} exists and is not an export, so it is left alone. Choose a new folder.")
+    inside = sorted(item.relative_to(path).as_posix() for item in path.rglob("*"))
+    if foreign := [name for name in inside if not _OWN_FILES.fullmatch(name)]:
+        raise ValueError(
+            f"{path} holds {listed(foreign, 4)}, which a new export would delete. Move them, or choose a new folder."
+        )

@@ -10,6 +10,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _DRAIN_SECONDS = 5
+_MAX_TENSORS, _MAX_AXES = 1000, 32
 
 
 class Gate:
@@ -20,20 +21,28 @@ class Gate:
 
     def __init__(self, app: ASGIApp, name: str, version: str, max_bytes: int) -> None:
         self.app, self.max_bytes, self.model_route = app, max_bytes, f"/v2/models/{name}"
-        self.methods = dict.fromkeys(("/v2", "/v2/health/live", "/v2/health/ready"), "GET")
+        # MLServer answers these with an empty body. The model is loaded before the port opens, and stays so.
+        self.health: dict[str, dict[str, bool | str]] = {
+            "/v2/health/live": {"live": True},
+            "/v2/health/ready": {"live": True, "ready": True},
+        }
+        self.methods = dict.fromkeys(("/v2", *self.health), "GET")
         for model in (self.model_route, f"{self.model_route}/versions/{version}"):
             self.methods |= {model: "GET", f"{model}/ready": "GET", f"{model}/infer": "POST"}
+            self.health[f"{model}/ready"] = {"name": name, "ready": True}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = _Body(receive)
         try:
             self._check_head(scope)
-            content = await self._read(body)
+            content = _screened(await self._read(body))
         except MLServerError as error:
             return await self._refuse(error, scope, body, send)
+        if scope["path"] in self.health:
+            return await JSONResponse(self.health[scope["path"]])(scope, receive, send)
         # `curl -d` calls whatever it sends a form.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
-        pending = [{"type": "http.request", "body": _as_strict_json(content)}]
+        pending = [{"type": "http.request", "body": content}]
 
         async def replay() -> Message:
             return pending.pop() if pending else await receive()
@@ -88,10 +97,23 @@ class _Body:
             await self.next_chunk()
 
 
-def _as_strict_json(content: bytes) -> bytes:
-    """Python writes NaN and Infinity, which JSON lacks. NaN becomes null, and Infinity text, to be refused by place."""
-    if b"NaN" in content or b"Infinity" in content:
-        with suppress(ValueError, RecursionError):  # MLServer's parser then says what is wrong
-            parsed = json.loads(content, parse_constant=lambda word: None if word == "NaN" else word)
-            return json.dumps(parsed).encode()
-    return content
+def _screened(content: bytes) -> bytes:
+    """The request as strict JSON, once it is known to be cheap to validate.
+
+    Python writes NaN and Infinity, which JSON lacks. NaN becomes null, and Infinity text, to be refused by place.
+    """
+    try:
+        request = json.loads(content, parse_constant=lambda word: None if word == "NaN" else word)
+    except (ValueError, RecursionError):  # MLServer's parser then says what is wrong
+        return content
+    # The validation describes every faulty entry of these lists, at a cost of kilobytes each.
+    for tensor in [*_entries(request, "inputs", _MAX_TENSORS), *_entries(request, "outputs", _MAX_TENSORS)]:
+        _entries(tensor, "shape", _MAX_AXES)
+    return json.dumps(request).encode() if b"NaN" in content or b"Infinity" in content else content
+
+
+def _entries(parent: object, field: str, limit: int) -> list[object]:
+    entries = parent.get(field) if isinstance(parent, dict) else None
+    if isinstance(entries, list) and len(entries) > limit:
+        raise MLServerError(f"The request has {len(entries):,} entries in {field!r}, and the limit is {limit:,}.")
+    return entries if isinstance(entries, list) else []

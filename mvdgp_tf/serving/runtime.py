@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,8 +19,6 @@ from mvdgp_tf.serving.locations import DESCRIPTION
 
 # Every row becomes many samples inside the model, so a whole request at once could take gigabytes.
 _ROWS_PER_CALL = 128
-# MLServer repeats the id in a header.
-_REQUEST_ID = re.compile(r"(?! )[ -~]{0,256}(?<! )")
 
 
 class ExportRuntime(MLModel):
@@ -52,8 +49,6 @@ class ExportRuntime(MLModel):
         return await asyncio.to_thread(self._answer, payload)
 
     def _answer(self, payload: InferenceRequest) -> InferenceResponse:
-        if not _REQUEST_ID.fullmatch(payload.id or ""):
-            raise MLServerError("The request's id must be at most 256 printable ASCII characters, not padded.")
         wanted = list(dict.fromkeys(output.name for output in payload.outputs or ())) or self._output_names
         if unknown := [name for name in wanted if name not in self._output_names]:
             raise MLServerError(f"Unknown output {quoted(unknown[0])}. The model's outputs are {self._output_names}.")

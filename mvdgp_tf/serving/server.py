@@ -5,6 +5,7 @@ The `MLServer` class would also open ports for gRPC and metrics, and has no plac
 
 import asyncio
 import logging
+import re
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,7 @@ from mlserver.registry import MultiModelRegistry
 from mlserver.repository import SchemalessModelRepository
 from mlserver.rest.app import create_app
 from mlserver.settings import ModelParameters, ModelSettings, Settings
+from mlserver.types import InferenceRequest, InferenceResponse
 from starlette.responses import JSONResponse
 
 from mvdgp_tf.serving.gate import Gate
@@ -25,6 +27,20 @@ from mvdgp_tf.serving.runtime import ExportRuntime
 _SHUTDOWN_SECONDS = 10
 # MLServer's settings would otherwise read a .env file in the working folder.
 _NO_DOTENV: dict[str, Any] = {"_env_file": None}
+_FITS_HEADER = re.compile(r"(?! )[ -~]{0,256}(?<! )")
+
+
+class _AnyIdDataPlane(DataPlane):
+    """MLServer repeats a request's id in a header, which not every string fits. Such an id goes in the body alone."""
+
+    async def infer(self, payload: InferenceRequest, name: str, version: str | None = None) -> InferenceResponse:
+        own_id = payload.id
+        if own_id is None or _FITS_HEADER.fullmatch(own_id):
+            return await super().infer(payload, name, version)
+        payload.id = None
+        response = await super().infer(payload, name, version)
+        response.id = own_id
+        return response
 
 
 def serve(
@@ -65,7 +81,7 @@ async def _create_app(folder: Path, name: str, version: str) -> Any:
     )
     settings = Settings(debug=False, parallel_workers=0, metrics_endpoint=None, gzip_enabled=False, **_NO_DOTENV)
     repository = ModelRepositoryHandlers(SchemalessModelRepository(str(folder)), registry)
-    app = create_app(settings, DataPlane(settings, registry), repository)
+    app = create_app(settings, _AnyIdDataPlane(settings, registry), repository)
     app.add_exception_handler(RequestValidationError, _explain_invalid_request)
     return app
 

@@ -7,11 +7,16 @@ from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from mvdgp_tf.data.tables.options import TableError, listed
-from mvdgp_tf.data.tables.table import Cell, Table, as_text
+from mvdgp_tf.data.tables.options import TableError
+from mvdgp_tf.data.tables.table import Cell, Table
+from mvdgp_tf.data.text import as_text, is_measurement, listed
 
 _MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
+# Among categories, Na is sodium and Nan a name.
+_MISSING_SPELLINGS = [*_MISSING, *map(str.upper, _MISSING), "NaN"]
 # Among categories these can be real values.
 _MISSING_AMONG_NUMBERS = ("none", "-", "--", "\u2013", "\u2014", ".")
 _BOOLEANS = {"false": 0.0, "true": 1.0}
@@ -28,7 +33,7 @@ def _number_pattern(decimal: str) -> str:
 
 _NUMBER = {decimal: _number_pattern(decimal) for decimal in _THOUSANDS}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
-_NOT_PLAIN = re.compile(r"[^-+0-9.eE]")
+_PLAIN = r"^-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _SIGNS = f"-+{_MINUS}$€£¥%(){_SPACERS}"
 _DATE_OR_TIME = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[a-z]{3})[-/.][0-9]{1,4}(?:[ t].*)?|[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?"
 # Amounts, dates and runs of numbers. As categories, nearly every row would be one of its own.
@@ -46,58 +51,48 @@ def is_missing(cell: Cell) -> bool:
     return isinstance(cell, str) and cell.lower() in _MISSING
 
 
+def plain_numbers(cells: list[Cell], wanted: np.ndarray) -> np.ndarray:
+    """The wanted texts as numbers, at the speed of C. A gap is NaN; what is not as programs write numbers, infinity."""
+    text = pa.array(cells, pa.string()).filter(wanted)
+    text = pc.if_else(pc.is_in(text, pa.array(_MISSING_SPELLINGS)), None, text)
+    try:
+        numbers = text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        numbers = pc.if_else(pc.match_substring_regex(text, _PLAIN), text, "inf").cast(pa.float64())
+    return numbers.to_numpy(zero_copy_only=False)
+
+
 def type_columns(
     table: Table, *, decimal: str | None, categorical: Collection[str] = (), numeric: Collection[str] = ()
 ) -> pd.DataFrame:
     """Each column as float64 or as categories of text: as declared, else by what most of its cells are."""
     declared = {*categorical, *table.categorical} - set(numeric)
-    plain: dict[str, np.ndarray] = {}
-    if decimal != "," and not table.semicolons:
-        for name, column in zip(table.names, table.cells.T, strict=True):
-            if name not in declared and (numbers := _read_plain_numbers(column)) is not None:
-                plain[name] = numbers
-    others = [name for name in table.names if name not in plain]
-    # A comma elsewhere may change what the points mean, which only a look at all the cells can tell.
-    if any(map(_has_number_with_comma, table.select(others).cells.T)):
-        plain, others = {}, table.names
-    columns = plain | (_type_cells(table.select(others), decimal, declared, numeric) if others else {})
-    return pd.DataFrame({name: columns[name] for name in table.names})
-
-
-def _read_plain_numbers(column: np.ndarray) -> np.ndarray | None:
-    """The fast path, for a column of nothing but numbers as programs write them, and gaps."""
-    cells = np.array(column)
-    gaps = (cells == "") | (cells == "NA")
-    cells[gaps] = 0
-    if _NOT_PLAIN.search("".join(cell for cell in cells if isinstance(cell, str))):
-        return None
-    try:
-        numbers = cells.astype(np.float64)
-    except ValueError:
-        return None
-    return np.where(gaps, np.nan, numbers) if np.isfinite(numbers).all() else None
-
-
-def _has_number_with_comma(column: np.ndarray) -> bool:
-    return any("," in str(cell) and is_number(cell) for cell in column)
+    plain = table.frame.select_dtypes("number").drop(columns=list(declared), errors="ignore").astype(np.float64)
+    plain = plain.loc[:, ~np.isinf(plain.to_numpy()).any(axis=0)]
+    others = table.select(table.frame.columns.difference(plain.columns, sort=False).tolist())
+    typed = pd.DataFrame(_type_cells(others, decimal, declared, numeric) if others.names else {}, plain.index)
+    return pd.concat([plain, typed], axis=1)[table.names]
 
 
 def _type_cells(
     table: Table, decimal: str | None, categorical: Collection[str], numeric: Collection[str]
 ) -> dict[str, np.ndarray | pd.Categorical]:
     cells = _DistinctCells(table)
-    declared_numeric = np.isin(table.names, list(numeric))
     declared_categorical = np.isin(table.names, list(categorical))
     present, booleans = cells.count(~cells.gap), cells.count(cells.boolean)
     mostly_numbers = (2 * cells.count(cells.quantity) >= present) | (booleans == present)
     is_numeric = np.where(present > 0, mostly_numbers, cells.count(~cells.missing) == 0)
-    is_numeric = (is_numeric | declared_numeric) & ~declared_categorical
+    is_numeric = (is_numeric | np.isin(table.names, list(numeric))) & ~declared_categorical
+    for column in np.flatnonzero(~is_numeric & ~declared_categorical):
+        codes = cells.codes[:, column]
+        is_numeric[column] = is_measurement(list(map(as_text, cells.values[codes[~cells.gap[codes]]])))
 
     stray = ~(cells.gap | cells.stored | cells.fits["."] | cells.fits[","])
     if place := cells.find(stray, is_numeric & (booleans < present)):
         raise TableError(
             f"{table.quote(*place)} is not a plain number, in a column of numbers, amounts or dates. "
-            "Write a number there or leave the cell empty, or declare that the column is text."
+            "Write a number there or leave the cell empty, leave the column out (--drop), "
+            "or declare that it holds categories (--text-column; for a target, --task classification)."
         )
     numbers = cells.numbers(decimal or _find_decimal(table, cells, is_numeric))
     if place := cells.find(~np.isfinite(numbers) & ~cells.gap, is_numeric):
@@ -125,12 +120,12 @@ class _DistinctCells:
 
     def __init__(self, table: Table) -> None:
         codes, self.values = pd.factorize(table.cells.ravel())
-        self.codes = codes.reshape(table.cells.shape)  # [N, D] positions in `values`, and in each mask below
+        self.codes = codes.reshape(table.frame.shape)  # [N, D] positions in `values`, and in each mask below
         self.stored = np.array([not isinstance(value, str) for value in self.values], dtype=bool)
         self.text = pd.Series(np.where(self.stored, "stored", self.values), dtype=str).str.lower()
         self.fits = {decimal: self.matches(pattern) for decimal, pattern in _NUMBER.items()}
-        self.missing = self.text.isin(_MISSING).to_numpy(bool)
-        self.gap = self.missing | self.text.isin(_MISSING_AMONG_NUMBERS).to_numpy(bool)
+        self.missing = pd.Index(self.values, object).isin(_MISSING_SPELLINGS)
+        self.gap = self.text.isin([*_MISSING, *_MISSING_AMONG_NUMBERS]).to_numpy(bool)
         self.boolean = self.text.isin(list(_BOOLEANS)).to_numpy(bool)
         self.quantity = (self.stored | self.fits["."] | self.fits[","] | self.matches(_QUANTITY)) & ~self.gap
 
@@ -167,14 +162,14 @@ def _find_decimal(table: Table, cells: _DistinctCells, columns: np.ndarray) -> s
     comma = cells.find(cells.fits[","] & ~cells.fits["."], columns)
     if point and comma:
         raise TableError(
-            f"{table.quote(*comma)} has a decimal comma, but row {table.rows[point[0]]}, column "
-            f"{table.names[point[1]]!r} has {table.cells[point]!r}. Use one decimal mark throughout the file."
+            f"{table.quote(*comma)} has a decimal comma, but {table.quote(*point)} has a point. "
+            "Use one decimal mark throughout the file."
         )
     if point or comma:
         return "." if point else ","
     if place := cells.find(cells.matches(".*[.,].*" if table.semicolons else ".*,.*") & cells.fits["."], columns):
         raise TableError(
             f"{table.quote(*place)} is ambiguous: its mark may be a decimal mark or a thousands separator. "
-            "Set the decimal option to '.' or ',', or save the file without thousands separators."
+            "Set --decimal (decimal in Python) to '.' or ',', or save the file without thousands separators."
         )
     return "."

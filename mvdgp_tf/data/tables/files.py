@@ -1,23 +1,41 @@
 """Opening a file by its suffix."""
 
+import bz2
+import gzip
+import lzma
 import os
 import re
-import warnings
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
 
 from mvdgp_tf.data.tables.bundle import Bundle
-from mvdgp_tf.data.tables.cells import is_number
-from mvdgp_tf.data.tables.delimited import read_delimited
+from mvdgp_tf.data.tables.containers import Container
+from mvdgp_tf.data.tables.delimited import TextRows
 from mvdgp_tf.data.tables.layout import find_table
-from mvdgp_tf.data.tables.options import ReadOptions, TableError, listed
-from mvdgp_tf.data.tables.table import Table, as_text
+from mvdgp_tf.data.tables.options import ReadOptions, TableError, parsing
+from mvdgp_tf.data.tables.parquet import read_parquet
+from mvdgp_tf.data.tables.table import Table
 from mvdgp_tf.data.tables.workbook import read_sheet
+from mvdgp_tf.data.text import listed
 
 PathLike = str | os.PathLike[str]
+Contents = Table | Bundle | Container
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet", ".npz", ".mat")
-_WITH_PART = re.compile(r"(.+\.(?:xlsx|npz|mat)):(.+)", re.IGNORECASE)
+_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".xlsx", ".parquet", ".npz", ".mat", ".h5ad", ".h5mu")
+_UNPACKERS: dict[str, Callable[..., IO[bytes] | gzip.GzipFile]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": pa.input_stream,
+}
+_WITH_PART = re.compile(r"(.+\.(?:xlsx|npz|mat|h5ad|h5mu)(?:\.\w+)?):(.+)", re.IGNORECASE)
 
 
 def split_address(address: PathLike) -> tuple[Path, str | None]:
@@ -27,64 +45,64 @@ def split_address(address: PathLike) -> tuple[Path, str | None]:
     return Path(address), None
 
 
-class Files:
-    """The files of one call. Each is read once, however many views and targets it holds."""
+def plain_name(path: Path) -> Path:
+    """The file's name without the suffix of its compression."""
+    return Path(path.stem if path.suffix.lower() in (*_UNPACKERS, ".zip") else path.name)
 
-    def __init__(self, id_column: str | None, options: ReadOptions) -> None:
-        self.id_column, self.options = id_column, options
-        self._opened: dict[tuple[Path, str | None], Table | Bundle] = {}
 
-    def open(self, address: PathLike) -> tuple[Table | Bundle, str | None]:
-        """The contents of `FILE` or `FILE:PART`, and the part: a sheet or a variable."""
-        path, part = split_address(address)
-        key = (path.resolve(), part if path.suffix.lower() == ".xlsx" else None)
-        if key not in self._opened:
-            self._opened[key] = self._read(path, part)
-        return self._opened[key], part
-
-    def _read(self, path: Path, part: str | None) -> Table | Bundle:
-        suffix, options = path.suffix.lower(), self.options
-        if not path.exists():
-            raise FileNotFoundError(f"{path} does not exist.")
-        if not path.is_file() or suffix not in _SUFFIXES:
+def read_file(
+    path: Path, sheet: str | None, options: ReadOptions, id_column: str | None, is_text: Callable[[str], bool]
+) -> Contents:
+    """`is_text` tells by its name whether a column must keep the spelling of its numbers."""
+    source = str(path)
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    options.check_bytes(path, path.stat().st_size, "on disk")
+    with _unpacked(path, options) as plain:
+        suffix = ".parquet" if path.is_dir() else plain.suffix.lower()
+        if suffix not in _SUFFIXES or not (plain.is_file() or plain.is_dir()):
             raise TableError(f"{path} is not a file of a known type. Save it as one of {', '.join(_SUFFIXES)}.")
-        options.check_bytes(path, path.stat().st_size, "on disk")
-        if suffix in (".npz", ".mat"):
-            return Bundle(path, options)
+        if suffix in (".npz", ".mat", ".h5ad", ".h5mu"):
+            return (Container if suffix.startswith(".h5") else Bundle)(source, plain, options)
         if suffix == ".parquet":
-            from mvdgp_tf.data.tables.parquet import read_parquet  # only this format needs pyarrow
-
-            table = read_parquet(path, options)
+            table = read_parquet(source, plain, options)
+        elif suffix == ".xlsx":
+            cells = read_sheet(source, plain, sheet, options)
+            table = find_table(f"{source}:{sheet}" if sheet else source, cells, options.header, id_column, _always)
         else:
-            rows, delimiter = (
-                (read_sheet(path, part, options), "") if suffix == ".xlsx" else read_delimited(path, options)
-            )
-            source = f"{path}:{part}" if part else str(path)
-            table = find_table(source, rows, header=options.header, id_column=self.id_column)
-            table = replace(table, semicolons=delimiter == ";", may_have_spacing=True)
-        if not table.filled_rows().any():
-            raise TableError(f"{table.source} has column names but no rows.")
-        if self.id_column is None and (names := [name for name in table.names if name.lower() == "id"]):
-            warnings.warn(
-                f"{table.source}: column {names[0]!r} is read as data. Name it as the id column to match rows by it.",
-                stacklevel=2,
-            )
-        return table
+            rows = TextRows(source, plain, options, id_column)
+            in_doubt = rows.delimiter == ";" or options.decimal == ","  # what a point means
+            table = find_table(source, rows, options.header, id_column, _always if in_doubt else is_text)
+            table = replace(table, semicolons=rows.delimiter == ";")
+    if not table.filled.any():
+        raise TableError(f"{table.source} has column names but no rows.")
+    return table
 
 
-def check_is_index(table: Table, *, has_ids: bool) -> None:
-    """Make sure that a column with no name holds row labels, as pandas and R write them, and so can be left out."""
-    cells = [cell for cell in table.select([""]).cells[:, 0] if cell != ""]
-    labels = [as_text(cell) for cell in cells]
-    if labels in ([str(start + row) for row in range(len(labels))] for start in (0, 1)):
+def _always(name: str) -> bool:
+    return True
+
+
+@contextmanager
+def _unpacked(path: Path, options: ReadOptions) -> Iterator[Path]:
+    """The file itself, or a temporary copy of what a compressed one holds."""
+    name = plain_name(path)
+    if name.name == path.name:
+        yield path
         return
-    if any(is_number(label) and not label.isdigit() for label in labels) or (
-        not has_ids and len(set(labels)) < len(labels)
-    ):
-        raise TableError(f"{table.source}: the first column has values but no name: {listed(labels, 3)}. Name it.")
-    if not has_ids:
-        warnings.warn(
-            f"{table.source}: the unnamed first column is left out, and rows are matched by position. "
-            "To match by it, give it a name and use that as the id column.",
-            stacklevel=2,
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        with parsing(str(path), f"a {path.suffix} file"), ExitStack() as stack:
+            if path.suffix.lower() in _UNPACKERS:
+                packed = stack.enter_context(_UNPACKERS[path.suffix.lower()](str(path)))
+            else:
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                members = [member for member in archive.namelist() if not re.match(r"__MACOSX/|.*/$", member)]
+                if len(members) != 1:
+                    raise TableError(f"{path} must hold one file, not {len(members)}: {listed(members)}. Unpack it.")
+                packed, name = stack.enter_context(archive.open(members[0])), Path(members[0])
+            copy = Path(folder, f"table{name.suffix or '.txt'}")
+            with copy.open("wb") as file:
+                while block := packed.read(2**20):
+                    options.check_bytes(path, file.tell() + len(block), "when decompressed")
+                    file.write(block)
+        yield copy

@@ -1,17 +1,19 @@
 """What a user can settle where a file is ambiguous, and the size limit."""
 
+import codecs
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 MAX_BYTES = 256 * 2**20
+Axis = Literal["rows", "columns"]
 
 
 class TableError(ValueError):
-    """A fault in a user's file, with a message that is ready to show."""
+    """A fault in a user's file, with a message that is ready to show. It names the command's flag that helps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,49 +23,55 @@ class ReadOptions:
     Attributes:
         decimal: The decimal mark of numbers that are written as text.
         header: Whether text files and sheets have a row of column names. Without one the names are x0, x1, ...
-        samples: Which axis of a MATLAB or npz matrix counts the samples.
+        samples: Whether the views' samples are in "rows" or in "columns", for all views or in a dict by view.
         max_bytes: The limit on each file: on disk, decompressed, and as a matrix of 8 bytes per cell.
+        encoding: The encoding of text files, such as "cp1252" or "utf-16".
     """
 
     decimal: Literal[".", ","] | None = None
     header: bool | None = None
-    samples: Literal["rows", "columns"] | None = None
+    samples: Axis | Mapping[str, Axis] | None = None
     max_bytes: int = MAX_BYTES
+    encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
         for name, choices in (("decimal", (".", ",")), ("header", (True, False)), ("samples", ("rows", "columns"))):
-            if getattr(self, name) not in (None, *choices):
-                raise ValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {getattr(self, name)!r}.")
+            given = getattr(self, name)
+            for value in given.values() if isinstance(given, Mapping) else [given]:
+                if value not in (None, *choices):
+                    raise ValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(f"Unknown encoding {self.encoding!r}. Usual ones are utf-8, cp1252 and utf-16.") from None
+
+    def axis(self, view: str) -> Axis | None:
+        """Where this view's samples are, if that was said."""
+        return self.samples.get(view) if isinstance(self.samples, Mapping) else self.samples
 
     def check_bytes(self, source: object, size: int, state: str) -> None:
         if size > self.max_bytes:
             raise TableError(
                 f"{source} is too large: at least {size:,} bytes {state}, and the limit is {self.max_bytes:,}. "
-                "Use fewer rows or columns, or raise the max_bytes option."
+                "Use fewer rows or columns, or raise --max-bytes (max_bytes in Python)."
             )
 
     def check_cells(self, source: object, cells: int) -> None:
         self.check_bytes(source, 8 * cells, "as a matrix")
 
-    def check_zip(self, path: Path) -> None:
+    def check_zip(self, source: str, path: Path) -> None:
         # `zipfile` stops at a member's declared size, so an archive cannot deliver more than this.
         with zipfile.ZipFile(path) as archive:
-            self.check_bytes(path, sum(member.file_size for member in archive.infolist()), "when decompressed")
+            self.check_bytes(source, sum(member.file_size for member in archive.infolist()), "when decompressed")
 
 
 @contextmanager
-def parsing(path: Path, expected: str) -> Iterator[None]:
+def parsing(source: str, expected: str) -> Iterator[None]:
     """Name the file in a parser's error. On damaged input the binary parsers raise almost any type."""
     try:
         yield
-    except (TableError, PermissionError):
+    except (TableError, PermissionError, ImportError):
         raise
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
-        raise TableError(f"{path} is damaged or is not {expected} ({cause}).") from error
-
-
-def listed(items: Sequence[object], limit: int = 8) -> str:
-    """The first few items, quoted, for a message."""
-    shown = ", ".join(repr(str(item)[:60]) for item in items[:limit])
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+        raise TableError(f"{source} is damaged or is not {expected} ({cause}).") from error

@@ -1,51 +1,36 @@
-"""A Parquet file as a table."""
+"""A Parquet file, or a folder of them, as a table."""
 
 import re
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset as ds
 
+from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.tables.options import ReadOptions, TableError, parsing
-from mvdgp_tf.data.tables.table import Table, as_cells, tidy
+from mvdgp_tf.data.tables.table import Table
 
 
-def read_parquet(path: Path, options: ReadOptions) -> Table:
-    with parsing(path, "a Parquet file"), pq.ParquetFile(path) as file:
-        stored = _read_within_limit(path, file, options)
-        # pandas keeps an index that is a plain range in the metadata alone.
-        for index in (stored.schema.pandas_metadata or {}).get("index_columns", []):
-            if isinstance(index, dict) and index["name"] and index["name"] not in stored.column_names:
-                stored = stored.append_column(index["name"], [np.arange(index["start"], index["stop"], index["step"])])
-        names = [re.sub(r"^(__index_level_0__|Unnamed: 0)$", "", tidy(name)) for name in stored.column_names]
-        cells = np.full((stored.num_rows, len(names)), "", dtype=object)
-        for position, column in enumerate(stored.columns):
-            cells[column.is_valid().to_numpy(), position] = _as_cells(column.drop_null())
-    categorical = [name for name, field in zip(names, stored.schema, strict=True) if pa.types.is_dictionary(field.type)]
-    return Table(str(path), names, cells, np.arange(1, len(cells) + 1), frozenset(categorical))
-
-
-def _read_within_limit(path: Path, file: pq.ParquetFile, options: ReadOptions) -> pa.Table:
-    for field in file.schema_arrow:
-        if pa.types.is_nested(field.type):
-            raise TableError(f"{path}, column {field.name!r} holds lists or records. Give each value its own column.")
-    metadata = file.metadata
-    options.check_cells(path, metadata.num_rows * metadata.num_columns)
-    declared = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-    options.check_bytes(path, declared, "when decompressed")
-    batches, size = [], 0
-    for batch in file.iter_batches(batch_size=4096):  # the declared size counts a repeated text once
-        batches.append(batch)
-        size += batch.nbytes
-        options.check_bytes(path, size, "when decompressed")
-    return pa.Table.from_batches(batches, file.schema_arrow)
-
-
-def _as_cells(column: pa.ChunkedArray) -> np.ndarray:
-    if pa.types.is_decimal(column.type):
-        column = column.cast(pa.float64()) if column.type.scale else column.cast(pa.string())
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return as_cells(column.to_numpy())
-    texts = (value.decode() if isinstance(value, bytes) else str(value) for value in column.to_pylist())
-    return np.array([tidy(text) for text in texts], dtype=object)
+def read_parquet(source: str, path: Path, options: ReadOptions) -> Table:
+    with parsing(source, "a Parquet file or a folder of them"):
+        dataset = ds.dataset(path, partitioning="hive")
+        if nested := [field.name for field in dataset.schema if pa.types.is_nested(field.type)]:
+            raise TableError(f"{source}, column {nested[0]!r} holds lists or records. Give each value its own column.")
+        options.check_cells(source, dataset.count_rows() * len(dataset.schema))
+        batches, size = [], 0
+        # Part 2 comes before part 10.
+        for part in sorted(dataset.get_fragments(), key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.path)):
+            options.check_bytes(source, sum(group.total_byte_size for group in part.row_groups), "when decompressed")
+            for batch in part.to_batches(dataset.schema, batch_size=4096):  # the declared size counts a text once
+                batches.append(batch)
+                options.check_bytes(source, size := size + batch.nbytes, "when decompressed")
+        frame = pa.Table.from_batches(batches, dataset.schema).to_pandas(integer_object_nulls=True)
+    # Arrow restores only categories that are text.
+    noted = (dataset.schema.pandas_metadata or {}).get("columns", [])
+    marked = {column["name"] for column in noted if column["pandas_type"] == "categorical"}
+    index = [re.sub("^__.*", "", str(name or "")) for name in frame.index.names]
+    frame = frame.rename(columns={"Unnamed: 0": ""}).set_axis(frame.index.set_names(index))
+    if not (index == [""] and is_counter(frame.index)):
+        frame = frame.reset_index([at for at, name in enumerate(index) if name not in frame.columns])
+    frame = frame.astype({name: "category" for name in frame.columns if str(name) in marked})
+    return Table.of(source, frame, index[0] if len(index) == 1 and index[0] in frame else None)

@@ -1,45 +1,40 @@
 """Views and a target from several files, with their rows matched."""
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.tables.alignment import View, join_ids, read_ids, reorder, rows_by_position
-from mvdgp_tf.data.tables.bundle import Bundle, Matrix
+from mvdgp_tf.data.frames import View, take_columns, take_rows
+from mvdgp_tf.data.matching import Part, can_match, match_rows
+from mvdgp_tf.data.tables.bundle import Bundle
 from mvdgp_tf.data.tables.cells import type_columns
-from mvdgp_tf.data.tables.files import Files, PathLike, check_is_index
-from mvdgp_tf.data.tables.options import ReadOptions, TableError, listed
+from mvdgp_tf.data.tables.choosing import choose, matching, transposed
+from mvdgp_tf.data.tables.containers import Container
+from mvdgp_tf.data.tables.files import Contents, PathLike, plain_name, read_file, split_address
+from mvdgp_tf.data.tables.options import ReadOptions, TableError
+from mvdgp_tf.data.tables.pairing import check_for_unused_ids, read_ids, rows_by_position
 from mvdgp_tf.data.tables.table import Table
 from mvdgp_tf.data.tables.targets import TargetType, type_target
-
-Data = TypeVar("Data", bound=Table | Matrix)
+from mvdgp_tf.data.text import as_text, listed
 
 
 class Tables(NamedTuple):
     """What `read_tables` found. Row i of every part is the same sample.
 
     Attributes:
-        views: A DataFrame for each table, and a float64 array or CSR matrix for each matrix of an npz or MATLAB file.
+        views: A DataFrame for each table or dense AnnData, and an array or a CSR matrix for each other matrix.
         y: A Series for one target column, a DataFrame for several, None if no target was asked for.
-        ids: The samples' ids as text, None without an id column.
+        ids: The samples' ids as text, None where rows were matched by position.
     """
 
     views: dict[str, View]
     y: pd.Series | pd.DataFrame | None
     ids: list[str] | None
-
-
-@dataclass
-class _Part(Generic[Data]):
-    """A view or the target, with the rows that its file has. `filled` marks those that are not wholly empty."""
-
-    source: str
-    data: Data
-    filled: np.ndarray
-    ids: pd.Index | None
 
 
 def read_tables(
@@ -51,134 +46,231 @@ def read_tables(
     target_type: TargetType | None = None,
     categorical: Mapping[str, Collection[str]] | None = None,
     columns: Mapping[str, Sequence[str]] | None = None,
+    patterns: Mapping[str, Collection[str]] | None = None,
+    drop: Collection[str] = (),
+    skip_unlabelled: bool = False,
     options: ReadOptions | None = None,
 ) -> Tables:
-    """Read CSV, TSV, xlsx, Parquet, npz and MATLAB files. A fault or an ambiguity raises a one-line `ValueError`.
+    """Read text, xlsx, Parquet, npz, MATLAB, h5ad and h5mu files. A fault or an ambiguity raises a `ValueError`.
 
     Args:
-        views: A file by view name. `FILE:PART` chooses a sheet or a variable. An npz or MATLAB file with several
-            views gives them all, under their own names.
-        target: The file of the target. If it is also a view's file, the view goes without the target's columns.
-        id_column: The column, or variable, that matches rows across files. A view whose file lacks an id has a row
-            of NaN there. Without it, rows match by position.
+        views: A file by view name. `FILE:PART` chooses a sheet, a variable or a modality. A file with several views
+            gives them all, under their own names.
+        target: The file of the target. No view has the target's columns.
+        id_column: The column, or variable, that matches rows across files. A file that lacks it is matched by its own
+            row names. A view whose file lacks an id has a row of NaN there. Without ids, rows match by position.
         target_columns: The target's columns; by default all but the id.
         target_type: "text" keeps labels as they are written, "numbers" demands numbers; by default the cells decide.
         categorical: By view, the columns that hold categories whatever their cells look like.
         columns: By view, the columns that a model was fitted on. Only these are read, in this order, and those that
             are not in `categorical` must be numbers.
+        patterns: By view, shell-style patterns such as "gene_*". Only the columns that fit one are read.
+        drop: Shell-style patterns of columns to leave out of every file.
+        skip_unlabelled: Leave out the samples that have no target, with a warning, where they would be an error.
         options: How to settle what the files leave open, and the size limit.
     """
     if not views:
         raise ValueError("Give at least one view.")
     if target_type not in (None, "text", "numbers"):
         raise ValueError(f"target_type must be 'text' or 'numbers', not {target_type!r}.")
-    if isinstance(target_columns, str):
-        target_columns = [target_columns]
     options, categorical, columns = options or ReadOptions(), categorical or {}, columns or {}
-    files = Files(id_column, options)
-    target_part, target_names = (None, []) if target is None else _read_target(files, target, target_columns)
-
-    view_parts: dict[str, _Part] = {}
+    patterns = {name: _as_list(given) for name, given in (patterns or {}).items()}
+    reader = _Reader(id_column, options, categorical, columns, patterns, _as_list(drop))
+    labels = None if target is None else reader.target(target, _as_list(target_columns or ()))
+    parts: dict[str, _Part] = {}
     for name, address in views.items():
-        contents, chosen = files.open(address)
-        excluded = target_names if target is not None and files.open(target)[0] is contents else []
-        if isinstance(contents, Table):
-            found = {name: _table_part(contents, id_column, columns.get(name), excluded)}
-        else:
-            found = _matrix_parts(contents, name, chosen, id_column, excluded, target_part)
-        if repeated := [key for key in found if key in view_parts]:
+        found = reader.views(name, address, labels)
+        if repeated := [key for key in found if key in parts]:
             raise TableError(f"Two files hold a view called {listed(repeated)}. Name each view, with FILE:PART.")
-        view_parts.update(found)
+        parts |= found
+    reader.check_arguments_were_used([*views, *parts])
 
-    parts = [*view_parts.values(), *([target_part] if target_part else [])]
-    if id_column is None:
-        ids = None
-        for part, rows in zip(parts, rows_by_position([(part.source, part.filled) for part in parts]), strict=True):
-            if isinstance(part.data, Table):
-                part.data = part.data.take(rows)
-    else:
-        ids = join_ids([(part.source, part.ids) for part in parts])
+    everything = [*parts.values(), *([labels] if labels else [])]
+    ids, positions = _pair(everything, id_column)
+    y, kept = None, np.ones(len(positions[0]), bool)
+    if labels is not None:
+        y, kept = type_target(labels.data, positions[-1], ids, target_type, options.decimal, skip=skip_unlabelled)
 
     typed = {}
-    for name, part in view_parts.items():
-        view = _type_view(part.data, categorical.get(name, ()), name in columns, options)
-        typed[name] = view if ids is None else _align_view(view, part, ids, options)
-    y = None if target_part is None else _align_target(target_part, ids, target_type, options)
-    return Tables(typed, y, None if ids is None else list(ids))
+    for (name, part), rows in zip(parts.items(), positions, strict=False):
+        view, rows = part.data, rows[kept]
+        if isinstance(view, Table):
+            declared = view.select(list(categorical.get(name, ()))).names
+            numeric = set(view.names) - set(declared) if name in columns else ()
+            view = type_columns(view, decimal=options.decimal, categorical=declared, numeric=numeric)
+        options.check_cells(f"{part.source}, with rows for the ids it lacks,", int((rows < 0).sum()) * view.shape[1])
+        view = take_rows(view, rows)
+        if isinstance(view, pd.DataFrame):
+            view = view.reset_index(drop=True)
+            view = view if y is None or name in columns else _without_target(part.source, view, y)
+        typed[name] = view
+    return Tables(typed, y, None if ids is None else ids[kept].tolist())
 
 
-def _read_target(files: Files, address: PathLike, names: Sequence[str] | None) -> tuple[_Part, list[str]]:
-    """The target, and the columns or variables that it takes up."""
-    contents, chosen = files.open(address)
-    if isinstance(contents, Table):
-        part = _table_part(contents, files.id_column, names, excluded=[])
-        return part, list(names or contents.names)
-    names = [chosen] if chosen else list(names or [contents.label_name()])
-    tables = [contents.table(name) for name in names]
-    if len({len(table.cells) for table in tables}) > 1:
-        raise TableError(f"{contents.path}: the targets {listed(names)} have different lengths.")
-    headings = [heading for table in tables for heading in table.names]
-    table = Table(tables[0].source, headings, np.hstack([table.cells for table in tables]), tables[0].rows)
-    return _bundle_part(contents, names[0], table, len(table.cells), files.id_column), names
+def _as_list(names: Collection[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
-def _table_part(table: Table, id_column: str | None, names: Sequence[str] | None, excluded: list[str]) -> _Part:
-    filled, ids = table.filled_rows(), None
-    if id_column is not None:
-        table, filled = table.take(filled), filled[filled]
-        ids = read_ids(table.select([id_column]))
-    if names is None:
-        if "" in table.names:
-            check_is_index(table, has_ids=ids is not None)
-        names = [name for name in table.names if name not in ("", id_column, *excluded)]
-    if not names:
-        hint = " Name the target's columns, so that the others are left for the view." if excluded else ""
-        raise TableError(f"{table.source} has no columns of data.{hint}")
-    return _Part(table.source, table.select(names), filled, ids)
+@dataclass(eq=False)
+class _Part:
+    """A view or the target. `filled` marks the rows that are not wholly empty, and `ids` are theirs."""
+
+    source: str
+    data: Table | View
+    filled: np.ndarray
+    ids: pd.Index | None
+    origin: Table | None = None
+    """The whole table that it is from, or that has its ids."""
 
 
-def _matrix_parts(
-    bundle: Bundle, name: str, chosen: str | None, id_column: str | None, excluded: list[str], target: _Part | None
-) -> dict[str, _Part]:
-    samples = int(target.filled.sum()) if target else None
-    if id_column is not None:
-        excluded, samples = [*excluded, id_column], len(bundle.table(id_column).cells)
-    matrices = bundle.views(name, chosen, excluded=excluded, samples_elsewhere=samples)
-    return {key: _bundle_part(bundle, key, matrix, matrix.shape[0], id_column) for key, matrix in matrices.items()}
+class _Reader:
+    """The files of one call. Each is read once, however many views and targets it holds."""
 
+    def __init__(
+        self,
+        id_column: str | None,
+        options: ReadOptions,
+        categorical: Mapping[str, Collection[str]],
+        columns: Mapping[str, Sequence[str]],
+        patterns: Mapping[str, Collection[str]],
+        drop: Collection[str],
+    ) -> None:
+        self.id_column, self.options, self.columns = id_column, options, columns
+        self.patterns, self.drop, self.unused_drop = patterns, drop, list(drop)
+        self.categorical = set().union(*categorical.values())
+        self.opened: dict[tuple[Path, str | None], Contents] = {}
+        self.target_file: Contents | None = None
+        self.target_names: list[str] = []
 
-def _bundle_part(bundle: Bundle, name: str, data: Table | Matrix, rows: int, id_column: str | None) -> _Part:
-    source = f"{bundle.path} ({name})"
-    ids = None if id_column is None else read_ids(bundle.table(id_column))
-    if ids is not None and len(ids) != rows:
-        raise TableError(f"{source} has {rows} rows but {len(ids)} ids.")
-    return _Part(source, data, np.ones(rows, dtype=bool), ids)
+    def _open(self, address: PathLike, *, all_text: bool, is_turned: bool = False) -> tuple[Contents, str | None]:
+        path, part = split_address(address)
+        key = (path.resolve(), part if plain_name(path).suffix.lower() == ".xlsx" else None)
+        if key not in self.opened:
+            texts = {self.id_column, *self.categorical, *self.target_names}
+            # Ids that are numbers would make the header look like data.
+            has_ids = is_turned and self.id_column is not None and self.options.header is None
+            options = replace(self.options, header=True) if has_ids else self.options
+            self.opened[key] = read_file(path, part, options, self.id_column, lambda name: all_text or name in texts)
+        return self.opened[key], part
 
+    def target(self, address: PathLike, names: list[str]) -> _Part:
+        self.target_names = names
+        contents, chosen = self._open(address, all_text=not names)
+        self.target_file = contents
+        if isinstance(contents, Bundle):
+            self.target_names = [chosen] if chosen else names or [contents.label_name()]
+            return self._bundled(contents, self.target_names[0], contents.table(*self.target_names))
+        if isinstance(contents, Container):
+            names = [chosen] if chosen else names
+            contents = contents.obs(names, self.id_column)
+        self.target_names = names or contents.names
+        return self._tabled(contents, names or self._choose(contents.source, None, self._data_names(contents)))
 
-def _type_view(data: Table | Matrix, categorical: Collection[str], is_fitted: bool, options: ReadOptions) -> View:
-    if not isinstance(data, Table):
-        return data
-    declared = data.select(list(categorical)).names
-    numeric = [name for name in data.names if name not in declared] if is_fitted else []
-    return type_columns(data, decimal=options.decimal, categorical=declared, numeric=numeric)
-
-
-def _align_view(view: View, part: _Part, ids: pd.Index, options: ReadOptions) -> View:
-    positions = pd.Index(part.ids).get_indexer(ids)
-    options.check_cells(f"{part.source}, with rows for the ids it lacks,", int((positions < 0).sum()) * view.shape[1])
-    return reorder(view, positions)
-
-
-def _align_target(
-    part: _Part, ids: pd.Index | None, target_type: TargetType | None, options: ReadOptions
-) -> pd.Series | pd.DataFrame:
-    table = part.data
-    if ids is not None:
-        positions = pd.Index(part.ids).get_indexer(ids)
-        if (positions < 0).any():
+    def views(self, name: str, address: PathLike, target: _Part | None) -> dict[str, _Part]:
+        is_turned = self.options.axis(name) == "columns"
+        contents, chosen = self._open(address, all_text=is_turned and bool(self.categorical), is_turned=is_turned)
+        excluded = self.target_names if contents is self.target_file else []
+        if isinstance(contents, Container):
+            found = contents.views(name, chosen, self.id_column)
+            return {key: self._contained(key, view, ids) for key, (view, ids) in found.items()}
+        if isinstance(contents, Bundle):
+            samples = int(target.filled.sum()) if target else None
+            if self.id_column is not None:
+                excluded, samples = [*excluded, self.id_column], len(contents.table(self.id_column).filled)
+            matrices = contents.views(name, chosen, excluded=excluded, samples_elsewhere=samples)
+            if {name, *matrices} & set(self.patterns):
+                raise TableError(f"{contents.source} has no column names to choose from (--columns).")
+            return {key: self._bundled(contents, key, matrix) for key, matrix in matrices.items()}
+        if is_turned:
+            self._choose(contents.source, None, contents.names)
+            contents = transposed(contents, self.drop, has_header=contents.names[:2] != ["x0", "x1"])
+        names = [column for column in self._data_names(contents) if column not in excluded]
+        if not (names := self._choose(contents.source, name, names)) and excluded:
             raise TableError(
-                f"{part.source}: the target is missing for the ids {listed(list(ids[positions < 0]))}. "
-                "Add them, or remove those samples from the views."
+                f"{contents.source} has no columns of data. Name the target's columns (--target-column), "
+                "so that the others are left for the view."
             )
-        table = table.take(positions)
-    return type_target(table, target_type, options.decimal)
+        if self.id_column is None and (ids := [column for column in names if column.lower() == "id"]):
+            message = f"{contents.source}: column {ids[0]!r} is read as data. To match rows by it, name it with --id."
+            warnings.warn(message, stacklevel=2)
+        return {name: self._tabled(contents, names)}
+
+    def check_arguments_were_used(self, views: Sequence[str]) -> None:
+        by_view = [*self.patterns, *(self.options.samples if isinstance(self.options.samples, Mapping) else ())]
+        if unknown := [name for name in by_view if name not in views]:
+            raise TableError(f"There is no view {listed(unknown)}; the views are {listed(dict.fromkeys(views))}.")
+        if self.unused_drop and not self.columns:
+            raise TableError(f"No file has a column like {listed(self.unused_drop)} (--drop).")
+
+    def _data_names(self, table: Table) -> list[str]:
+        # A named index is data unless it serves as the ids.
+        is_ids = table.index and self.id_column not in table.names and table.texts(table.index).is_unique
+        return [name for name in table.names if name not in ("", self.id_column, table.index if is_ids else "")]
+
+    def _choose(self, source: str, view: str | None, names: Sequence[str]) -> list[str]:
+        self.unused_drop = [pattern for pattern in self.unused_drop if not matching(names, [pattern])]
+        if view in self.columns:
+            return list(self.columns[view])
+        return choose(source, names, self.patterns.get(view or "", ()), self.drop)
+
+    def _tabled(self, table: Table, names: Sequence[str]) -> _Part:
+        ids = read_ids(table, self.id_column)
+        if not names:
+            raise TableError(f"{table.source} has no columns of data.")
+        return _Part(table.source, table.select(names), table.filled, ids, table)
+
+    def _contained(self, name: str, view: View, ids: Table) -> _Part:
+        source, names = f"{ids.source} ({name})", view.columns
+        chosen = self._choose(source, name, names.tolist())
+        if lacking := set(chosen) - set(names):
+            raise TableError(f"{source} has no column {listed(sorted(lacking))}.")
+        view = take_columns(view, names.get_indexer_for(list(dict.fromkeys(chosen))))
+        return _Part(source, view, ids.filled, read_ids(ids, self.id_column), ids)
+
+    def _bundled(self, bundle: Bundle, name: str, data: Table | View) -> _Part:
+        source, rows = f"{bundle.source} ({name})", len(data.filled) if isinstance(data, Table) else data.shape[0]
+        ids = None if self.id_column is None else read_ids(bundle.table(self.id_column), self.id_column)
+        if ids is not None and len(ids) != rows:
+            raise TableError(f"{source} has {rows} rows but {len(ids)} ids.")
+        return _Part(source, data, np.ones(rows, dtype=bool), ids)
+
+
+def _pair(parts: Sequence[_Part], id_column: str | None) -> tuple[pd.Index | None, list[np.ndarray]]:
+    """Take the spacing out of the parts. Return the ids, and each part's row for each sample, or -1."""
+    labelled = [part for part in parts if part.ids is not None]
+    if id_column is None:
+        check_for_unused_ids(list({id(part.origin): part.origin for part in parts if part.origin}.values()))
+        # The views of one container are certainly matched by their names, even if those count the rows.
+        is_one_file = len({part.origin.source for part in labelled if part.origin}) == 1
+        is_certain = is_one_file and all(part.ids is not None and part.ids.is_unique for part in labelled)
+        if not (is_certain or can_match([Part(part.source, 0, part.ids) for part in labelled])):
+            labelled = []
+    for part in parts:
+        if part in labelled and isinstance(part.data, Table):
+            part.data, part.filled = part.data.take(part.filled), part.filled[part.filled]
+    following = [*labelled[:1], *(part for part in parts if part not in labelled)]
+    for part, rows in zip(following, rows_by_position([(part.source, part.filled) for part in following]), strict=True):
+        part.filled = part.filled[rows]
+        part.data = part.data.take(rows) if isinstance(part.data, Table) else part.data
+    if not labelled:
+        return None, [np.arange(len(part.filled)) for part in parts]
+    if len(following) > 1:
+        message = f"{following[1].source} has no row names, so its rows are taken to be in the order of"
+        warnings.warn(f"{message} {following[0].source}. If it has an id column, name that with --id.", stacklevel=2)
+    return match_rows([Part(part.source, len(part.filled), part.ids) for part in parts])
+
+
+def _without_target(source: str, view: pd.DataFrame, y: pd.Series | pd.DataFrame) -> pd.DataFrame:
+    """A view's file may hold a copy of the target, from which a model would learn nothing else."""
+    targets = {str(name).casefold(): column for name, column in pd.DataFrame(y).items() if name != "x0"}
+    for name in [name for name in view.columns if name.casefold() in targets]:
+        pairs = pd.DataFrame({"view": view[name], "target": targets[name.casefold()]}).dropna()
+        is_copy = len(pairs) > 0 and view.shape[1] > 1 and pairs.astype(object).map(as_text).nunique(axis=1).eq(1).all()
+        outcome = (
+            "is left out, since it holds the target"
+            if is_copy
+            else "is named like the target. If it gives the answer away, --drop it"
+        )
+        warnings.warn(f"{source}: column {name!r} {outcome}.", stacklevel=2)
+        view = view.drop(columns=name) if is_copy else view
+    return view

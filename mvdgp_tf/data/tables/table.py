@@ -1,13 +1,14 @@
 """A file's cells under their column names, before any is given a type."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from mvdgp_tf.data.tables.options import TableError, listed
+from mvdgp_tf.data.tables.options import TableError
+from mvdgp_tf.data.text import as_text, listed
 
 Cell = str | int | float
 
@@ -18,66 +19,75 @@ class Table:
 
     Attributes:
         source: The file's name in messages.
-        names: The D column names.
-        cells: [N, D] objects: tidy text, "" where empty, or a number where the format stores numbers.
-        rows: [N] row numbers, as an editor or a spreadsheet shows them.
+        frame: A column has a numeric dtype, or holds objects: tidy text, "" where empty, and stored numbers. The
+            index has the rows' numbers as an editor shows them.
+        filled: [N] marks the rows that are certainly samples. In a text file or a sheet an empty one may be spacing.
+        index: The column that the file itself gives as the rows' labels.
         categorical: The columns that the file itself marks as categories.
         semicolons: Whether semicolons part the cells, as they do in countries where 1.234 is over a thousand.
-        may_have_spacing: Whether an empty row can be mere layout, as in a text file or a sheet.
+        is_transposed: Whether the rows are the file's columns.
     """
 
     source: str
-    names: list[str]
-    cells: np.ndarray
-    rows: np.ndarray
+    frame: pd.DataFrame
+    filled: np.ndarray
+    index: str | None = None
     categorical: frozenset[str] = frozenset()
     semicolons: bool = False
-    may_have_spacing: bool = False
+    is_transposed: bool = False
 
-    def __post_init__(self) -> None:
-        repeated = [name for name, count in Counter(self.names).items() if count > 1]
-        if repeated:
-            raise TableError(f"{self.source} has duplicate column names: {listed(repeated)}. Rename them.")
+    @classmethod
+    def of(cls, source: str, frame: pd.DataFrame, index: str | None = None) -> "Table":
+        """A frame from a format that has types."""
+        frame = frame.set_axis(range(1, len(frame) + 1)).rename(columns=lambda name: tidy(str(name)))
+        categorical = frozenset(frame.select_dtypes("category").columns)
+        for position, dtype in enumerate(frame.dtypes):
+            if not isinstance(dtype, np.dtype) or dtype.kind not in "iuf":
+                column = frame.iloc[:, position].astype(object)
+                cells = [_as_cell(value) for value in column.where(column.notna(), "")]
+                frame.isetitem(position, pd.Series(cells, frame.index, object))
+        return cls(source, frame, np.ones(len(frame), bool), index, categorical)
 
-    def filled_rows(self) -> np.ndarray:
-        """[N] mask of the rows that are certainly samples."""
-        return (self.cells != "").any(axis=1) if self.may_have_spacing else np.ones(len(self.cells), dtype=bool)
+    @property
+    def names(self) -> list[str]:
+        return self.frame.columns.tolist()
+
+    @property
+    def cells(self) -> np.ndarray:
+        """[N, D] objects."""
+        return np.where(self.frame.isna(), "", self.frame.astype(object))
+
+    def texts(self, name: str) -> pd.Index:
+        return pd.Index(map(as_text, self.select([name]).cells[:, 0]), dtype=object)
 
     def take(self, rows: np.ndarray) -> "Table":
-        return replace(self, cells=self.cells[rows], rows=self.rows[rows])
+        is_all = rows.dtype == bool and rows.all()
+        return self if is_all else replace(self, frame=self.frame.iloc[rows], filled=self.filled[rows])
 
     def select(self, names: Sequence[str]) -> "Table":
-        position = {name: index for index, name in enumerate(self.names)}
-        absent = [name for name in names if name not in position]
-        if absent:
-            hint = " Give the first column a name if it is the one meant." if "" in position else ""
-            raise TableError(f"{self.source} has no column {listed(absent)}; it has {listed(self.names)}.{hint}")
-        return replace(self, names=list(names), cells=self.cells[:, [position[name] for name in names]])
+        columns = self.frame.columns
+        if absent := [name for name in names if name not in columns]:
+            raise TableError(f"{self.source} has no column {listed(absent)}; it has {listed(self.names)}.")
+        if len(repeated := columns[columns.duplicated() & columns.isin(names)].unique()):
+            what = "row" if self.is_transposed else "column"
+            raise TableError(f"{self.source} has duplicate {what} names: {listed(repeated)}. Rename them (or --drop).")
+        return replace(self, frame=self.frame[list(names)])
 
     def locate(self, row: int, column: int) -> str:
-        return f"{self.source}, row {self.rows[row]}, column {self.names[column]!r}"
+        sample, name = self.frame.index[row], self.frame.columns[column]
+        place = f"row {name!r}, column {sample!r}" if self.is_transposed else f"row {sample}, column {name!r}"
+        return f"{self.source}, {place}"
 
     def quote(self, row: int, column: int) -> str:
-        return f"{self.locate(row, column)}: {listed([self.cells[row, column]])}"
+        return f"{self.locate(row, column)}: {listed([self.frame.iat[row, column]])}"
 
 
-def tidy(text: str) -> str:
+def tidy(cell: Cell) -> Cell:
     """Text that looks the same made equal: no space around it, and accents joined to their letters."""
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", cell).strip() if isinstance(cell, str) else cell
 
 
-def as_text(cell: Cell) -> str:
-    """A cell as a spreadsheet shows it, so that a stored 7.0 matches a written 7."""
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
-        return str(int(cell))
-    return str(cell)
-
-
-def as_cells(values: np.ndarray) -> np.ndarray:
-    """A typed array in the form of `Table.cells`."""
-    if values.dtype.kind in "iuf":
-        cells = values.astype(object)
-        cells[np.isnan(values)] = ""
-        return cells
-    text = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
-    return np.frompyfunc(tidy, 1, 1)(text)
+def _as_cell(value: object) -> Cell:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    return tidy(value.decode() if isinstance(value, bytes) else str(value))

@@ -1,15 +1,18 @@
 """Reading targets, and telling classes from quantities."""
 
 import re
+import warnings
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.tables.cells import type_columns
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Table
+from mvdgp_tf.data.text import listed
 
 TargetType = Literal["text", "numbers"]
 
@@ -19,33 +22,53 @@ _FEW_CLASSES = 20
 _MIN_ROWS_PER_NUMBERED_CLASS = 5
 
 
-def type_target(table: Table, target_type: TargetType | None, decimal: str | None) -> pd.Series | pd.DataFrame:
-    """One column as a Series of text, int64 or float64, or several as a DataFrame of float64."""
+def type_target(
+    table: Table,
+    positions: np.ndarray,
+    ids: pd.Index | None,
+    target_type: TargetType | None,
+    decimal: str | None,
+    *,
+    skip: bool,
+) -> tuple[pd.Series | pd.DataFrame, np.ndarray]:
+    """The target of the samples that have one, and a mask of those. `positions` has each sample's row, or -1."""
     is_single = len(table.names) == 1
     if target_type is None and is_single and any(_SPELLED_LABEL.fullmatch(str(cell)) for cell in table.cells[:, 0]):
         target_type = "text"
-    frame = type_columns(
-        table,
-        decimal=decimal,
-        categorical=table.names if target_type == "text" and is_single else (),
-        numeric=table.names if target_type == "numbers" else (),
-    )
-    for row, column in np.argwhere(frame.isna().to_numpy())[:1]:
-        raise TableError(f"{table.locate(row, column)}: the target is missing. Fill it in, or remove that sample.")
+    categorical = table.names if target_type == "text" and is_single else ()
+    numeric = table.names if target_type == "numbers" else ()
+    frame = take_rows(type_columns(table, decimal=decimal, categorical=categorical, numeric=numeric), positions)
+    lacking = frame.isna().any(axis=1).to_numpy()
+    names = np.flatnonzero(lacking) + 1 if ids is None else ids[lacking]
+    if lacking.all() and skip:
+        raise TableError(f"{table.source}: the target is missing for every sample: {listed(names, 4)}.")
+    if lacking.any() and skip:
+        count = f"{lacking.sum():,} of the {len(lacking):,} samples"
+        warnings.warn(f"{table.source}: {count} have no label, and are left out: {listed(names, 4)}.", stacklevel=2)
+    elif lacking.any():
+        row, column = np.argwhere(frame.isna().to_numpy())[0]
+        cause = f"{table.locate(positions[row], column)}: the target is missing"
+        if (positions < 0).any():
+            cause = f"{table.source}: the target is missing for the ids {listed(names[positions[lacking] < 0])}"
+        raise TableError(f"{cause}. Fill it in, or leave such samples out with skip_unlabelled=True.")
+    return _as_target(table.source, frame[~lacking].reset_index(drop=True), target_type), ~lacking
 
+
+def _as_target(source: str, frame: pd.DataFrame, target_type: TargetType | None) -> pd.Series | pd.DataFrame:
+    """One column as a Series of text, int64 or float64, or several as a DataFrame of float64."""
     holds_text = [name for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)]
-    if is_single:
+    if frame.shape[1] == 1:
         y = frame.iloc[:, 0]
         return y.astype(object) if holds_text else y.astype(np.int64) if _are_whole(y.to_numpy()) else y
     if holds_text:
         raise TableError(
-            f"{table.source} has several target columns, so all must be numbers, but {holds_text[0]!r} is text. "
-            "Name the target column, or the id column."
+            f"{source} has several target columns, so all must be numbers, but {holds_text[0]!r} is text. "
+            "Name the target column (--target-column), or the id column (--id)."
         )
     if target_type != "numbers" and frame.isin([0, 1]).all(axis=None) and (frame.sum(axis=1) == 1).all():
         return frame.idxmax(axis=1).astype(object).rename("class")  # one-hot: the columns' names are the classes
     if target_type == "text":
-        raise TableError(f"{table.source} has several target columns, but labels need one. Name the target column.")
+        raise TableError(f"{source} has several target columns, but labels need one. Name it (--target-column).")
     return frame
 
 

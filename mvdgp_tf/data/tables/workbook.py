@@ -2,90 +2,57 @@
 
 import re
 import warnings
-from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import openpyxl
-from openpyxl.utils import get_column_letter, range_boundaries
+from openpyxl.cell import Cell as SheetCell
 
-from mvdgp_tf.data.tables.options import ReadOptions, TableError, listed, parsing
-from mvdgp_tf.data.tables.table import Cell, tidy
+from mvdgp_tf.data.tables.layout import Row
+from mvdgp_tf.data.tables.options import ReadOptions, TableError, parsing
+from mvdgp_tf.data.tables.table import Cell
+from mvdgp_tf.data.text import listed
 
-_MERGED_RANGE = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
-
-def read_sheet(path: Path, name: str | None, options: ReadOptions) -> dict[int, list[Cell]]:
-    """The rows by number, all of one length. Formulas give the results that were saved with them."""
-    with parsing(path, "an xlsx workbook"), warnings.catch_warnings():
+def read_sheet(source: str, path: Path, name: str | None, options: ReadOptions) -> list[Row]:
+    """The rows, all of one length. Formulas give the results that were saved with them."""
+    with parsing(source, "an xlsx workbook"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that it drops
-        options.check_zip(path)
-        with closing(openpyxl.load_workbook(path, read_only=True)) as book:
-            sheet = _choose_sheet(path, book, name)
-            rows: dict[int, list[Cell]] = {}
-            formulas, width = [], 1
-            for number, cells in enumerate(sheet.iter_rows(), start=1):
-                rows[number] = [_value(cell) for cell in cells]
-                formulas += [(number, column) for column, cell in enumerate(cells) if cell.data_type == "f"]
-                width = max(width, len(cells))
-                options.check_cells(path, number * width)
-            for row in rows.values():
-                row += [""] * (width - len(row))
-            if formulas:
-                _fill_formulas(path, sheet.title, rows, formulas)
-            _fill_merged(sheet, rows)
-    return rows
-
-
-def _choose_sheet(path: Path, book: Any, name: str | None) -> Any:
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
-    for sheet in sheets.values():
-        sheet.reset_dimensions()  # some writers declare too small a range, which would cut the table
-    if name is not None:
+        options.check_zip(source, path)
+        book = openpyxl.load_workbook(path)
+        # The public iterators would make a cell for every place up to the last one that has a format.
+        sheets = {s.title: [cell for cell in s._cells.values() if cell.value is not None] for s in book.worksheets}
+        used = [title for title, cells in sheets.items() if cells and book[title].sheet_state == "visible"]
+        if name is None and len(used) > 1:
+            raise TableError(f"{source} has several sheets: {listed(used)}. Choose one, as in {source}:{used[0]}")
+        name = name or [*used, *sheets][0]
         if name not in sheets:
-            raise TableError(f"{path} has no sheet {name!r}; it has {listed(list(sheets))}.")
-        return sheets[name]
-    used = [
-        title
-        for title, sheet in sheets.items()
-        if sheet.sheet_state == "visible" and any(value is not None for row in sheet.values for value in row)
-    ]
-    if len(used) > 1:
-        raise TableError(f"{path} has several sheets: {listed(used)}. Choose one, as in {path}:{used[0]}")
-    return sheets[used[0]] if used else book.worksheets[0]
+            raise TableError(f"{source} has no sheet {name!r}; it has {listed(sheets)}.")
+        cells = sheets[name]
+        height, width = max((cell.row for cell in cells), default=0), max((cell.column for cell in cells), default=0)
+        options.check_cells(source, height * width)
+        # Empty rows at the end may be samples that lack this view, but not if they lie far below the table.
+        height = max([height, *(row for row, _ in book[name]._cells if row <= 2 * height)])
+        results = openpyxl.load_workbook(path, data_only=True) if any(c.data_type == "f" for c in cells) else book
+
+    rows: list[list[Cell]] = [[""] * width for _ in range(height)]
+    for cell in cells:
+        result = results[name].cell(cell.row, cell.column) if cell.data_type == "f" else cell
+        if result.value is None and result.data_type != "str":
+            raise TableError(
+                f"{source}, cell {cell.coordinate}: the formula has no saved result. "
+                "Open the file in a spreadsheet program and save it again."
+            )
+        rows[cell.row - 1][cell.column - 1] = _value(result)
+    for merged in book[name].merged_cells.ranges:  # merged down, a cell applies to each of its rows
+        for row in rows[merged.min_row : merged.max_row] if merged.min_col <= width else ():
+            row[merged.min_col - 1] = rows[merged.min_row - 1][merged.min_col - 1]
+    return list(enumerate(rows, start=1))
 
 
-def _value(cell: Any) -> Cell:
-    value = cell.value
-    if value is None:
-        return ""
+def _value(cell: SheetCell) -> Cell:
+    value = "" if cell.value is None else cell.value
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int) and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))  # the user sees 007
-    return value if isinstance(value, int | float) else tidy(str(value))
-
-
-def _fill_formulas(path: Path, title: str, rows: dict[int, list[Cell]], formulas: list[tuple[int, int]]) -> None:
-    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-        book[title].reset_dimensions()
-        results = list(book[title].iter_rows())
-        for number, column in formulas:
-            cell = results[number - 1][column]
-            if cell.value is None and cell.data_type != "str":
-                raise TableError(
-                    f"{path}, cell {get_column_letter(column + 1)}{number}: the formula has no saved result. "
-                    "Open the file in a spreadsheet program and save it again."
-                )
-            rows[number][column] = _value(cell)
-
-
-def _fill_merged(sheet: Any, rows: dict[int, list[Cell]]) -> None:
-    """A cell merged down over several rows applies to each of them, but is stored in the first alone."""
-    with sheet._get_source() as source:  # a streamed sheet has no public list of its merged ranges
-        ranges = _MERGED_RANGE.findall(source.read())
-    for reference in ranges:
-        left, top, _, bottom = range_boundaries(reference.decode())
-        if left <= len(rows.get(top, ())):
-            for number in range(top + 1, min(bottom, len(rows)) + 1):
-                rows[number][left - 1] = rows[top][left - 1]
+    return value if isinstance(value, int | float) else str(value)

@@ -13,7 +13,7 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
 from mvdgp_tf.data.atomic import atomic_path
 from mvdgp_tf.data.tables.cells import is_number
-from mvdgp_tf.data.tables.options import listed
+from mvdgp_tf.data.text import listed
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@].", re.DOTALL)

@@ -1,0 +1,98 @@
+"""Tables of any library as pandas or SciPy, and the choice of their rows and columns."""
+
+import sys
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from mudata import MuData
+
+View: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_matrix
+
+
+class NamedSparse(sparse.csr_matrix):
+    """A sparse matrix whose columns have names, as those of an AnnData do."""
+
+    columns: pd.Index | None = None
+
+
+def is_anndata(value: object) -> "TypeGuard[AnnData]":
+    # The libraries are optional, and whoever has such an object has imported them.
+    return isinstance(value, getattr(sys.modules.get("anndata"), "AnnData", ()))
+
+
+def is_mudata(value: object) -> "TypeGuard[MuData]":
+    return isinstance(value, getattr(sys.modules.get("mudata"), "MuData", ()))
+
+
+def to_native(value: object) -> object:
+    """A frame or a series of polars, Arrow and the like as one of pandas; an AnnData as its X; all else as it is."""
+    if is_anndata(value):
+        if value.X is None:
+            raise ValueError("The AnnData has no matrix X. Assign one of its layers to X.")
+        matrix = value.to_memory().X if value.isbacked else value.X
+        if sparse.issparse(matrix):
+            return _named(matrix, value.var_names)
+        return pd.DataFrame(np.asarray(matrix), value.obs_names, value.var_names, copy=False)
+    if isinstance(value, pd.DataFrame | pd.Series | np.ndarray):
+        return value
+    frame = nw.from_native(value, pass_through=True, allow_series=True)
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    return frame.to_pandas() if isinstance(frame, nw.DataFrame | nw.Series) else value
+
+
+def row_labels(value: object) -> pd.Index | None:
+    """The index of a pandas object, or the names of an AnnData's rows."""
+    if is_anndata(value):
+        return value.obs_names
+    return value.index.to_flat_index() if isinstance(value, pd.DataFrame | pd.Series) else None
+
+
+def obs_column(data: "AnnData | MuData", name: str) -> pd.Series:
+    """A column of `obs`. A MuData may keep it in its modalities, each for its own samples."""
+    tables = [data.obs, *(part.obs for part in data.mod.values())] if is_mudata(data) else [data.obs]
+    found = [table[name] for table in tables if name in table]
+    if not found:
+        names = list(dict.fromkeys(column for table in tables for column in table))
+        raise ValueError(f"obs has no column {name!r}; it has {names[:20]}.")
+    if name in data.obs:
+        return found[0]
+    values = pd.concat(found).dropna()
+    if (differs := values.groupby(level=0).nunique() > 1).any():
+        raise ValueError(f"The modalities disagree on {name!r} for the sample {differs.idxmax()!r}.")
+    return values[~values.index.duplicated()].convert_dtypes(convert_string=False).reindex(data.obs_names)
+
+
+def take_rows(view: View, positions: np.ndarray) -> View:
+    """The rows at `positions`, with a row of NaN for each -1."""
+    if np.array_equal(positions, np.arange(view.shape[0])):
+        return view
+    if isinstance(view, pd.DataFrame | pd.Series):
+        return view.reset_index(drop=True).reindex(positions).reset_index(drop=True)
+    if (positions >= 0).all():
+        padded = view
+    elif sparse.issparse(view):
+        padded = sparse.vstack([view, sparse.csr_matrix(np.full((1, view.shape[1]), np.nan))], format="csr")
+    else:
+        gap = np.full((1, *view.shape[1:]), np.nan, float if view.dtype.kind in "biuf" else object)
+        padded = np.concatenate([view, gap])
+    return _named(padded[positions], getattr(view, "columns", None))
+
+
+def take_columns(view: View, positions: np.ndarray) -> View:
+    if isinstance(view, pd.DataFrame):
+        return view.iloc[:, positions]
+    names = getattr(view, "columns", None)
+    return _named(view[:, positions], None if names is None else names[positions])
+
+
+def _named(matrix: View, columns: pd.Index | None) -> View:
+    if columns is not None:
+        matrix = NamedSparse(matrix)
+        matrix.columns = columns
+    return matrix

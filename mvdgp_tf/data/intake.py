@@ -1,0 +1,156 @@
+"""What users pass to an estimator, turned into what its model takes."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mvdgp_tf.data.frames import take_columns, take_rows
+from mvdgp_tf.data.schema import ViewSchema, column_names, has_default_names
+from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
+from mvdgp_tf.data.targets import as_weights
+from mvdgp_tf.data.text import as_text
+from mvdgp_tf.data.views import Matrix, PerRow, Views, count_rows, has_names, is_stream, matched, split_columns
+
+_LOW_MEAN_WEIGHT = 0.02
+
+
+class Training(NamedTuple):
+    """The rows to learn from, and what an estimator must remember of their form."""
+
+    source: Source
+    features: dict[str, int | np.ndarray]
+    """`n_features_in_`, and `feature_names_in_` if X was one table whose columns' names are all text."""
+    y_is_vector: bool
+
+
+class Given(NamedTuple):
+    """Users' data for a fitted model, with the rows matched. The order is that of `as_source`'s arguments."""
+
+    views: Views
+    y: PerRow
+    sample_weight: PerRow
+
+
+def training_data(
+    X: Views,
+    y: PerRow = None,
+    sample_weight: PerRow = None,
+    groups: PerRow = None,
+    *,
+    view_columns: Mapping[str, object] | None = None,
+    num_data: int | None = None,
+) -> Training:
+    """Match and check the arguments of `fit`. Rows of weight 0 are gone before anything is learned from the rest.
+
+    :param view_columns: How to cut X into views, if it is one matrix.
+    :param num_data: The number of rows of a `tf.data.Dataset` that does not know it.
+    """
+    features: dict[str, int | np.ndarray] = {}
+    if is_stream(X):
+        if groups is not None:
+            raise ValueError("groups can't be matched to the rows of a tf.data.Dataset. Pass the views as matrices.")
+        source = as_source(X, y, sample_weight, num_data=num_data)
+        y_is_vector = isinstance(X.element_spec, tuple) and all(len(y.shape) < 2 for y in X.element_spec[1:2])
+    else:
+        views, given = _weighty_rows(*matched(X, y=y, sample_weight=sample_weight, groups=groups))
+        if not has_names(X) and (len(views) == 1 or view_columns is not None):
+            matrix = _only_matrix(views)
+            features = _features_of(matrix)
+            views = views if view_columns is None else split_columns(matrix, view_columns)
+        source = Rows.checked(views, given["y"], given["sample_weight"], None, given["groups"])
+        y_is_vector = np.ndim(given["y"]) == 1
+    if training_rows(source) < 2:
+        raise ValueError("There is only 1 sample, and a fit needs at least 2 rows.")
+    return Training(source, {"n_features_in_": sum(schema.width for schema in source.schemas)} | features, y_is_vector)
+
+
+@dataclass(frozen=True)
+class Intake:
+    """How a fitted estimator takes data: by the views, columns and categories of its training rows."""
+
+    owner: str
+    """The estimator's name in messages."""
+    schemas: Sequence[ViewSchema]
+    view_columns: Mapping[str, object] | None
+    n_features_in_: int
+    feature_names_in_: np.ndarray | None = None
+
+    def match(self, X: Views, y: PerRow = None, sample_weight: PerRow = None) -> Given:
+        """The views by name, and the targets and weights in their order. Rows of weight 0 are left out."""
+        if is_stream(X):
+            return Given(X, y, sample_weight)
+        names = [schema.name for schema in self.schemas]
+        is_whole = not has_names(X) and (self.view_columns is not None or len(names) == 1)
+        views, given = matched(X, names[:1] if is_whole else names, y=y, sample_weight=sample_weight)
+        views, given = _weighty_rows(views, given, warn=False)
+        if is_whole:
+            views = self._split(_only_matrix(views))
+        index = next((view.index for view in views.values() if isinstance(view, pd.DataFrame)), None)
+        views = {name: _with_categories(view, self.schemas[names.index(name)], index) for name, view in views.items()}
+        return Given(views, given["y"], given["sample_weight"])
+
+    def _split(self, X: Matrix) -> dict[str, Matrix]:
+        given, wanted = column_names(X), [name for schema in self.schemas for name in schema.columns or ()]
+        if self.view_columns is not None and given is not None and not has_default_names(X):
+            needed = wanted if self.feature_names_in_ is None else self.feature_names_in_
+            if lacking := sorted(set(needed) - set(given)):
+                raise ValueError(f"X lacks {len(lacking)} column(s) that it had in training: {lacking[:5]}.")
+            if all(schema.columns for schema in self.schemas):
+                return {s.name: take_columns(X, pd.Index(given).get_indexer_for(s.columns)) for s in self.schemas}
+            if self.feature_names_in_ is not None:
+                X = take_columns(X, pd.Index(given).get_indexer_for(needed))
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {self.owner} is expecting {self.n_features_in_} features "
+                f"as input, for its views {[schema.name for schema in self.schemas]}."
+            )
+        return {self.schemas[0].name: X} if self.view_columns is None else split_columns(X, self.view_columns)
+
+
+def _only_matrix(views: Mapping[str, Matrix]) -> Matrix:
+    if len(views) > 1:
+        raise ValueError(f"view_columns cuts one matrix into views, but X is a list of {len(views)}.")
+    return next(iter(views.values()))
+
+
+def _features_of(matrix: Matrix) -> dict[str, int | np.ndarray]:
+    columns = getattr(matrix, "columns", None)
+    if columns is None or not all(isinstance(column, str) for column in columns):
+        return {"n_features_in_": matrix.shape[1]}
+    return {"n_features_in_": matrix.shape[1], "feature_names_in_": np.asarray(columns, dtype=object)}
+
+
+def _weighty_rows(
+    views: dict[str, Matrix], given: dict[str, PerRow], *, warn: bool = True
+) -> tuple[dict[str, Matrix], dict[str, PerRow]]:
+    if given["sample_weight"] is None or not count_rows(views):
+        return views, given
+    weights = as_weights(given["sample_weight"], count_rows(views))
+    rows = np.flatnonzero(weights)
+    if not len(rows):
+        raise ValueError("sample_weight is zero for every row.")
+    if warn and len(rows) > 1 and weights.sum() < max(1.01, _LOW_MEAN_WEIGHT * len(rows)):
+        warnings.warn(
+            f"sample_weight sums to {weights.sum():.3g} over {len(rows):,} rows. A weight counts rows, so the model "
+            "sees almost no data and stays unsure. Divide the weights by their mean.",
+            stacklevel=4,
+        )
+    views = {name: take_rows(view, rows) for name, view in views.items()}
+    return views, {key: None if value is None else take_rows(value, rows) for key, value in given.items()}
+
+
+def _with_categories(view: Matrix, schema: ViewSchema, index: pd.Index | None) -> Matrix:
+    """An array holds a category's value, as the frame did that it came from. Only for words is a number the code."""
+    if not schema.categories or getattr(view, "columns", None) is not None or view.shape[1] != schema.width:
+        return view
+    frame = pd.DataFrame(view.toarray() if sparse.issparse(view) else view, index).infer_objects()
+    for position, categories in schema.categories.items():
+        numbers = pd.to_numeric(pd.Series(categories), errors="coerce")
+        if frame[position].dtype.kind in "iuf" and list(map(as_text, numbers)) != list(categories):
+            frame[position] = frame[position].map(dict(enumerate(categories)))
+    return frame

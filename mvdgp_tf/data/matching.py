@@ -1,0 +1,71 @@
+"""Matching rows by their labels: the ids of files, and the indexes of data frames."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class Part(NamedTuple):
+    """A view, a target or anything else that has a value per row. `name` is for messages."""
+
+    name: str
+    rows: int
+    labels: pd.Index | None
+
+
+def is_counter(labels: pd.Index, start: int = 0) -> bool:
+    """Whether the labels only count the rows, as those do that pandas makes up."""
+    return all(str(label) == str(number) for number, label in enumerate(labels, start))
+
+
+def can_match(parts: Sequence[Part]) -> bool:
+    """Whether the labels tell which rows belong together. If they differ and do not, a warning says why."""
+    labelled = [(name, labels) for name, _, labels in parts if labels is not None]
+    if all(labels.equals(labelled[0][1]) for _, labels in labelled):
+        return bool(labelled) and labelled[0][1].is_unique
+    for place, (name, labels) in enumerate(labelled):
+        others = (other for _, other in labelled[:place] + labelled[place + 1 :])
+        if labels.has_duplicates or labels.hasnans:
+            cause = "has repeated or empty labels"
+        elif is_counter(labels):
+            cause = "only counts the rows"
+        elif not any(labels.isin(other).any() for other in others):
+            cause = "shares no label with the others"
+        else:
+            continue
+        warnings.warn(f"The indexes differ, but rows are matched by position: that of {name} {cause}.", stacklevel=2)
+        return False
+    return True
+
+
+def match_rows(parts: Sequence[Part]) -> tuple[pd.Index, list[np.ndarray]]:
+    """All labels in order of first appearance, and for each part the row that has each one, or -1.
+
+    A part without labels is in the order of the first that has them.
+    """
+    (first, leading), *others = [(name, labels) for name, _, labels in parts if labels is not None]
+    joined = leading
+    for name, labels in others:
+        new = labels[~labels.isin(joined)]
+        unmatched = {_loosely(label): label for label in joined[~joined.isin(labels)]}
+        for label in new:
+            if _loosely(label) in unmatched:
+                raise ValueError(
+                    f"{name} has the id {label!r} where another file has {unmatched[_loosely(label)]!r}. "
+                    "Ids are matched exactly, and spreadsheets drop leading zeros: spell them the same way."
+                )
+        if len(new) == len(labels):
+            warnings.warn(f"{name} shares no id with those before it.", stacklevel=2)
+        joined = joined.append(new) if len(new) else joined
+    for name, rows, labels in parts:
+        if labels is None and rows != len(leading):
+            raise ValueError(f"{name} has no index, so it must follow the {len(leading)} rows of {first}, not {rows}.")
+    return joined, [(leading if labels is None else labels).get_indexer(joined) for *_, labels in parts]
+
+
+def _loosely(label: object) -> str:
+    return re.sub(r"^0+(?=\d)|[.,]0+$", "", str(label)).casefold()

@@ -1,0 +1,49 @@
+"""Which of a table's columns make a view: chosen by pattern, or taken from its rows."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+
+from mvdgp_tf.data.tables.cells import is_number
+from mvdgp_tf.data.tables.options import TableError
+from mvdgp_tf.data.tables.table import Table
+from mvdgp_tf.data.text import listed
+
+
+def matching(names: Sequence[str], patterns: Collection[str]) -> list[str]:
+    """The names that fit a shell-style pattern. A name such as "dose [mg]" also fits itself."""
+    return [name for name in names if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)]
+
+
+def choose(source: str, names: Sequence[str], patterns: Collection[str], drop: Collection[str]) -> list[str]:
+    """The names that fit `patterns`, or all if there are none, without those that fit `drop`."""
+    if unused := [pattern for pattern in patterns if not matching(names, [pattern])]:
+        raise TableError(f"{source} has no column like {listed(unused)} (--columns); it has {listed(names)}.")
+    dropped = set(matching(names, drop))
+    return [name for name in (matching(names, patterns) if patterns else names) if name not in dropped]
+
+
+def transposed(table: Table, drop: Collection[str], *, has_header: bool) -> Table:
+    """A table of features by samples, turned. The header gives the ids, and the first column the features' names."""
+    table = table.take(table.filled)
+    frame, features = table.frame.drop(columns=matching(table.names[1:], drop)), table.texts(table.names[0])
+    numbers = pd.to_numeric(features, errors="coerce")
+    # Gene numbers and wavelengths are names too.
+    is_orderly = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing or (numbers % 1 == 0).all()
+    if not all(is_number(name) or name in ("", "NA") for name in features) or (has_header and is_orderly):
+        frame = frame.iloc[:, 1:]
+        if (features == "").any():
+            raise TableError(f"{table.source}, row {frame.index[(features == '').argmax()]} has no name. Name it.")
+    else:
+        features = pd.Index([f"x{at}" for at in range(len(frame))])
+    ids = frame.columns
+    is_numeric = all(dtype.kind in "iuf" for dtype in frame.dtypes)
+    cells = frame.to_numpy(float) if is_numeric else replace(table, frame=frame).cells
+    turned = pd.DataFrame(cells.T, ids, features, dtype=cells.dtype, copy=False)
+    if has_header:
+        turned.insert(0, "", pd.Series(ids, ids, object))
+    filled = np.ones(len(ids), bool)
+    return Table(table.source, turned, filled, "" if has_header else None, frozenset(), table.semicolons, True)

@@ -1,0 +1,42 @@
+"""Users' values as text: their spelling, and whether a column of them is really a measurement."""
+
+import re
+from collections.abc import Collection, Sequence
+
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
+_PLAIN = re.compile(_NUMBER, re.IGNORECASE)
+# 70 kg, 5%, $5. Not 2b or 1st, which name categories.
+_AMOUNT = re.compile(rf"[$€£¥] ?{_NUMBER}|{_NUMBER}(?: ?[%€°]| [^\W\d]|(?!st|nd|rd|th)[^\W\d]{{2}})\S*", re.IGNORECASE)
+_BEYOND_LIMIT = re.compile(r"[<>≤≥].+|n\.?[dq]\.?|b[dq]l|blq|b?[lu]?lo[dq]|not detected|undetected", re.IGNORECASE)
+_FEW_NUMBERED_CATEGORIES = 4
+_FEW_DOSES = 10
+
+
+def as_text(value: object) -> str:
+    """A value as a spreadsheet shows it, so that a stored 7.0 matches a written 7."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return str(value)
+
+
+def listed(items: Collection[object], limit: int = 8) -> str:
+    """The first few items, quoted, for a message."""
+    shown = ", ".join(repr(str(item)[:60]) for item in list(items)[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def is_measurement(cells: Sequence[str]) -> bool:
+    """Whether these filled cells, though mostly not plain numbers, would be misread as categories.
+
+    The distinct values decide, since a mark such as <LOD can outnumber the measured values.
+    """
+    distinct = {cell.strip() for cell in cells}
+    numbers = set(filter(_PLAIN.fullmatch, distinct))
+    amounts = set(filter(_AMOUNT.fullmatch, distinct))
+    words = distinct - numbers - amounts
+    if numbers and all(map(_BEYOND_LIMIT.fullmatch, words)):
+        return True
+    has_fractions = any(re.search(r"[.,]\d", number) for number in numbers)
+    if len(numbers) >= len(words) + (0 if has_fractions else _FEW_NUMBERED_CATEGORIES):
+        return True
+    return len(amounts) > max(len(words), min(len(cells) / 2, _FEW_DOSES))
