@@ -80,16 +80,14 @@ def _add_output(parser: ArgumentParser, metavar: str, meaning: str) -> None:
 
 def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     """`target_required` is None for a command that takes no target."""
-    add = parser.add_argument_group(
-        "data (text, xlsx, Parquet, npz, MATLAB, h5ad or h5mu files, compressed or not)"
-    ).add_argument
+    add = parser.add_argument_group("data (text, xlsx, Parquet, npz, MATLAB, h5ad or h5mu files)").add_argument
     add(
         "--view",
         type=_view,
         action="append",
         required=True,
         metavar="[NAME=]FILE",
-        help="a view, named after its file by default; repeat it for each. FILE:PART takes a sheet, variable or modality",
+        help="a view, named after its file by default; repeat it for each. FILE:PART takes a sheet or another part",
     )
     if target_required is None:
         parser.set_defaults(target=None, target_column=None)

@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mvdgp_tf.data.matching import is_counter
+from mvdgp_tf.data.text import as_text
+
 if TYPE_CHECKING:
     from anndata import AnnData
     from mudata import MuData
@@ -51,6 +54,17 @@ def row_labels(value: object) -> pd.Index | None:
     if is_anndata(value):
         return value.obs_names
     return value.index.to_flat_index() if isinstance(value, pd.DataFrame | pd.Series) else None
+
+
+def column_names(view: View) -> tuple[str, ...] | None:
+    """The columns' names as text, whatever their type. None if there are none."""
+    columns = getattr(view, "columns", None)
+    return None if columns is None else tuple(map(as_text, columns))
+
+
+def has_default_names(view: View) -> bool:
+    """Whether the columns are called 0, 1, 2, ... because nobody named them."""
+    return isinstance(view, pd.DataFrame) and view.columns.dtype.kind in "iu" and is_counter(view.columns)
 
 
 def obs_column(data: "AnnData | MuData", name: str) -> pd.Series:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mvdgp_tf.data.frames import take_columns, take_rows
-from mvdgp_tf.data.schema import ViewSchema, column_names, has_default_names
+from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, take_rows
+from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import as_weights
 from mvdgp_tf.data.text import as_text

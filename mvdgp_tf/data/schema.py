@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mvdgp_tf.data.frames import take_columns
+from mvdgp_tf.data.frames import column_names, has_default_names, take_columns
 from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.text import as_text, is_measurement
 from mvdgp_tf.data.views import Matrix, Views, as_views, count_rows
@@ -59,17 +59,6 @@ def encode(views: Views, schemas: Sequence[ViewSchema]) -> dict[str, Matrix]:
         else np.broadcast_to(np.nan, (rows, schema.width))
         for schema in schemas
     }
-
-
-def column_names(view: Matrix) -> tuple[str, ...] | None:
-    """The columns' names as text, whatever their type. None if there are none."""
-    columns = getattr(view, "columns", None)
-    return None if columns is None else tuple(map(as_text, columns))
-
-
-def has_default_names(view: Matrix) -> bool:
-    """Whether the columns are called 0, 1, 2, ... because nobody named them."""
-    return view.columns.dtype.kind in "iu" and is_counter(view.columns)
 
 
 def _describe_view(name: str, view: Matrix) -> ViewSchema:

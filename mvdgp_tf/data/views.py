@@ -8,7 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mvdgp_tf.data.frames import is_anndata, is_mudata, obs_column, row_labels, take_columns, take_rows, to_native
+from mvdgp_tf.data.frames import (
+    has_default_names,
+    is_anndata,
+    is_mudata,
+    obs_column,
+    row_labels,
+    take_columns,
+    take_rows,
+    to_native,
+)
 from mvdgp_tf.data.matching import Part, can_match, match_rows
 from mvdgp_tf.data.text import listed
 
@@ -155,6 +164,8 @@ def split_columns(matrix: Matrix, view_columns: Mapping[str, Any]) -> dict[str, 
                 f"view_columns[{name!r}] does not fit X, which has {matrix.shape[1]} columns: {error}"
             ) from error
         views[name] = take_columns(matrix, positions)
+        if has_default_names(matrix):
+            views[name] = views[name].set_axis(range(len(positions)), axis=1)
     return views
 
 

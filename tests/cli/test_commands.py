@@ -146,6 +146,16 @@ def test_export_writes_the_signature_and_its_description(regressed):
     assert description["inputs"]["all"]["columns"] == ["u", "v"]
 
 
+def test_a_second_export_never_deletes_the_users_files(regressed):
+    folder, *_ = regressed
+    for _ in range(2):
+        folder.succeed("export values.keras --out again")
+    for name in ("notes.txt", "assets.extra/tf_serving_warmup_requests"):
+        (folder / "again" / name).write_text("precious")
+        assert name in folder.error("export values.keras --out again")
+        assert (folder / "again" / name).read_text() == "precious"
+
+
 def test_a_keras_model_predicts_from_arrays(patients, views, labels, eager):
     model = mvdgp_tf.MvDGP.from_data(views, labels, num_inducing=4)
     model.save(patients / "bare.keras")

@@ -62,6 +62,12 @@ def test_help_states_the_size_limit(patients):
         (f"{FIT} --out m.keras --view absent.csv", "absent.csv does not exist"),
         (f"{FIT} --out m.keras --view blood=scan.csv", "Two views are called 'blood'"),
         (f"{FIT} --out m.keras --max-bytes 1K", "raise --max-bytes"),
+        (f"{FIT} --out m.keras --encoding klingon", "Unknown encoding 'klingon'"),
+        (f"{FIT} --out m.keras --samples scan=cols", "VIEW=columns"),
+        (f"{FIT} --out m.keras --samples urine=columns", "no view 'urine'"),
+        (f"{FIT} --out m.keras --columns urine=*", "no view 'urine'"),
+        (f"{FIT} --out m.keras --columns blood=gene*", "no column like 'gene*'"),
+        (f"{FIT} --out m.keras --drop gene*", "No file has a column like 'gene*'"),
         (f"{FIT} --out m.keras --text-column urine=ward", "the view 'urine'"),
         (f"{FIT} --out m.keras --text-column blood=bed", "no column 'bed'"),
         (f"{FIT} --out m.keras --task regression", "is not a plain number"),
@@ -100,6 +106,17 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(patients, no_training,
     line = "fit --view v.csv --target y.npz --out m.keras"
     assert hint in patients.error(line)
     assert "training was reached" in patients.error(f"{line} {flag}")
+
+
+def test_one_wide_table_gives_several_views(patients, no_training):
+    rows = "".join(f"2024-01-0{row + 1},{row},1.5,2.5,{row % 2},grün\n" for row in range(6))
+    (patients / "wide.csv").write_text(f"seen,g1,g2,m1,ill,m2\n{rows}", encoding="cp1252")
+    line = "fit --view wide.csv --target wide.csv --target-column ill --out m.keras"
+    assert "--encoding" in patients.error(line)
+    assert "--drop" in patients.error(f"{line} --encoding cp1252")
+    assert "View 'wide': 6 rows, 4 columns" in patients.run(f"{line} --encoding cp1252 --drop seen").err
+    err = patients.run(f"{line} --encoding cp1252 --columns genes=g* --columns rest=* --drop seen --drop g2").err
+    assert "View 'genes': 6 rows, 1 column." in err and "View 'rest': 6 rows, 3 columns" in err
 
 
 def test_a_matlab_file_gives_all_its_views(patients, no_training):

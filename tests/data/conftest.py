@@ -12,5 +12,7 @@ def data_dir(monkeypatch):
     folder = os.environ.get("MVDGP_DATA_DIR")
     if not folder:
         pytest.skip("MVDGP_DATA_DIR is not set")
-    monkeypatch.setattr(sources, "urlopen", lambda url, timeout: pytest.skip(f"MVDGP_DATA_DIR has no copy of {url}"))
+    monkeypatch.setattr(
+        sources.pooch, "retrieve", lambda url, *_, **__: pytest.skip(f"MVDGP_DATA_DIR has no copy of {url}")
+    )
     return Path(folder)

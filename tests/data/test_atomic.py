@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from mvdgp_tf.data.atomic import atomic_path
@@ -48,3 +50,9 @@ def test_a_link_is_written_through(tmp_path):
 def test_an_impossible_target_is_refused_before_the_work(tmp_path, name, cause):
     with pytest.raises(OSError, match=cause), atomic_path(tmp_path / name):
         pytest.fail("the block ran")
+
+
+def test_a_failed_write_names_its_file(tmp_path):
+    with pytest.raises(OSError, match=r"No space left.*out\.csv") as failure, atomic_path(tmp_path / "out.csv"):
+        raise OSError(errno.ENOSPC, "Error writing bytes")
+    assert (failure.value.errno, failure.value.filename) == (errno.ENOSPC, str(tmp_path / "out.csv"))

@@ -1,7 +1,9 @@
 """The data directory, the cache and downloads, against a local server with made-up data."""
 
 import gzip
+import hashlib
 import io
+import re
 import tarfile
 import threading
 import zipfile
@@ -14,6 +16,8 @@ from mvdgp_tf.data import datasets
 from mvdgp_tf.data.datasets import sources
 
 ENERGY = b"1 2 3 4 5 6 7 8 9\n" * 768
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*differs from the copy")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -73,6 +77,17 @@ def test_a_file_is_downloaded_once(upstream):
         assert set(y) == {9}
     assert len(upstream.requests) == 1
     assert upstream.requests[0].endswith("/energy/data/data.txt")
+
+
+def test_a_download_is_held_to_its_checksum(upstream, tmp_path, monkeypatch):
+    monkeypatch.setitem(sources._checksums(), "uci_regression/energy.txt", hashlib.sha256(ENERGY).hexdigest())
+    upstream.body = ENERGY.replace(b"9", b"0")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"Could not download.*SHA256"):
+        patch.setattr(sources, "_AT_FIXED_COMMIT", re.compile("http://127"))
+        datasets.load_regression("energy")
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    with pytest.warns(UserWarning, match=r"energy\.txt in .* differs"):
+        datasets.load_regression("energy")
 
 
 def test_one_tar_archive_serves_all_its_files(upstream):

@@ -80,9 +80,24 @@ def server(tmp_path_factory):
         process.wait()
 
 
-@pytest.mark.parametrize("route", ["/v2", "/v2/health/live", "/v2/health/ready", f"{MODEL}/versions/1/ready"])
-def test_health(server, route):
-    assert server.ask(route)[0] == 200
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [
+        ("/v2", {"name": "mlserver"}),
+        ("/v2/health/live", {"live": True}),
+        ("/v2/health/ready", {"ready": True}),
+        (f"{MODEL}/versions/1/ready", {"name": "my_model", "ready": True}),
+    ],
+)
+def test_health(server, route, fields):
+    status, answer = server.ask(route)
+    assert status == 200 and fields.items() <= answer.items()
+
+
+@pytest.mark.parametrize("request_id", ["a 1", "患者", " padded ", "two\r\nlines", "", "x" * 1000], ids=len)
+def test_any_string_is_an_id(server, request_id):
+    status, answer = server.ask(INFER, request(SCAN, id=request_id))
+    assert (status, answer["id"]) == (200, request_id)
 
 
 def test_metadata_says_how_to_build_a_request(server):
@@ -151,7 +166,9 @@ REFUSALS = [
     (request(SCAN, SCAN), 400, "given twice"),
     (request(), 400, "no inputs"),
     (request(SCAN, outputs=[{"name": "mean"}]), 400, "Unknown output 'mean'"),
-    (request(SCAN, id="患者"), 400, "printable ASCII"),
+    (json.dumps({"inputs": [{}] * 300_000}, separators=",:"), 400, "300,000 entries in 'inputs'"),
+    (request(SCAN, outputs=[{}] * 2000), 400, "2,000 entries in 'outputs'"),
+    (request({**SCAN, "shape": ["x"] * 2000}), 400, "2,000 entries in 'shape'"),
     ({"instances": []}, 400, "inputs: Field required"),
     ("{", 400, "not valid JSON"),
     (b"\xff\xfe", 400, "not valid JSON"),

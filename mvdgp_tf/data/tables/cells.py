@@ -51,15 +51,17 @@ def is_missing(cell: Cell) -> bool:
     return isinstance(cell, str) and cell.lower() in _MISSING
 
 
-def plain_numbers(cells: list[Cell], wanted: np.ndarray) -> np.ndarray:
-    """The wanted texts as numbers, at the speed of C. A gap is NaN; what is not as programs write numbers, infinity."""
-    text = pa.array(cells, pa.string()).filter(wanted)
-    text = pc.if_else(pc.is_in(text, pa.array(_MISSING_SPELLINGS)), None, text)
+def plain_numbers(lines: list[str], wanted: np.ndarray) -> np.ndarray:
+    """The wanted cells, which NUL parts, as numbers. A gap is NaN; what is not as programs write numbers, infinity."""
+    text = pc.split_pattern(pa.array(lines), "\0").flatten().filter(wanted)
+    gaps = pc.is_in(text, pa.array(_MISSING_SPELLINGS))
+    filled, numbers = text.filter(pc.invert(gaps)) if gaps.true_count else text, np.full(len(text), np.nan)
     try:
-        numbers = text.cast(pa.float64())
+        values = filled.cast(pa.float64())
     except pa.ArrowInvalid:
-        numbers = pc.if_else(pc.match_substring_regex(text, _PLAIN), text, "inf").cast(pa.float64())
-    return numbers.to_numpy(zero_copy_only=False)
+        values = pc.if_else(pc.match_substring_regex(filled, _PLAIN), filled, "inf").cast(pa.float64())
+    numbers[~gaps.to_numpy(zero_copy_only=False)] = values.to_numpy()
+    return numbers
 
 
 def type_columns(

@@ -5,10 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from mvdgp_tf.data.tables.cells import is_number
-from mvdgp_tf.data.tables.layout import Row, sample_of
+from mvdgp_tf.data.tables.layout import Line, Row, sample_of
 from mvdgp_tf.data.tables.options import ReadOptions, TableError
 
 # The comma is last so that it loses a tie: it also occurs inside numbers.
@@ -27,21 +29,25 @@ class TextRows:
         self.delimiter = self.hint[1] if self.hint else _find_delimiter(lines, id_column)
 
     def __iter__(self) -> Iterator[Row]:
-        lines = ("" if self.hint and line == self.hint[0] else line for line in self._lines())
-        reader = csv.reader(
-            map(_without_margins, lines) if self.delimiter == " " else lines,
-            delimiter=self.delimiter,
-            skipinitialspace=True,
-            strict=True,
-        )
-        line, cells = 1, 0
-        try:
-            for fields in reader:
-                self.options.check_cells(self.source, cells := cells + max(len(fields), 1))
-                yield line, [*fields]
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise TableError(f"{self.source}, row {line}: {error}. Check that row's quotation marks.") from None
+        lines: Iterator[str] = ("" if self.hint and line == self.hint[0] else line for line in self._lines())
+        lines = map(_without_margins, lines) if self.delimiter == " " else lines
+        split = partial(csv.reader, delimiter=self.delimiter, skipinitialspace=True, strict=True)
+        number, cells = 1, 0
+        for line in lines:
+            # What follows the last quotation mark needs no parser, and in a large table that is nearly all.
+            quoted, mark, rest = line.rstrip("\n").rpartition('"')
+            try:
+                fields, length = next(split([quoted + mark])), 1
+            except csv.Error:  # a cell that goes on in the next line
+                try:
+                    fields, rest, length = next(reader := split(chain([line], lines))), "", reader.line_num
+                except csv.Error as error:
+                    raise TableError(f"{self.source}, row {number}: {error}. Check its quotation marks.") from None
+            rest = re.sub(f"{re.escape(self.delimiter)} +", self.delimiter, rest) if " " in rest else rest
+            row = Line("\0".join(fields) + rest.replace(self.delimiter, "\0"))
+            self.options.check_cells(self.source, cells := cells + len(row))
+            yield number, row
+            number += length
 
     def _lines(self) -> Iterator[str]:
         number = 1

@@ -3,8 +3,8 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +15,21 @@ from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Cell, Table, tidy
 from mvdgp_tf.data.text import as_text, listed
 
-Row = tuple[int, list[Cell]]
+
+class Line:
+    """A row as one text with NUL between its cells. A Python string per cell would double the time to read."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.width = text, text.count("\0") + 1
+
+    def __len__(self) -> int:
+        return self.width
+
+    def __getitem__(self, first: slice) -> list[Cell]:
+        return [*self.text.split("\0", first.stop or -1)[first]]
+
+
+Row = tuple[int, Line | list[Cell]]
 Item = TypeVar("Item")
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
@@ -40,7 +54,7 @@ def find_table(
 
     A column of plain numbers loses their spelling, unless `is_text` says so of its name.
     """
-    used = ((number, list(map(tidy, row))) for number, row in rows if _is_filled(row))
+    used = ((number, list(map(tidy, row[:]))) for number, row in rows if _is_filled(row))
     sample = dict(sample_of(used, _CELLS_AT_ONCE, lambda item: len(item[1])))
     if not sample:
         raise TableError(f"{source} is empty.")
@@ -60,9 +74,9 @@ def find_table(
 
     texts = np.array([name == "" or is_text(f"x{at}" if header is False else name) for at, name in enumerate(names)])
     texts = _gather(samples(sample.items()), texts)[2]
-    frame, filled, all_texts = _gather(samples(rows), texts)
-    if (all_texts != texts).any():
-        frame, filled, _ = _gather(samples(rows), all_texts)
+    frame, filled, needed = _gather(samples(rows), texts)
+    while (needed != texts).any():  # text turned up below the sample
+        frame, filled, needed = _gather(samples(rows), texts := needed)
     frame = frame.drop(columns=[at for at, name in enumerate(names) if name == "" and (frame[at] == "").all()])
 
     if header is False:
@@ -78,8 +92,8 @@ def find_table(
     return table
 
 
-def _is_filled(row: Sequence[Cell]) -> bool:
-    return any(tidy(cell) != "" for cell in row)
+def _is_filled(row: Line | list[Cell]) -> bool:
+    return any(tidy(cell) != "" for part in (slice(1), slice(None)) for cell in row[part])
 
 
 def _gather(rows: Iterator[Row], texts: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
@@ -89,9 +103,11 @@ def _gather(rows: Iterator[Row], texts: np.ndarray) -> tuple[pd.DataFrame, np.nd
     while chunk := dict(islice(rows, 1 + _CELLS_AT_ONCE // len(texts))):
         lines += chunk
         filled += map(_is_filled, chunk.values())
-        cells += [[tidy(row[at]) for at in places] for row in chunk.values()]
+        starts = (row[: max(places, default=0) + 1] for row in chunk.values())
+        cells += [[tidy(start[at]) for at in places] for start in starts]
         if len(others):
-            values = plain_numbers(list(chain.from_iterable(chunk.values())), np.tile(~texts, len(chunk)))
+            joined = [row.text if isinstance(row, Line) else "\0".join(map(str, row)) for row in chunk.values()]
+            values = plain_numbers(joined, np.tile(~texts, len(chunk)))
             needed[others] |= np.isinf(values).reshape(len(chunk), -1).any(axis=0)
             numbers.frombytes(values.tobytes())
     # A comma may change what the points mean, which only a look at all the cells can tell.
@@ -133,17 +149,18 @@ def _has_row_names(top: list[Cell], body: list[list[Cell]]) -> bool:
         return False
     columns = list(islice(zip(*body, strict=True), 100))
     is_sample = any(is_number(cell) or is_missing(cell) or cell in rest for cell, *rest in columns[1:])
-    is_heading = any(not (is_number(cell) or is_missing(cell)) and is_number(rest[0]) for cell, *rest in columns)
+    headed = columns[1:] if len(top) > 1 else columns
+    is_heading = any(not (is_number(cell) or is_missing(cell)) and is_number(rest[0]) for cell, *rest in headed)
     return is_sample and not is_heading and len(set(columns[0])) == len(body)
 
 
-def _fit_width(source: str, number: int, row: list[Cell], width: int) -> list[Cell]:
+def _fit_width(source: str, number: int, row: Line | list[Cell], width: int) -> Line | list[Cell]:
     if len(row) == width:
         return row
     if not _is_filled(row):
         return [""] * width
     raise TableError(
-        f"{source}, row {number} has {len(row)} cells, but the table's first row has {width}: {listed(row, 4)}. "
+        f"{source}, row {number} has {len(row)} cells, but the table's first row has {width}: {listed(row[:], 4)}. "
         "Give every row the same number, quote cells that contain the delimiter, and remove notes."
     )
 

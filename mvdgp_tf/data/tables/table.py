@@ -66,7 +66,8 @@ class Table:
 
     def select(self, names: Sequence[str]) -> "Table":
         columns = self.frame.columns
-        if absent := [name for name in names if name not in columns]:
+        known = set(self.names)
+        if absent := [name for name in names if name not in known]:
             raise TableError(f"{self.source} has no column {listed(absent)}; it has {listed(self.names)}.")
         if len(repeated := columns[columns.duplicated() & columns.isin(names)].unique()):
             what = "row" if self.is_transposed else "column"

@@ -3,9 +3,11 @@
 import datetime
 import zipfile
 
+import h5py
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.io
 from scipy import sparse
@@ -192,12 +194,87 @@ def test_a_sparse_view_gets_nan_rows_for_ids_it_lacks(tmp_path, write):
     np.testing.assert_array_equal(views["b"].toarray()[:3], [[np.nan, np.nan], B[4], B[0]])
 
 
-def test_matlab_73_says_how_to_save(write):
-    with pytest.raises(ValueError, match="-v7"):
-        read_tables({"a": write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM", "a.mat")})
+def test_a_field_of_a_struct_is_chosen_by_its_path(tmp_path):
+    path = tmp_path / "corn.mat"
+    structs = {name: {"name": name, "data": data, "include": np.arange(5)} for name, data in (("m5", A), ("props", B))}
+    scipy.io.savemat(path, structs | {"lab": {"notes": "none", "run": {"ash": B[:, 0] + 0.5}}})
+    views, y, _ = read_tables({"a": f"{path}:m5", "b": f"{path}:props.data"}, f"{path}:lab")
+    np.testing.assert_equal(views, {"a": A, "b": B})
+    np.testing.assert_array_equal(y, B[:, 0] + 0.5)
+    np.testing.assert_array_equal(read_tables({"a": f"{path}:m5"}, f"{path}:props").y, B)
+    with pytest.raises(ValueError, match=r"no matrix 'm6'.*'m5\.data'"):
+        read_tables({"a": f"{path}:m6"})
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.npz", "a.mat", "a.xls"])
+def test_matlab_73_reads_as_earlier_formats_do(tmp_path):
+    def store(group, name, values, kind="double", **attributes):
+        item = group.create_dataset(name, data=values.T)  # MATLAB's arrays are column-major
+        item.attrs.update(MATLAB_class=np.bytes_(kind), **attributes)
+        return item.ref
+
+    path = tmp_path / "data.mat"
+    with h5py.File(path, "w", userblock_size=512) as file:
+        hidden, struct = file.create_group("#refs#"), file.create_group("set")
+        struct.attrs["MATLAB_class"] = np.bytes_("struct")
+        store(file, "X", np.array([[store(hidden, "a", A), store(hidden, "b", B.T)]], h5py.ref_dtype), "cell")
+        ids = [store(hidden, f"p{row}", np.array([[112, 48 + row]], np.uint16), "char") for row in range(5)]
+        store(file, "id", np.array([ids], h5py.ref_dtype), "cell")
+        store(struct, "gt", LABELS[:, None].astype(float))
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+    views, y, ids = read_tables({"data": path}, path, id_column="id")
+    np.testing.assert_equal(views, {"view0": A, "view1": B})
+    assert (y.tolist(), ids) == (LABELS.tolist(), ["p0", "p1", "p2", "p3", "p4"])
+
+
+def test_a_format_far_below_a_small_table_is_not_part_of_it(tmp_path):
+    book = workbook([list("abc"), [1, 2, 3]])
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(tmp_path / "a.xlsx")
+    assert read_tables({"a": tmp_path / "a.xlsx"}).views["a"].to_dict("list") == {"a": [1], "b": [2], "c": [3]}
+
+
+def test_parquet_keeps_integer_categories_and_gives_its_index_as_ids(tmp_path):
+    frame = pd.DataFrame({"site": pd.Categorical([7, None, 3]), "ion": ["Na", "K", "Na"]}, ["p", "q", "r"])
+    for index in (None, "patient"):
+        frame.rename_axis(index).to_parquet(tmp_path / "a.parquet")
+        views, _, ids = read_tables({"a": tmp_path / "a.parquet"})
+        expected = {"site": pd.Categorical(["7", None, "3"]), "ion": pd.Categorical(frame["ion"].tolist())}
+        pd.testing.assert_frame_equal(views["a"], pd.DataFrame(expected))
+        assert ids == ["p", "q", "r"]
+
+
+def test_a_parquet_folder_is_one_table(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "_SUCCESS").touch()
+    for part in range(12):
+        pd.DataFrame({"x": [2.0 * part, 2.0 * part + 1]}).to_parquet(tmp_path / "parts" / f"part.{part}.parquet")
+    assert read_tables({"a": tmp_path / "parts"}).views["a"].to_dict("list") == {"x": list(range(24))}
+
+    FRAME.assign(colour=["red", "blue", "red"]).to_parquet(tmp_path / "a.parquet", partition_cols=["colour"])
+    views, _, ids = read_tables({"a": tmp_path / "a.parquet"}, id_column="id")
+    assert dict(zip(ids, views["a"]["colour"], strict=True)) == {"007": "red", "008": "blue", "010": "red"}
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zip", ".zst"])
+def test_a_compressed_table_reads_as_the_plain_one_under_the_same_limit(tmp_path, suffix):
+    plain, packed = tmp_path / "a.csv", tmp_path / f"a.csv{suffix}"
+    frame = pd.DataFrame({"x": [0.5] * 5000})
+    frame.to_csv(plain, index=False)
+    if suffix == ".zst":
+        with pa.output_stream(packed) as stream:
+            stream.write(plain.read_bytes())
+    else:
+        frame.to_csv(packed, index=False)
+    pd.testing.assert_frame_equal(read_tables({"a": packed}).views["a"], frame)
+    with pytest.raises(ValueError, match=rf"a\.csv\{suffix} is too large.*when decompressed"):
+        read_tables({"a": packed}, options=ReadOptions(max_bytes=10_000))
+    packed.write_bytes(packed.read_bytes()[:-12])
+    with pytest.raises(ValueError, match=rf"a\.csv\{suffix} is damaged"):
+        read_tables({"a": packed})
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.npz", "a.mat", "a.xls", "a.h5ad", "a.h5mu"])
 @pytest.mark.parametrize("content", ["", "a,b\n1,2\n" * 40], ids=["empty", "csv"])
 def test_a_file_that_is_not_what_its_suffix_says(write, name, content):
     with pytest.raises(ValueError, match=f"{name} is (damaged|not a file of a known type)"):

@@ -53,6 +53,7 @@ def test_files_without_a_common_id_draw_a_warning(write):
         read_tables({"a": write("id,x\np1,1\n"), "b": write("id,x\nS-1,1\n", "b.csv")}, id_column="id")
 
 
+@pytest.mark.filterwarnings("ignore:.*named like the target")
 def test_without_ids_the_lengths_tell_spacing_from_missing_views(write):
     views = {"a": write("x,y\n1,1\n,\n3,3\n", "a.csv"), "b": write('z\n""\n2\n3\n', "b.csv")}
     gaps = read_tables(views, write("y\n0\n1\n0\n", "y.csv")).views
@@ -112,6 +113,56 @@ def test_a_target_in_a_views_file_does_not_leak_into_the_view(write):
     assert y.to_numpy().tolist() == [[3, 2.5], [6, 5]]
     with pytest.raises(ValueError, match="Name the target's columns"):
         read_tables({"a": path}, path)
+
+
+def test_a_copy_of_the_target_in_another_file_is_left_out_or_named(write):
+    target = write("id,Outcome\nq,well\np,ill\n", "y.csv")
+    with pytest.warns(UserWarning, match=r"view\.csv: column 'outcome' is left out"):
+        views, *_ = read_tables({"a": write("id,x,outcome\np,1,ill\nq,2,well\n")}, target, id_column="id")
+    assert list(views["a"]) == ["x"]
+    with pytest.warns(UserWarning, match=r"'outcome' is named like the target.*--drop"):
+        read_tables({"a": write("id,x,outcome\np,1,1\nq,2,0\n")}, target, id_column="id")
+
+
+def test_a_shared_column_of_ids_is_not_passed_over(write):
+    def files(ids, name="patient"):
+        other = write(f"{name},z\n" + "".join(f"{key},0.5\n" for key in ids[::-1]), "b.csv")
+        return {"a": write("patient,x\n" + "".join(f"{key},0.5\n" for key in ids)), "b": other}
+
+    for name in ("patient", "Sample ID", ""):
+        with pytest.raises(ValueError, match=r"'patient', but not row for row.*--id"):
+            read_tables(files(["p1", "p2", "p3"], name))
+    with pytest.warns(UserWarning, match=r"'patient', but not row for row.*--id"):
+        read_tables(files(range(101, 108)))
+
+
+@pytest.mark.parametrize(
+    "content",
+    ['"x"\n"q" 2\n"p" 1\n', "x\nq\t2\np\t1\n", '"","x"\n"q",2\n"p",1\n', "Unnamed: 0,x\nq,2\np,1\n"],
+    ids=["write.table", "with tabs", "write.csv", "pandas"],
+)
+def test_row_names_are_ids(write, content):
+    for header, id_column in ((",y", None), ("patient,y", "patient")):
+        target = write(f"{header}\np,one\nq,two\n", "y.csv")
+        views, y, ids = read_tables({"a": write(content, "a.txt")}, target, id_column=id_column)
+        assert (ids, views["a"].to_dict("list"), y.tolist()) == (["q", "p"], {"x": [2, 1]}, ["two", "one"])
+
+
+def test_row_numbers_are_not_ids_and_a_file_without_names_follows_with_a_warning(write):
+    target = write("y\none\ntwo\n", "y.csv")
+    assert read_tables({"a": write('"x"\n"1" 5\n"2" 6\n')}, target).ids is None
+    with pytest.warns(UserWarning, match=r"y\.csv has no row names"):
+        views, y, _ = read_tables({"a": write(",x\nq,2\np,1\n"), "b": write(",z\np,1\nq,2\n", "b.csv")}, target)
+    assert (views["b"]["z"].tolist(), y.tolist()) == ([2, 1], ["one", "two"])
+
+
+def test_samples_without_a_label_can_be_left_out_with_a_count(write):
+    view, target = write("id,x\np,1\nq,2\nr,3\ns,4\n"), write("id,y\ns,0\nq,\np,1\n", "y.csv")
+    with pytest.warns(UserWarning, match=r"2 of the 4 samples have no label.*'q', 'r'"):
+        views, y, ids = read_tables({"a": view}, target, id_column="id", skip_unlabelled=True)
+    assert (ids, views["a"]["x"].tolist(), y.tolist(), y.dtype) == (["p", "s"], [1, 4], [1, 0], np.int64)
+    with pytest.raises(ValueError, match="missing for every sample"):
+        read_tables({"a": view}, write("id,y\np,NA\n", "y.csv"), id_column="id", skip_unlabelled=True)
 
 
 def test_mistaken_arguments(tmp_path):

@@ -33,6 +33,8 @@ VARIANTS = {
     "decimal commas": SEMICOLONS,
     "tabs and decimal commas": SEMICOLONS.replace(";", "\t"),
     "quoted decimal commas": each_line('"{}"', SEMICOLONS).replace(";", '","'),
+    "spaces and quotes": CLEAN.replace("dark blue", '"dark blue"').replace(",,", ",NA,").replace(",", " "),
+    "R's row names": CLEAN.removeprefix("id,"),
     "sep line": "sep=;\n" + SEMICOLONS,
     "bom": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -67,7 +69,7 @@ def test_a_variant_reads_as_the_clean_file(write, variant):
     views, _, ids = read_tables({"a": path}, id_column="id")
     pd.testing.assert_frame_equal(views["a"], EXPECTED)
     assert ids == ["007", "008", "010"]
-    pd.testing.assert_frame_equal(read(path).drop(columns="id"), EXPECTED)
+    pd.testing.assert_frame_equal(read(path).drop(columns="id", errors="ignore"), EXPECTED)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +78,8 @@ def test_a_variant_reads_as_the_clean_file(write, variant):
         ("", "is empty"),
         ("a,b\n", "no rows"),
         ("a,b\n,\n", "no rows"),
-        ("a,b\n1,grün\n".encode("cp1252"), r"not UTF-8 text \(line 2\).*Save it"),
-        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
+        ("a,b\n1,grün\n".encode("cp1252"), r"not UTF-8 text \(line 2\).*--encoding.*cp1252"),
+        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8.*--encoding.*utf-16"),
         ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8"),
         ("Title\n\na,b\n1,2\n\n3,oops\n5,6\n", "row 6, column 'b': 'oops'"),
         ("a,b\n1,2\n3,#DIV/0!\n", "row 3, column 'b': '#DIV/0!'"),
@@ -87,8 +89,11 @@ def test_a_variant_reads_as_the_clean_file(write, variant):
         ("a,b\n1,1e999\n", "'1e999' is not a finite"),
         ("a,b\n1,5%\n2,7%\n", "'5%' is not a plain number"),
         ("a,b\n1,$5.50\n2,$7\n", "5.50' is not a plain number"),
-        ("a,b\n1,2024-01-31\n", "'2024-01-31'.*dates"),
-        ("a b\n1.5 -2\n3 4e-3\n", "'1.5 -2' is not a plain number"),
+        ("a,b\n1,2024-01-31\n", "'2024-01-31'.*dates.*--drop"),
+        ("a,b\n1,<LOD\n2,<LOD\n3,<LOD\n4,1.2\n5,30.5\n", "row 2, column 'b': '<LOD'.*--text-column"),
+        ("a,b\n1,12\n2,ND\n3,ND\n4,ND\n", "row 3, column 'b': 'ND'"),
+        ("a,b\n1,<0.5\n2,<0.5\n3,7\n", "row 2, column 'b': '<0.5'"),
+        ("a,b\n1,70 kg\n2,82 kg\n3,65 kg\n", "row 2, column 'b': '70 kg'"),
         ("a,b,a\n1,2,3\n", "duplicate column names: 'a'"),
         ("a,,c\n1,2,3\n", "column 2 has values but no name"),
         (",b\n0.5,2\n0.7,3\n", "first column has values but no name"),
@@ -98,7 +103,7 @@ def test_a_variant_reads_as_the_clean_file(write, variant):
         ("cat\ndog\ncat\n", "row 1 looks like data"),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "row 3 has 2 cells"),
         ("a,b\n1,2\n1,234.5,3\n4,5\n", "row 3 has 3 cells"),
-        ("a,b\nr1,1,2\nr2,3,4\n", "row 2 has 3 cells"),
+        ("a,b\n1,2,\n3,4,\n", "row 2 has 3 cells"),
         ('a,b\n1,"open\n2,x\n', "row 2.*quotation marks"),
         ("a,b\nx,y\na,b\nz,w\n", "looks like data|repeats the header"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "row 4.*total"),
@@ -131,11 +136,41 @@ def test_a_fault_is_named_in_one_line(write, content, cause):
         ("a,b\n1,x;y\n2,y;z\n", {}, {"a": [1, 2], "b": ["x;y", "y;z"]}),
         ("a,b\nTRUE,None\nfalse,-\n", {}, {"a": [1, 0], "b": ["None", "-"]}),
         ("Survey\n\na\n1\n2\n", {}, {"a": [1, 2]}),
+        ("a b\n1.5 -2\n3 4e-3\n", {}, {"a": [1.5, 3], "b": [-2, 0.004]}),
+        (
+            "  a   b\n1.5  -2 \n  3  NA\n",
+            {"decimal": "."},
+            {"a": [1.5, 3], "b": [-2, pytest.approx(np.nan, nan_ok=True)]},
+        ),
+        ("tumour stage\nStage 1\nStage 2\nStage 2\n", {}, {"tumour stage": ["Stage 1", "Stage 2", "Stage 2"]}),
+        ("income\n1 234\n5 678\n", {}, {"income": [1234, 5678]}),
+        ("ion,b\nNa,1\nK,2\nNan,3\n", {}, {"ion": ["Na", "K", "Nan"], "b": [1, 2, 3]}),
+        ("age\n<40\n40 to 60\n>60\n", {}, {"age": ["<40", "40 to 60", ">60"]}),
+        ("dose,b\n" + "5 mg,1\n10 mg,1\n" * 2, {}, {"dose": ["5 mg", "10 mg"] * 2, "b": [1] * 4}),
+        ('a,b\n1,"two\nlines"\n2,"say ""x"", y"\n', {}, {"a": [1, 2], "b": ["two\nlines", 'say "x", y']}),
+        ("a,b\n1,grün\n".encode("cp1252"), {"encoding": "cp1252"}, {"a": [1], "b": ["grün"]}),
+        ("a\tb\n1\tgrün\n".encode("utf-16"), {"encoding": "utf-16"}, {"a": [1], "b": ["grün"]}),
         ("dose\n1\nlow\nhigh\n", {}, {"dose": ["1", "low", "high"]}),
     ],
 )
 def test_options_and_unusual_tables(write, content, options, expected):
     assert read(write(content), **options).to_dict("list") == expected
+
+
+@pytest.mark.parametrize("style", [{}, {"delimiter": ","}, {"header": "x0 x1 x2"}])
+def test_what_savetxt_writes_comes_back_exactly(tmp_path, style):
+    values = np.random.default_rng(0).normal(size=(6, 3))
+    values[0, 1] = np.nan
+    np.savetxt(tmp_path / "x.txt", values, **style)
+    np.savetxt(tmp_path / "y.txt", np.arange(6) % 2)
+    views, y, _ = read_tables({"a": tmp_path / "x.txt"}, tmp_path / "y.txt")
+    pd.testing.assert_frame_equal(views["a"], pd.DataFrame(values, columns=["x0", "x1", "x2"]), check_exact=True)
+    assert y.tolist() == [0, 1] * 3
+
+
+def test_text_far_down_a_table_changes_how_its_first_rows_are_read(write):
+    assert read(write("a\tb\n" + "1.234\t1\n" * 150 + "2\t0,5\n"))["a"][0] == 1234
+    assert read(write("a,b\n" + "01,1\n" * 150 + "low,2\nhigh,2\n" * 100))["a"][0] == "01"
 
 
 def test_a_declared_decimal_mark_is_enforced(write):
@@ -147,7 +182,6 @@ def test_a_declared_decimal_mark_is_enforced(write):
     ("content", "warning"),
     [
         ("ID,b\n1,2\n", "'ID' is read as data"),
-        (",b\np1,2\np2,3\n", "unnamed first column is left out"),
         ("a\nred\nRED\n", "'RED', 'red' look alike"),
         ("a,b\n1,2\n,\n3,4\n", "empty rows were skipped"),
     ],
