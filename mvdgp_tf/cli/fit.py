@@ -1,6 +1,5 @@
 """`mvdgp fit`."""
 
-import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from mvdgp_tf.data.tables import Tables, infer_task
 from mvdgp_tf.data.text import listed
 
 _FEW_CLASSES = 20
+_WHOLE_NUMBER = r"[-+]?(?:0|[1-9]\d{0,14})(?:\.0*)?|[-+]?\d\.0+e\+00"
 
 
 def run(arguments: Namespace) -> None:
@@ -58,8 +58,8 @@ def _read(arguments: Namespace) -> tuple[Tables, Any]:
     is_classification = arguments.task == "classification"
     target_type = "text" if is_classification else arguments.task and "numbers"
     tables = files.read(arguments, views, categorical=categorical, target_type=target_type)
-    if is_classification and all(re.fullmatch(r"0|-?[1-9]\d{0,14}(\.0+)?|0\.0+", label) for label in tables.y):
-        tables = tables._replace(y=tables.y.astype(float).astype(np.int64))
+    if is_classification and (labels := pd.Series(tables.y)).str.fullmatch(_WHOLE_NUMBER).all():
+        tables = tables._replace(y=labels.astype(float).astype(np.int64))
     return tables, tables.y
 
 

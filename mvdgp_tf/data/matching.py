@@ -56,7 +56,7 @@ def match_rows(parts: Sequence[Part]) -> tuple[pd.Index, list[np.ndarray]]:
             if _loosely(label) in unmatched:
                 raise ValueError(
                     f"{name} has the id {label!r} where another file has {unmatched[_loosely(label)]!r}. "
-                    "Ids are matched exactly, and spreadsheets drop leading zeros: spell them the same way."
+                    "Spell them the same way: spreadsheets drop leading zeros, and R turns - into a point."
                 )
         if len(new) == len(labels):
             warnings.warn(f"{name} shares no id with those before it.", stacklevel=2)
@@ -68,4 +68,5 @@ def match_rows(parts: Sequence[Part]) -> tuple[pd.Index, list[np.ndarray]]:
 
 
 def _loosely(label: object) -> str:
-    return re.sub(r"^0+(?=\d)|[.,]0+$", "", str(label)).casefold()
+    """A label without what spreadsheets and R change in it."""
+    return re.sub(r"[- ]", ".", re.sub(r"^X?0*(?=\d)|[.,]0+$", "", str(label))).casefold()

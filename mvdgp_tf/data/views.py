@@ -155,7 +155,7 @@ def is_stream(views: Views) -> bool:
 def split_columns(matrix: Matrix, view_columns: Mapping[str, Any]) -> dict[str, Matrix]:
     """Cut one matrix into views, each given as a slice, positions, a Boolean mask or a DataFrame's column names."""
     matrix = _as_matrix("X", matrix)
-    views = {}
+    views: dict[str, Matrix] = {}
     for name, selection in view_columns.items():
         try:
             positions = _positions(matrix, selection)

@@ -48,7 +48,7 @@ def _member(source: str, archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray
 
 
 def _flattened(struct: dict[str, object], prefix: str = "") -> dict[str, Array]:
-    variables = {}
+    variables: dict[str, Array] = {}
     for name, value in struct.items():
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
             value = {field: value.flat[0][field] for field in value.dtype.names}

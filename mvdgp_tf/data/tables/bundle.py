@@ -79,7 +79,7 @@ class Bundle:
             value = value.flat[0]
         if sparse.issparse(value):
             self.options.check_cells(self.source, value.shape[0] * value.shape[1])
-            value = value.toarray()
+            value = sparse.csr_matrix(value).toarray()
         if value.dtype == object and all(item.size <= 1 for item in value.flat):
             value = np.array([item.item() if item.size else "" for item in value.flat])
         if value.ndim not in (1, 2) or value.size == 0 or value.dtype.kind not in "biufUS":
@@ -145,7 +145,7 @@ class Bundle:
 
     def _as_float(self, name: str, value: Array) -> View:
         is_sparse = sparse.issparse(value)
-        self.options.check_cells(self.source, max(*value.shape, value.nnz) if is_sparse else value.size)
+        self.options.check_cells(self.source, max(*value.shape, value.size) if is_sparse else value.size)
         matrix = sparse.csr_matrix(value, dtype=np.float64) if is_sparse else np.ascontiguousarray(value, np.float64)
         rows, columns = (abs(matrix) == np.inf).nonzero()
         if len(rows):

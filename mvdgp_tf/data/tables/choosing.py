@@ -27,18 +27,15 @@ def choose(source: str, names: Sequence[str], patterns: Collection[str], drop: C
 
 
 def transposed(table: Table, drop: Collection[str], *, has_header: bool) -> Table:
-    """A table of features by samples, turned. The header gives the ids, and the first column the features' names."""
+    """A table of features by samples, turned. The header gives the ids, and a column the features' names."""
     table = table.take(table.filled)
-    frame, features = table.frame.drop(columns=matching(table.names[1:], drop)), table.texts(table.names[0])
-    numbers = pd.to_numeric(features, errors="coerce")
-    # Gene numbers and wavelengths are names too.
-    is_orderly = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing or (numbers % 1 == 0).all()
-    if not all(is_number(name) or name in ("", "NA") for name in features) or (has_header and is_orderly):
-        frame = frame.iloc[:, 1:]
+    frame = table.frame.drop(columns=matching(table.names[1:], drop))
+    if (heading := _find_names(replace(table, frame=frame), has_header)) is None:
+        features = pd.Index([f"x{at}" for at in range(len(frame))])
+    else:
+        frame, features = frame.drop(columns=heading), table.texts(heading)
         if (features == "").any():
             raise TableError(f"{table.source}, row {frame.index[(features == '').argmax()]} has no name. Name it.")
-    else:
-        features = pd.Index([f"x{at}" for at in range(len(frame))])
     ids = frame.columns
     is_numeric = all(dtype.kind in "iuf" for dtype in frame.dtypes)
     cells = frame.to_numpy(float) if is_numeric else replace(table, frame=frame).cells
@@ -47,3 +44,15 @@ def transposed(table: Table, drop: Collection[str], *, has_header: bool) -> Tabl
         turned.insert(0, "", pd.Series(ids, ids, object))
     filled = np.ones(len(ids), bool)
     return Table(table.source, turned, filled, "" if has_header else None, frozenset(), table.semicolons, True)
+
+
+def _find_names(table: Table, has_header: bool) -> str | None:
+    """The column of the features' names: the first, unless it holds measurements; then one of words, if any."""
+    first = table.texts(table.names[0])
+    numbers = pd.to_numeric(first, errors="coerce")
+    # Gene numbers and wavelengths are names too.
+    is_orderly = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing or (numbers % 1 == 0).all()
+    if (has_header and is_orderly) or 2 * sum(map(is_number, first)) < len(first):
+        return table.names[0]
+    words = table.frame.select_dtypes(exclude="number").items()
+    return next((name for name, cells in words if not any(map(is_number, cells)) and cells.is_unique), None)

@@ -27,6 +27,7 @@ class TextRows:
         lines = sample_of((line for line in self._lines() if line.strip()), 2**20)
         self.hint = _EXCEL_HINT.match(lines[0]) if lines else None
         self.delimiter = self.hint[1] if self.hint else _find_delimiter(lines, id_column)
+        self.is_like_r = self.delimiter in " \t" or any(line.startswith('"') for line in lines[-1:])
 
     def __iter__(self) -> Iterator[Row]:
         lines: Iterator[str] = ("" if self.hint and line == self.hint[0] else line for line in self._lines())

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -29,7 +29,7 @@ PathLike = str | os.PathLike[str]
 Contents = Table | Bundle | Container
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".xlsx", ".parquet", ".npz", ".mat", ".h5ad", ".h5mu")
-_UNPACKERS: dict[str, Callable[..., IO[bytes] | gzip.GzipFile]] = {
+_UNPACKERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -72,7 +72,8 @@ def read_file(
         else:
             rows = TextRows(source, plain, options, id_column)
             in_doubt = rows.delimiter == ";" or options.decimal == ","  # what a point means
-            table = find_table(source, rows, options.header, id_column, _always if in_doubt else is_text)
+            is_text = _always if in_doubt else is_text
+            table = find_table(source, rows, options.header, id_column, is_text, is_like_r=rows.is_like_r)
             table = replace(table, semicolons=rows.delimiter == ";")
     if not table.filled.any():
         raise TableError(f"{table.source} has column names but no rows.")
@@ -93,7 +94,7 @@ def _unpacked(path: Path, options: ReadOptions) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         with parsing(str(path), f"a {path.suffix} file"), ExitStack() as stack:
             if path.suffix.lower() in _UNPACKERS:
-                packed = stack.enter_context(_UNPACKERS[path.suffix.lower()](str(path)))
+                packed: IO[bytes] = stack.enter_context(_UNPACKERS[path.suffix.lower()](str(path)))
             else:
                 archive = stack.enter_context(zipfile.ZipFile(path))
                 members = [member for member in archive.namelist() if not re.match(r"__MACOSX/|.*/$", member)]

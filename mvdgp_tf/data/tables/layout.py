@@ -1,6 +1,7 @@
 """Finding the table in the rows of a text file or a sheet: titles, the header, row names, empty columns, footers."""
 
 import re
+import warnings
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -48,19 +49,31 @@ def sample_of(items: Iterable[Item], size: int, measure: Callable[..., int] = le
 
 
 def find_table(
-    source: str, rows: Iterable[Row], header: bool | None, id_column: str | None, is_text: Callable[[str], bool]
+    source: str,
+    rows: Iterable[Row],
+    header: bool | None,
+    id_column: str | None,
+    is_text: Callable[[str], bool],
+    *,
+    is_like_r: bool = False,
 ) -> Table:
     """The table among `rows`. Its empty rows stay, since they may be missing samples.
 
-    A column of plain numbers loses their spelling, unless `is_text` says so of its name.
+    A column of plain numbers loses their spelling, unless `is_text` says so of its name. `is_like_r` says that the
+    cells are parted or quoted as R does it, so that a header which is one cell short raises no doubt.
     """
     used = ((number, list(map(tidy, row[:]))) for number, row in rows if _is_filled(row))
     sample = dict(sample_of(used, _CELLS_AT_ONCE, lambda item: len(item[1])))
     if not sample:
         raise TableError(f"{source} is empty.")
-    first = min(sample) if header is False else _find_header(sample, id_column)
+    first = min(sample) if header is False else _find_header(sample, id_column, is_like_r)
     top, *body = (row for number, row in sample.items() if number >= first)
-    if header is not False and _has_row_names(top, body):
+    if header is not False and id_column not in top and _has_row_names(top, body, is_like_r):
+        if not is_like_r:
+            advice = "If a number with a comma has split in two, quote it."
+            warnings.warn(
+                f"{source}: the header is one cell short, so each row starts with its name. {advice}", stacklevel=2
+            )
         top, header = ["", *top], True
     if header is None and all(_SAVETXT.fullmatch(str(cell)) for cell in top):
         header = False
@@ -98,11 +111,11 @@ def _is_filled(row: Line | list[Cell]) -> bool:
 
 def _gather(rows: Iterator[Row], texts: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
     """The rows, with objects in the columns `texts` and floats elsewhere; the filled rows; and what `texts` must be."""
-    numbers, cells, lines, filled = array("d"), [], [], []
+    numbers, lines, filled, cells = array("d"), array("q"), array("b"), []
     places, others, needed = np.flatnonzero(texts).tolist(), np.flatnonzero(~texts), texts.copy()
     while chunk := dict(islice(rows, 1 + _CELLS_AT_ONCE // len(texts))):
-        lines += chunk
-        filled += map(_is_filled, chunk.values())
+        lines.extend(chunk)
+        filled.extend(map(_is_filled, chunk.values()))
         starts = (row[: max(places, default=0) + 1] for row in chunk.values())
         cells += [[tidy(start[at]) for at in places] for start in starts]
         if len(others):
@@ -113,14 +126,15 @@ def _gather(rows: Iterator[Row], texts: np.ndarray) -> tuple[pd.DataFrame, np.nd
     # A comma may change what the points mean, which only a look at all the cells can tell.
     if len(others) and any("," in str(cell) and is_number(cell) for row in cells for cell in row):
         needed[:] = True
+    index = np.asarray(lines)
     parts = [
-        pd.DataFrame(np.asarray(numbers).reshape(len(lines), len(others)), lines, others, copy=False),
-        pd.DataFrame(np.array(cells, object).reshape(len(lines), len(places)), lines, places, dtype=object),
+        pd.DataFrame(np.asarray(numbers).reshape(len(lines), len(others)), index, others, copy=False),
+        pd.DataFrame(np.array(cells, object).reshape(len(lines), len(places)), index, places, dtype=object),
     ]
     return pd.concat(parts, axis=1).sort_index(axis=1), np.array(filled, bool), needed
 
 
-def _find_header(sample: dict[int, list[Cell]], id_column: str | None) -> int:
+def _find_header(sample: dict[int, list[Cell]], id_column: str | None, is_like_r: bool) -> int:
     """The first row that names the id, else the first that spans the table. Rows above it are titles."""
     numbers, rows = list(sample), list(sample.values())
     filled = [[at for at, cell in enumerate(row) if cell != ""] for row in rows]
@@ -138,16 +152,19 @@ def _find_header(sample: dict[int, list[Cell]], id_column: str | None) -> int:
         spans = 2 * len(filled[at]) > len(columns) or filled[at] == columns[1:]
         looks_like_prose = len(row) < usual_length or str(row[0]).startswith("# ")
         # A header is never skipped for a row of numbers: its faults are reported instead.
-        if (spans and (not looks_like_prose or any(map(is_number, following)))) or _has_row_names(row, rows[at + 1 :]):
+        is_header = spans and (not looks_like_prose or any(map(is_number, following)))
+        if is_header or _has_row_names(row, rows[at + 1 :], is_like_r):
             return numbers[at]
     return numbers[0]
 
 
-def _has_row_names(top: list[Cell], body: list[list[Cell]]) -> bool:
+def _has_row_names(top: list[Cell], body: list[list[Cell]], is_like_r: bool) -> bool:
     """Whether the header has no cell above the rows' names, as R writes it. A title has a header under it."""
     if len(body) < 2 or {len(row) for row in body} != {len(top) + 1} or all(row[-1] == "" for row in body):
         return False
     columns = list(islice(zip(*body, strict=True), 100))
+    if not is_like_r and (len(top) == 1 or any(map(is_number, columns[0]))):
+        return False
     is_sample = any(is_number(cell) or is_missing(cell) or cell in rest for cell, *rest in columns[1:])
     headed = columns[1:] if len(top) > 1 else columns
     is_heading = any(not (is_number(cell) or is_missing(cell)) and is_number(rest[0]) for cell, *rest in headed)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,11 @@ def read_ids(table: Table, id_column: str | None) -> pd.Index | None:
         name = table.index if len(labels) and id_column not in table.names else id_column
     if name is None:
         return None
+    if name not in table.names:
+        raise TableError(
+            f"{table.source} has no column {name!r}; it has {listed(table.names)}. "
+            "Give it the id column, or say so if its samples are in columns (--samples)."
+        )
     ids = table.texts(name)
     if (ids == "").any():
         raise TableError(f"{table.locate(int((ids == '').argmax()), table.names.index(name))}: the id is empty.")
@@ -42,8 +47,10 @@ def read_ids(table: Table, id_column: str | None) -> pd.Index | None:
 
 def _check_is_index(table: Table, labels: pd.Index, *, has_ids: bool) -> None:
     """Make sure that a column with no name holds row labels, as pandas and R write them, and not data."""
-    words = pd.Index([label for label in labels if label and not label.isdigit()])
-    if any(map(is_number, words)) or (words.has_duplicates and not has_ids):
+    # Tables that were stacked count from 0 again and again.
+    is_stacked = all(b == "0" or (a.isdigit() and b == str(int(a) + 1)) for a, b in pairwise(["", *labels]))
+    has_fractions = any(is_number(label) and not label.isdigit() for label in labels)
+    if has_fractions or (labels.has_duplicates and not has_ids and not is_stacked):
         raise TableError(f"{table.source}: the first column has values but no name: {listed(labels, 3)}. Name it.")
 
 

@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.frames import View, take_columns, take_rows
+from mvdgp_tf.data.frames import View, column_names, take_columns, take_rows
 from mvdgp_tf.data.matching import Part, can_match, match_rows
 from mvdgp_tf.data.tables.bundle import Bundle
 from mvdgp_tf.data.tables.cells import type_columns
@@ -88,7 +89,7 @@ def read_tables(
     everything = [*parts.values(), *([labels] if labels else [])]
     ids, positions = _pair(everything, id_column)
     y, kept = None, np.ones(len(positions[0]), bool)
-    if labels is not None:
+    if labels is not None and isinstance(labels.data, Table):
         y, kept = type_target(labels.data, positions[-1], ids, target_type, options.decimal, skip=skip_unlabelled)
 
     typed = {}
@@ -209,7 +210,7 @@ class _Reader:
 
     def _choose(self, source: str, view: str | None, names: Sequence[str]) -> list[str]:
         self.unused_drop = [pattern for pattern in self.unused_drop if not matching(names, [pattern])]
-        if view in self.columns:
+        if view is not None and view in self.columns:
             return list(self.columns[view])
         return choose(source, names, self.patterns.get(view or "", ()), self.drop)
 
@@ -220,7 +221,7 @@ class _Reader:
         return _Part(table.source, table.select(names), table.filled, ids, table)
 
     def _contained(self, name: str, view: View, ids: Table) -> _Part:
-        source, names = f"{ids.source} ({name})", view.columns
+        source, names = f"{ids.source} ({name})", pd.Index(column_names(view))
         chosen = self._choose(source, name, names.tolist())
         if lacking := set(chosen) - set(names):
             raise TableError(f"{source} has no column {listed(sorted(lacking))}.")
@@ -238,6 +239,8 @@ class _Reader:
 def _pair(parts: Sequence[_Part], id_column: str | None) -> tuple[pd.Index | None, list[np.ndarray]]:
     """Take the spacing out of the parts. Return the ids, and each part's row for each sample, or -1."""
     labelled = [part for part in parts if part.ids is not None]
+    for part, other in permutations(labelled, 2):
+        _check_orientation(part, other)
     if id_column is None:
         check_for_unused_ids(list({id(part.origin): part.origin for part in parts if part.origin}.values()))
         # The views of one container are certainly matched by their names, even if those count the rows.
@@ -258,6 +261,14 @@ def _pair(parts: Sequence[_Part], id_column: str | None) -> tuple[pd.Index | Non
         message = f"{following[1].source} has no row names, so its rows are taken to be in the order of"
         warnings.warn(f"{message} {following[0].source}. If it has an id column, name that with --id.", stacklevel=2)
     return match_rows([Part(part.source, len(part.filled), part.ids) for part in parts])
+
+
+def _check_orientation(part: _Part, other: _Part) -> None:
+    if part.origin is None or part.ids is None or other.ids is None or part.ids.isin(other.ids).any():
+        return
+    if 2 * other.ids.isin(part.origin.names).sum() > min(len(other.ids), len(part.origin.names)):
+        axis = "rows" if part.origin.is_transposed else "columns"
+        raise TableError(f"{part.source} has the ids of {other.source} in its {axis}. Use --samples VIEW={axis}.")
 
 
 def _without_target(source: str, view: pd.DataFrame, y: pd.Series | pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.tables.cells import type_columns
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Table
@@ -37,7 +36,8 @@ def type_target(
         target_type = "text"
     categorical = table.names if target_type == "text" and is_single else ()
     numeric = table.names if target_type == "numbers" else ()
-    frame = take_rows(type_columns(table, decimal=decimal, categorical=categorical, numeric=numeric), positions)
+    frame = type_columns(table, decimal=decimal, categorical=categorical, numeric=numeric)
+    frame = frame.reset_index(drop=True).reindex(positions)
     lacking = frame.isna().any(axis=1).to_numpy()
     names = np.flatnonzero(lacking) + 1 if ids is None else ids[lacking]
     if lacking.all() and skip:

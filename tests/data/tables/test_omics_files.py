@@ -50,6 +50,19 @@ def test_a_first_column_of_measurements_is_a_sample(write):
     assert (ids, views["a"].to_dict("list")) == (["p", "q"], {"x0": [1.5, 2], "x1": [0.5, 4], "x2": [2.5, 6]})
 
 
+def test_the_features_names_need_not_come_first(write):
+    views, _, ids = read_tables({"a": write("p,q,gene\n1.5,2,TP53\n0.5,4,MYC\n2.5,6,RB1\n")}, options=TURNED)
+    assert (ids, views["a"].to_dict("list")) == (["p", "q"], {"TP53": [1.5, 2], "MYC": [0.5, 4], "RB1": [2.5, 6]})
+
+
+def test_a_wrong_orientation_and_ids_that_r_has_changed_are_named(write):
+    genes, target = write(",P-1,P-2\nTP53,1,2\nMYC,3,4\n"), write("patient,y\nP-2,a\nP-1,b\n", "y.csv")
+    with pytest.raises(ValueError, match=r"view\.csv has the ids of .* --samples VIEW=columns"):
+        read_tables({"a": genes}, target, id_column="patient")
+    with pytest.raises(ValueError, match=r"'P-2' where another file has 'P\.2'"):
+        read_tables({"a": write(",P.1,P.2\nTP53,1,2\n")}, target, id_column="patient", options=TURNED)
+
+
 def test_annotations_and_repeated_genes_are_named_and_can_be_dropped(write):
     path = write("gene,about,007,p2,p3\nTP53,guardian,1.5,,5\nY,a,0,0,0\n672,repair,2,4,6.25\nY,b,1,1,1\n")
     with pytest.raises(ValueError, match=r"duplicate row names: 'Y'.*--drop"):
