@@ -139,21 +139,17 @@ def test_several_targets_keep_their_names(regressed):
     assert f"{rmse['weight']:.4g}" in folder.succeed(line).out.splitlines()[-1]
 
 
-def test_export_writes_the_signature_and_its_description(regressed):
+def test_export_writes_the_signature_and_replaces_nothing_but_an_export(regressed):
     folder, *_ = regressed
-    folder.succeed("export values.keras --out exports/values/1")
-    description = json.loads((folder / "exports/values/1/assets.extra/mvdgp.json").read_text())
-    assert description["inputs"]["all"]["columns"] == ["u", "v"]
-
-
-def test_a_second_export_never_deletes_the_users_files(regressed):
-    folder, *_ = regressed
+    line, export = "export values.keras --out exports/values/1", folder / "exports/values/1"
     for _ in range(2):
-        folder.succeed("export values.keras --out again")
+        folder.succeed(line)
+    description = json.loads((export / "assets.extra/mvdgp.json").read_text())
+    assert description["inputs"]["all"]["columns"] == ["u", "v"]
     for name in ("notes.txt", "assets.extra/tf_serving_warmup_requests"):
-        (folder / "again" / name).write_text("precious")
-        assert name in folder.error("export values.keras --out again")
-        assert (folder / "again" / name).read_text() == "precious"
+        (export / name).write_text("precious")
+        assert name in folder.error(line)
+        assert (export / name).read_text() == "precious"
 
 
 def test_a_keras_model_predicts_from_arrays(patients, views, labels, eager):

@@ -1,5 +1,6 @@
 """Telling the views, labels and ids of an npz or MATLAB file apart, and turning samples into rows."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,8 @@ class Bundle:
         self.by_path = load_variables(source, path, options)
         self.variables: dict[str, Array] = {}
         for name in sorted(self.by_path, key=lambda name: self.is_matlab and name.count(".")):
-            self.variables.setdefault(name.split(".", 1)[-1] if self.is_matlab else name, self.by_path[name])
+            if not self.is_matlab or name.count(".") < 2:
+                self.variables.setdefault(name.split(".")[-1] if self.is_matlab else name, self.by_path[name])
 
     def views(
         self, name: str, chosen: str | None, *, excluded: list[str], samples_elsewhere: int | None
@@ -35,6 +37,12 @@ class Bundle:
         if chosen is not None and chosen not in found:
             value = self._variable(chosen)
             found = _name_cells(value) if _is_cell_of_matrices(value) else {chosen: value}
+        for key in found if chosen is None else ():
+            if len(alike := [path for path in self.by_path if path.endswith(f".{key}")]) > 1:
+                message = (
+                    f"{self.source}: only the first of {listed(alike)} is read. Choose each, as in FILE:{alike[1]}"
+                )
+                warnings.warn(message, stacklevel=2)
         if not found:
             raise TableError(f"{self.source} has no matrix to use as a view; it has {listed(self.by_path)}.")
         for key, value in found.items():
@@ -154,7 +162,7 @@ class Bundle:
 
 
 def _is_numeric(value: Array) -> bool:
-    return value.dtype.kind in "biuf"
+    return value is not None and value.dtype.kind in "biuf"
 
 
 def _is_cell_of_matrices(value: Array) -> bool:

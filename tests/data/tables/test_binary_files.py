@@ -202,6 +202,8 @@ def test_a_field_of_a_struct_is_chosen_by_its_path(tmp_path):
     np.testing.assert_equal(views, {"a": A, "b": B})
     np.testing.assert_array_equal(y, B[:, 0] + 0.5)
     np.testing.assert_array_equal(read_tables({"a": f"{path}:m5"}, f"{path}:props").y, B)
+    with pytest.warns(UserWarning, match=r"only the first of 'm5\.data', 'props\.data'"):
+        read_tables({"a": path}, f"{path}:lab")
     with pytest.raises(ValueError, match=r"no matrix 'm6'.*'m5\.data'"):
         read_tables({"a": f"{path}:m6"})
 
