@@ -18,7 +18,7 @@ def load_variables(source: str, path: Path, options: ReadOptions) -> dict[str, A
     """Arrays by name. A cell array is an array of objects, and the field of a struct is called STRUCT.FIELD."""
     if path.suffix.lower() == ".npz":
         with parsing(source, "an npz file"):
-            options.check_zip(source, path)
+            options.check_zip(path, source=source)
             with np.load(path, allow_pickle=False) as archive:
                 if {"format", "shape", "data"} <= set(archive.files):
                     return {"matrix": sparse.load_npz(path)}

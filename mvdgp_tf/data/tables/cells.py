@@ -53,7 +53,7 @@ def is_missing(cell: Cell) -> bool:
 
 def plain_numbers(lines: list[str], wanted: np.ndarray) -> np.ndarray:
     """The wanted cells, which NUL parts, as numbers. A gap is NaN; what is not as programs write numbers, infinity."""
-    text = pc.split_pattern(pa.array(lines), "\0").flatten().filter(wanted)
+    text = pc.split_pattern(pa.array(lines), "\0").flatten().filter(pa.array(wanted))
     gaps = pc.is_in(text, pa.array(_MISSING_SPELLINGS))
     filled, numbers = text.filter(pc.invert(gaps)) if gaps.true_count else text, np.full(len(text), np.nan)
     try:

@@ -59,10 +59,10 @@ class ReadOptions:
     def check_cells(self, source: object, cells: int) -> None:
         self.check_bytes(source, 8 * cells, "as a matrix")
 
-    def check_zip(self, source: str, path: Path) -> None:
+    def check_zip(self, path: Path, *, source: str | None = None) -> None:
         # `zipfile` stops at a member's declared size, so an archive cannot deliver more than this.
         with zipfile.ZipFile(path) as archive:
-            self.check_bytes(source, sum(member.file_size for member in archive.infolist()), "when decompressed")
+            self.check_bytes(source or path, sum(item.file_size for item in archive.infolist()), "when decompressed")
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def read_sheet(source: str, path: Path, name: str | None, options: ReadOptions) 
     """The rows, all of one length. Formulas give the results that were saved with them."""
     with parsing(source, "an xlsx workbook"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that it drops
-        options.check_zip(source, path)
+        options.check_zip(path, source=source)
         book = openpyxl.load_workbook(path)
         # The public iterators would make a cell for every place up to the last one that has a format.
         sheets = {s.title: [cell for cell in s._cells.values() if cell.value is not None] for s in book.worksheets}
