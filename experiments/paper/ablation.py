@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from mvdgp_tf.training.schedule import Schedule
 
 from experiments.paper import classification, regression
 from experiments.paper.classification import WEBKB, Views
@@ -16,7 +17,6 @@ from experiments.paper.methods import Predict
 from experiments.records import Records, markdown
 from mvdgp_tf.data.sources import as_source
 from mvdgp_tf.training.recipe import Recipe
-from mvdgp_tf.training.schedule import Schedule
 
 CLASSIFICATION: dict[str, dict[str, Any]] = {
     "defaults": {},

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from mvdgp_tf.models.defaults import default_architecture
+from mvdgp_tf.training.schedule import default_schedule
 
 from experiments.paper import classification
 from experiments.paper.classification import Views
@@ -18,9 +20,7 @@ from experiments.paper.curves import Curve, follow_fit
 from experiments.records import Records, in_new_process, markdown
 from experiments.speed.problems import Problem
 from mvdgp_tf import MvDGP
-from mvdgp_tf.models.defaults import default_architecture
 from mvdgp_tf.training.pretraining import shape_of
-from mvdgp_tf.training.schedule import default_schedule
 
 GOALS = {"MFeat": 98.0, "C-1": 85.0}
 PEERS = {"GPyTorch": ("with_gpytorch", "float32"), "GPflux": ("with_gpflux", "float64")}

@@ -6,7 +6,6 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import Likelihood
@@ -14,8 +13,10 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis import importance
-from mvdgp_tf.data.sources import Source, as_source, training_rows
-from mvdgp_tf.data.views import Views, as_views, has_names, is_stream, split_columns
+from mvdgp_tf.data.intake import Given, Intake, training_data
+from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.sources import Source, as_source
+from mvdgp_tf.data.views import Views, is_stream
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
 from mvdgp_tf.models.mvdgp import MvDGP
@@ -138,15 +139,14 @@ class MvDGPEstimator(ModelWrapper):
         """
         if y is None and not is_stream(X):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        source = as_source(self._views(X), self._targets(y), sample_weight, num_data=self.num_data)
-        if training_rows(source) < 2:
-            raise ValueError("There is only 1 sample, and a fit needs at least 2 rows.")
-        if sample_weight is not None and not np.asarray(sample_weight).any():
-            raise ValueError("sample_weight is zero for every row.")
+        source, features, y_is_vector = training_data(
+            X, self._targets(y), sample_weight, view_columns=self.view_columns, num_data=self.num_data
+        )
         likelihood, fitted = self._learn_targets(source)
         if validation_data is not None:
-            views, *rest = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
-            validation_data = self._encode_targets(as_source(self._views(views), *rest, schemas=source.schemas), fitted)
+            parts = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
+            given = self._intake(source.schemas, features).match(*parts)
+            validation_data = self._encode_targets(as_source(*given, schemas=source.schemas), fitted)
 
         params = self.get_params(deep=False)
         options = {name: params[name] for name in _MODEL_OPTIONS if params[name] is not None}
@@ -160,42 +160,26 @@ class MvDGPEstimator(ModelWrapper):
 
         # Only now, so that a failed fit leaves an earlier one whole.
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(fitted, model_=result.model, history_=result.history, dnn_=result.dnn)
-        is_split = self.view_columns is not None and not has_names(X) and not is_stream(X)
-        self.n_features_in_ = (
-            as_views(X)["view0"].shape[1] if is_split else sum(schema.width for schema in source.schemas)
-        )
-        if isinstance(X, pd.DataFrame) and all(isinstance(column, str) for column in X.columns):
-            self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+        self.__dict__.update(fitted | features, model_=result.model, history_=result.history, dnn_=result.dnn)
+        self._y_is_vector = y_is_vector
         return self
 
     def _targets(self, y: Any) -> Any:
         return y
 
-    def _views(self, X: Views) -> Views:
-        if self.view_columns is None or has_names(X) or is_stream(X):
-            return X
-        return split_columns(X, self.view_columns)
+    def _intake(self, schemas: Sequence[ViewSchema], features: Mapping[str, Any]) -> Intake:
+        width, names = features["n_features_in_"], features.get("feature_names_in_")
+        return Intake(type(self).__name__, schemas, self.view_columns, width, names)
+
+    def _matched(self, X: Views, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Given:
+        check_is_fitted(self)
+        return self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight)
 
     def _fitted_views(self, X: Views) -> Views:
-        check_is_fitted(self)
-        if has_names(X) or is_stream(X) or (self.view_columns is None and len(self.model_.schemas) > 1):
-            return X
-        (X,) = as_views(X, self.model_.view_names[:1]).values()
-        names = getattr(self, "feature_names_in_", None)
-        if isinstance(X, pd.DataFrame) and names is not None and self.view_columns is not None:
-            if lacking := [name for name in names if name not in X.columns]:
-                raise ValueError(f"X lacks {len(lacking)} column(s) that it had in training: {lacking[:5]}.")
-            X = X[list(names)]
-        if X.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
-                f"as input, for its views {self.model_.view_names}."
-            )
-        return self._views(X)
+        return self._matched(X).views
 
     def _scored(self, X: Views, y: Any) -> Source:
-        views = self._fitted_views(X)
+        views, y, _ = self._matched(X, y)
         return self._encode_targets(self.model_.source(views, y), vars(self))
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
@@ -25,7 +26,9 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
     _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "classes_")
 
     def _targets(self, y: Any) -> Any:
-        return column_or_1d(y, warn=True) if y is not None and np.asarray(y).ndim == 2 else y
+        if np.asarray(y).ndim == 2:
+            column_or_1d(y, warn=True)  # only its check, since y must keep its index
+        return y
 
     def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
         seen = [pd.unique(part.y.ravel()) for part in source.parts(source.chunk_size)]
@@ -70,3 +73,7 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
         """Each row's most probable label, [N]."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
+
+    def score(self, X: Views, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy. Rows are matched as in `fit`."""
+        return super().score(*self._matched(X, y, sample_weight))

@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
@@ -20,12 +21,6 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
 
     _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "_y_is_vector")
 
-    def fit(self, X: Views, y: Any = None, sample_weight: Any = None, **options: Any) -> "MvDGPRegressor":
-        """See `MvDGPEstimator.fit`."""
-        super().fit(X, y, sample_weight, **options)
-        self._y_is_vector = np.asarray(y).ndim == 1 if y is not None else len(X.element_spec[1].shape) < 2
-        return self
-
     def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
         if self.likelihood != "auto" and issubclass(head_class(self.likelihood), ClassHead):
             raise ValueError(f"The likelihood {self.likelihood!r} is for classes. Use MvDGPClassifier.")
@@ -40,6 +35,10 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         outputs = self.model_.predict_outputs(views)
         mean = self._shaped(outputs["mean"])
         return (mean, self._shaped(np.sqrt(outputs["variance"]))) if return_std else mean
+
+    def score(self, X: Views, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R². Rows are matched as in `fit`."""
+        return super().score(*self._matched(X, y, sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
