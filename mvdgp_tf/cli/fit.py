@@ -17,7 +17,6 @@ from mvdgp_tf.data.tables import Tables, infer_task
 from mvdgp_tf.data.text import listed
 
 _FEW_CLASSES = 20
-_WHOLE_NUMBER = r"[-+]?(?:0|[1-9]\d{0,14})(?:\.0*)?|[-+]?\d\.0+e\+00"
 
 
 def run(arguments: Namespace) -> None:
@@ -58,8 +57,11 @@ def _read(arguments: Namespace) -> tuple[Tables, Any]:
     is_classification = arguments.task == "classification"
     target_type = "text" if is_classification else arguments.task and "numbers"
     tables = files.read(arguments, views, categorical=categorical, target_type=target_type)
-    if is_classification and (labels := pd.Series(tables.y)).str.fullmatch(_WHOLE_NUMBER).all():
-        tables = tables._replace(y=labels.astype(float).astype(np.int64))
+    if is_classification:  # whole numbers stay numbers, unless their spelling would be lost, as in 07
+        labels = pd.Series(tables.y)
+        numbers = pd.to_numeric(labels, errors="coerce")
+        if (numbers % 1 == 0).all() and not labels.str.match(r"0\d").any():
+            tables = tables._replace(y=numbers.astype(np.int64))
     return tables, tables.y
 
 

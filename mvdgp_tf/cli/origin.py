@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.tables import Tables
 from mvdgp_tf.persistence import archive
 
@@ -50,9 +51,9 @@ def canonical_order(tables: Tables) -> np.ndarray:
 
 
 def take(tables: Tables, rows: np.ndarray) -> Tables:
-    views = {name: view.iloc[rows] if hasattr(view, "iloc") else view[rows] for name, view in tables.views.items()}
+    views = {name: take_rows(view, rows) for name, view in tables.views.items()}
     ids = tables.ids and [tables.ids[row] for row in rows]
-    return Tables(views, None if tables.y is None else tables.y.iloc[rows], ids)
+    return Tables(views, None if tables.y is None else take_rows(tables.y, rows), ids)
 
 
 def _row_hashes(values: Any) -> np.ndarray:

@@ -133,6 +133,8 @@ def test_a_matlab_file_gives_all_its_views(patients, no_training):
     [
         ([1, 2, 3], "", "classification of 'y' into 3 classes"),
         ([1, 2, 3], "--task regression", "regression on 'y'"),
+        (["<5", 7, 12], "--task classification", "classification of 'y' into 3 classes: '12', '7', '<5'"),
+        ([7, 12], "--task classification", "classification of 'y' into 2 classes: '7', '12'"),
         ([0.5, 1.5], "", "regression on 'y'"),
         ([0.5, 1.5], "--task classification", "classification of 'y' into 2 classes: '0.5', '1.5'"),
     ],

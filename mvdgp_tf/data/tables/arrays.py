@@ -63,7 +63,10 @@ def _as_array(value: object) -> Array:
     """The reader of format 7.3 gives lists for cell arrays, and drops the axes of length 1."""
     if isinstance(value, list):
         return np.fromiter(map(_as_array, value), object, len(value))
-    return value if sparse.issparse(value) else np.atleast_1d(np.asarray(value))
+    if sparse.issparse(value):
+        return value
+    array = np.asarray(value)
+    return np.atleast_2d(array) if array.dtype.kind in "biuf" else np.atleast_1d(array)
 
 
 def _size(value: object) -> int:

@@ -131,7 +131,11 @@ def _gather(rows: Iterator[Row], texts: np.ndarray) -> tuple[pd.DataFrame, np.nd
         pd.DataFrame(np.asarray(numbers).reshape(len(lines), len(others)), index, others, copy=False),
         pd.DataFrame(np.array(cells, object).reshape(len(lines), len(places)), index, places, dtype=object),
     ]
-    return pd.concat(parts, axis=1).sort_index(axis=1), np.array(filled, bool), needed
+    return (
+        pd.concat([part for part in parts if part.shape[1]], axis=1).sort_index(axis=1),
+        np.array(filled, bool),
+        needed,
+    )
 
 
 def _find_header(sample: dict[int, list[Cell]], id_column: str | None, is_like_r: bool) -> int:
