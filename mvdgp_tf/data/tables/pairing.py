@@ -22,10 +22,12 @@ def read_ids(table: Table, id_column: str | None) -> pd.Index | None:
     if table.index is not None:
         labels = table.texts(table.index)
         if table.index == "" and not table.is_transposed:
-            _check_is_index(table, labels, has_ids=id_column in table.names)
+            _check_is_index(table, labels[labels != ""], has_ids=id_column in table.names)
             labels = labels[:0] if is_counter(labels) or is_counter(labels, 1) else labels
         if id_column is None:
-            return labels if len(labels) else None
+            if "" in labels:
+                warnings.warn(f"{table.source}: some rows have no name, so rows match by position.", stacklevel=2)
+            return labels if len(labels) and "" not in labels else None
         name = table.index if len(labels) and id_column not in table.names else id_column
     if name is None:
         return None

@@ -185,6 +185,7 @@ def test_a_declared_decimal_mark_is_enforced(write):
     [
         ("ID,b\n1,2\n", "'ID' is read as data"),
         ("a,b\nr1,1,2\nr2,3,4\n", "one cell short"),
+        (",b\n,1\nnote,2\n,3\n", "some rows have no name"),
         ("a\nred\nRED\n", "'RED', 'red' look alike"),
         ("a,b\n1,2\n,\n3,4\n", "empty rows were skipped"),
     ],
