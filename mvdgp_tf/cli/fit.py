@@ -14,7 +14,7 @@ from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.cli.evaluate import print_scores
 from mvdgp_tf.data.schema import describe
 from mvdgp_tf.data.tables import Tables, infer_task
-from mvdgp_tf.data.tables.options import listed
+from mvdgp_tf.data.text import listed
 
 _FEW_CLASSES = 20
 
@@ -51,15 +51,17 @@ def run(arguments: Namespace) -> None:
 
 def _read(arguments: Namespace) -> tuple[Tables, Any]:
     views = files.view_files(arguments)
-    categorical: dict[str, list[str]] = {}
-    for view, column in arguments.text_column:
-        if view not in views:
-            raise ValueError(f"--text-column names the view {view!r}, but the views are {listed(list(views))}.")
-        categorical.setdefault(view, []).append(column)
-    target_type = "numbers" if arguments.task == "regression" else None
+    categorical = files.by_view(arguments.text_column)
+    if unknown := [view for view in categorical if view not in views]:
+        raise ValueError(f"--text-column names the view {unknown[0]!r}, but the views are {listed(views)}.")
+    is_classification = arguments.task == "classification"
+    target_type = "text" if is_classification else arguments.task and "numbers"
     tables = files.read(arguments, views, categorical=categorical, target_type=target_type)
-    if arguments.task == "classification" and np.asarray(tables.y).dtype.kind == "f":
-        tables = files.read(arguments, views, categorical=categorical, target_type="text")  # classes such as 0.5
+    if is_classification:  # whole numbers stay numbers, unless their spelling would be lost, as in 07
+        labels = pd.Series(tables.y)
+        numbers = pd.to_numeric(labels, errors="coerce")
+        if (numbers % 1 == 0).all() and not labels.str.match(r"0\d").any():
+            tables = tables._replace(y=numbers.astype(np.int64))
     return tables, tables.y
 
 
