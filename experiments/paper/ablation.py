@@ -15,8 +15,8 @@ from experiments.paper.classification import WEBKB, Views
 from experiments.paper.methods import Predict
 from experiments.records import Records, markdown
 from mvdgp_tf.data.sources import as_source
-from mvdgp_tf.training.recipe import Recipe
 from mvdgp_tf.models.plan import Schedule
+from mvdgp_tf.training.recipe import Recipe
 
 CLASSIFICATION: dict[str, dict[str, Any]] = {
     "defaults": {},

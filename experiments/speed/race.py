@@ -18,9 +18,8 @@ from experiments.paper.curves import Curve, follow_fit
 from experiments.records import Records, in_new_process, markdown
 from experiments.speed.problems import Problem
 from mvdgp_tf import MvDGP
-from mvdgp_tf.models.plan import default_architecture
+from mvdgp_tf.models.plan import default_architecture, default_schedule
 from mvdgp_tf.training.pretraining import shape_of
-from mvdgp_tf.models.plan import default_schedule
 
 GOALS = {"MFeat": 98.0, "C-1": 85.0}
 PEERS = {"GPyTorch": ("with_gpytorch", "float32"), "GPflux": ("with_gpflux", "float64")}

@@ -48,12 +48,14 @@ class Assessment:
         self.model, self.network, self.classes = model, network_of(model), classes_of(model)
         if is_stream(views):
             raise TypeError("Pass the views as matrices, not as a tf.data.Dataset.")
-        self.views = encode(views if model is self.network else model._fitted_views(views), self.network.schemas)
+        names = target_names or getattr(y, "columns", [getattr(y, "name", None) or "y"])
+        if model is not self.network:
+            views, y, _ = model._matched(views, y)
+        self.views = encode(views, self.network.schemas)
         self.num_rows = count_rows(self.views)
         if not self.num_rows:
             raise ValueError("The views have no rows.")
         self.y: Any = None if y is None else self._targets(y) if self.classes is None else self._codes(y, self.classes)
-        names = target_names or getattr(y, "columns", [getattr(y, "name", None) or "y"])
         width = self.network.head.target_width
         self.target_names = [str(name) for name in (names if len(names) == width else range(width))]
 

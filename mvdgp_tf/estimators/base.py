@@ -129,19 +129,22 @@ class MvDGPEstimator(ModelWrapper):
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         *,
+        groups: ArrayLike | None = None,
         validation_data: Views | None = None,
         callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> Any:
         """Fit to views and targets, or to a `tf.data.Dataset` of both.
 
         :param X: a dict of name to matrix, a list of matrices or one matrix. An all-NaN row is a missing view.
+        :param groups: a label per row, such as its patient. Near copies of a row flatter every score that the fit takes
+            out of sample, unless they are left out together.
         :param validation_data: `(views, y)` or a dataset, to stop early on, in place of rows held out of X.
         :param callbacks: Keras callbacks for fine-tuning.
         """
         if y is None and not is_stream(X):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         source, features, y_is_vector = training_data(
-            X, self._targets(y), sample_weight, view_columns=self.view_columns, num_data=self.num_data
+            X, self._targets(y), sample_weight, groups, view_columns=self.view_columns, num_data=self.num_data
         )
         likelihood, fitted = self._learn_targets(source)
         if validation_data is not None:

@@ -87,6 +87,11 @@ class MomentPass(NamedTuple):
 
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
         """The last layer's Gaussian, and the views' means, [1, N, Q] each, with missing views filled in."""
+        means, variance = self.gaps.call(*self.view_moments(shard), shard.present)
+        return self.shared(means, variance), tf.unstack(means[None], axis=2)
+
+    def view_moments(self, shard: Shard) -> Moments:
+        """[N, V, Q] and [N, V]."""
         variances = []
 
         def mean_of(key: str, x: tf.Tensor) -> tf.Tensor:
@@ -95,8 +100,7 @@ class MomentPass(NamedTuple):
             return mean
 
         means = self.layout.view_outputs(shard, self.draws["head"].dtype, mean_of, None)
-        pooled = self.gaps.call(tf.stack(means, 2)[0], tf.stack(variances, 1), shard.present)
-        return self.shared(*pooled), tf.unstack(pooled[0][None], axis=2)
+        return tf.stack(means, 2)[0], tf.stack(variances, 1)
 
     def shared(self, means: tf.Tensor, variance: tf.Tensor) -> Latent:
         """From what the `ViewPool` gives."""

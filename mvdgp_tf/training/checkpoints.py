@@ -38,7 +38,7 @@ def check_folder(folder: Path, fingerprint: dict[str, str]) -> None:
         if differing := [name for name, digest in fingerprint.items() if stored.get(name) != digest]:
             raise ValueError(
                 f"The checkpoint in {folder} is from a fit with other {' and '.join(differing)}. "
-                "Choose another checkpoint_dir, or delete this one to start again."
+                "Choose another checkpoint_dir (--checkpoint-dir), or delete this one to start again."
             )
 
 

@@ -7,7 +7,7 @@ from mvdgp_tf.data.sources import Rows
 
 def choose_held(rows: Rows, size: int, seed: int, stratify: bool) -> np.ndarray:
     """A mask of about `size` rows, which splits no group. With `stratify`, each class gives its share, rounded down."""
-    generator, groups = np.random.default_rng(seed), getattr(rows, "groups", None)
+    generator, groups = np.random.default_rng(seed), rows.groups
     groups = np.arange(rows.num_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
     _, first, counts = np.unique(groups, return_index=True, return_counts=True)
     strata = rows.y[first, 0] if stratify else np.zeros(len(first))

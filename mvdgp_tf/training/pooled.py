@@ -50,7 +50,7 @@ def solve(guided: MvDGP, rows: Rows, num_inducing: int | None) -> evidence.Solut
         batch.y[:, 0].astype(int) if classes else head.targets.standardise(batch.y).numpy(),
         classes=classes,
         weights=batch.weights,
-        groups=getattr(rows, "groups", None),
+        groups=rows.groups,
         max_inducing=num_inducing or plan.pooled_inducing(len(views)),
         seed=guided.seed,
     )
@@ -86,6 +86,12 @@ class Pooled:
         variances = np.stack([view.variances for view in solution.views], 1)
         return cls(model, svgps, _as_rows(model, rows, means, np.nan_to_num(variances), ~np.isnan(variances)))
 
+    def unseen(self, rows: Rows) -> Rows:
+        """Other rows in that form."""
+        shard, forward = Shard.whole(rows.dense().views, has_gaps=True), self.model.posterior()
+        assert isinstance(forward, MomentPass)
+        return _as_rows(self.model, rows, *forward.view_moments(shard), shard.present)
+
     def scorer(self, rows: Rows) -> Callable[[], float]:
         """Gives the current mean negative log density of rows in that form, without running the views' layers."""
         model, batch = self.model, rows.dense()
@@ -119,7 +125,7 @@ def _shared(forward: MomentPass, shard: Shard) -> Latent:
 
 
 def _as_rows(model: MvDGP, rows: Rows, means: np.ndarray, variances: np.ndarray, present: np.ndarray) -> Rows:
-    filled, variance = model.gaps.call(*map(tf.constant, (means, variances, present)))
+    filled, variance = model.gaps.call(*map(tf.convert_to_tensor, (means, variances, present)))
     outputs = np.hstack([filled.numpy().reshape(len(means), -1), variance])
     return replace(rows, schemas=(ViewSchema("outputs", outputs.shape[1]),), views=(outputs,))
 

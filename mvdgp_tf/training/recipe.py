@@ -45,13 +45,12 @@ class Fitted(NamedTuple):
 class _Parts(NamedTuple):
     """The rows of one fit."""
 
-    whole: Source
     train: Source
     """What the DNN and the guided model train on."""
     validation: Source | None
     """What they stop early on."""
     held: np.ndarray
-    """Which of the whole are not in `train`."""
+    """Which rows are not in `train`."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,11 @@ class Recipe:
         with as_strategy(self.strategy).scope():
             guided = MvDGP.from_data(source, seed=self.seed, **{**options, **self.model_options})
         synchronise(guided)
-        whole, train, validation = (part and part.map(guided.check_rows) for part in parts[:3])
+        given, whole = validation and validation.map(guided.check_rows), source.map(guided.check_rows)
+        train, validation = (
+            parts.train.map(guided.check_rows),
+            parts.validation and parts.validation.map(guided.check_rows),
+        )
 
         schedule = plan.default_schedule(shape_of(guided, training_rows(train)), **self.schedule_options)
         train = train.rebatched(schedule.batch_size)
@@ -121,7 +124,7 @@ class Recipe:
             fitted = self._fit_guided(stages, callbacks)
             if beats_pooled(guided):
                 return fitted
-        return self._fit_pooled(stages, solution, rows, held, callbacks)
+        return self._fit_pooled(stages, solution, rows, held, given, callbacks)
 
     def _may_pool(self, source: Source) -> bool:
         obstacles = [name for name in _GUIDED_OPTIONS if self.model_options.get(name) not in (None, False)]
@@ -146,11 +149,11 @@ class Recipe:
         size = max(size, 1) if is_asked else min(size, plan.held_rows(training_rows(source)))
         is_useful = validation is None and self.inference == "variational" and self._stops_early("epochs")
         if not isinstance(source, Rows) or not (is_asked or may_pool or (is_useful and size >= plan.FEWEST_HELD)):
-            return _Parts(source, source, validation, np.empty(0, bool))
+            return _Parts(source, validation, np.empty(0, bool))
         train, held_rows = split(source, held := choose_held(source, size, self.seed, stratify))
         if is_asked and held_rows is None:
             raise ValueError(f"{source.num_rows} rows are too few to hold {size} out. Use early_stopping=False.")
-        return _Parts(source, train, validation or held_rows, held)
+        return _Parts(train, validation or held_rows, held)
 
     def _fit_guided(self, stages: Pretrainer, callbacks: Callbacks) -> Fitted:
         model, schedule, is_variational = stages.model, stages.schedule, self.inference == "variational"
@@ -175,7 +178,13 @@ class Recipe:
         )
 
     def _fit_pooled(
-        self, stages: Pretrainer, solution: evidence.Solution, rows: Rows, held: np.ndarray, callbacks: Callbacks
+        self,
+        stages: Pretrainer,
+        solution: evidence.Solution,
+        rows: Rows,
+        held: np.ndarray,
+        validation: Source | None,
+        callbacks: Callbacks,
     ) -> Fitted:
         names = ("num_samples", "prediction_samples", "kl_weight")
         options = plan.POOLED_SAMPLES | {name: self.model_options[name] for name in names if name in self.model_options}
@@ -185,7 +194,9 @@ class Recipe:
         history = {"dnn": stages.result["dnn"], "svgp": {"loss": [loss]}}
         stages.runner.record("svgp", history["svgp"], svgp_parameters(start.svgps))
 
-        train, judges = split(start.out_of_sample, held & bool(self.early_stopping))
+        train, judges = split(start.out_of_sample, held & (bool(self.early_stopping) and validation is None))
+        if validation is not None:
+            judges = start.unseen(validation.sample(_MAX_VALIDATION_ROWS, self.seed))
         batch_size, epochs, rate = plan.shared_layer_schedule(train.num_rows, **self.schedule_options)
         model.inference = pooled.SharedLayerOnly()
         history["fine_tuning"] = stages.runner.fit(
