@@ -15,6 +15,8 @@ from mvdgp_tf import FusedGPLayer, MvDGP
 ROOT = Path(__file__).parents[1]
 TINY = {"view_layers": (2,), "shared_layers": (), "num_inducing": 5, "dtype": "float64", "prediction_samples": 8}
 QUICK = {**TINY, "num_inducing": 8, "epochs": 3, "dnn_epochs": 20, "learning_rate": 0.01}
+POOLED = {"epochs": 2, "dnn_epochs": 2}
+"""With no architecture given, and a DNN too weak to win."""
 
 
 def tiny_model(views, y, **options):

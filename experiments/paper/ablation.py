@@ -1,71 +1,58 @@
-"""What each default is worth: the scores with that one choice undone.
+"""What the DNN, the depth and fine-tuning are each worth: the defaults' scores with one part taken away or forced.
 
 python -m experiments.ablation
 """
 
-from dataclasses import fields
-from functools import partial
+import argparse
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from experiments.paper import classification, regression
-from experiments.paper.classification import WEBKB, Views
-from experiments.paper.methods import Predict
+from experiments.leaderboard import sets
 from experiments.records import Records, markdown
-from mvdgp_tf.data.sources import as_source
-from mvdgp_tf.models.plan import Schedule
-from mvdgp_tf.training.recipe import Recipe
+from mvdgp_tf import MvDGPClassifier
 
-CLASSIFICATION: dict[str, dict[str, Any]] = {
+VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
-    "no pre-training": {"pretrain": False},
-    "SVGPs by Adam": {"pretrain": "adam"},
+    "no DNN: always pooled": {"pretrain": "pooled", "dnn_epochs": 1},
     "no fine-tuning": {"epochs": 0},
-    "untempered KL": {"kl_weight": 1.0},
-    "linear mean": {"mean_function": "linear"},
-    "full covariance": {"covariance": "full"},
-    "no dropout in the DNN": {"dropout": 0.0, "input_dropout": 0.0, "view_dropout": 0.0},
+    "always guided": {"pretrain": "closed_form"},
+    "guided, no pre-training": {"pretrain": False},
 }
-REGRESSION: dict[str, dict[str, Any]] = {
-    "defaults": {},
-    "no pre-training": {"pretrain": False},
-    "untempered KL": {"kl_weight": 1.0},
-    "RBF kernel": {"kernel": "rbf"},
-    "zero mean": {"mean_function": "zero"},
-    "no hidden shared layer": {"shared_layers": ()},
-}
+ONE_LAYER = "no depth: one pooled GP on all columns"
+SETS = ("Wisconsin", "pd_speech", "movies", "product")
 
 
-def fit_classifier(options: dict[str, Any], views: Views, y: np.ndarray) -> Predict:
-    """Through `Recipe`, since the estimators don't offer every field of the schedule."""
-    model_options = {"likelihood": "softmax" if y.max() > 1 else "bernoulli", **options}
-    pretrain = model_options.pop("pretrain", True)
-    schedule = {item.name: model_options.pop(item.name, None) for item in fields(Schedule)}
-    return Recipe(model_options, schedule, 0, pretrain).fit(as_source(views, y), None, True).model.predict
+def product(rows: int) -> sets.Data:
+    """Two views of ten columns, and the sign of the product of their first ones. Neither view says anything alone."""
+    a, b = np.random.default_rng(0).standard_normal((2, rows, 10))
+    return sets.Data({"a": a, "b": b}, (a[:, 0] * b[:, 0] > 0).astype(int), None)
 
 
-def classify(task: str, fold: int, options: dict[str, Any]) -> dict[str, Any]:
-    split = classification.split(*classification.load(task), 0, fold)
-    return classification.score_method(partial(fit_classifier, options), *split)
+def measure(variant: str, name: str, fold: int) -> dict[str, float]:
+    train, test = (product(500) if name == "product" else sets.load(name, sets.default_folder())).split(fold, seed=0)
+    if variant == ONE_LAYER:
+        old, new = (np.hstack(list(part.views.values())) for part in (train, test))
+        model = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=0).fit(old, train.y)
+    else:
+        model, new = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y), test.views
+    return {"accuracy": 100 * model.score(new, test.y), "log loss": -model.log_density(new, test.y).mean()}
 
 
 def main() -> None:
-    classes, numbers = Records("ablation"), Records("ablation_regression")
-    for fold in range(3):
-        for variant, options in CLASSIFICATION.items():
-            for task in (*WEBKB, "MFeat"):
-                classes.once({"variant": variant, "task": task, "fold": fold}, classify, task, fold, options)
-    for seed in range(2):
-        for variant, options in REGRESSION.items():
-            for name in ("concrete", "energy"):
-                measure = partial(regression.measure, name, seed, **options)
-                numbers.once({"variant": variant, "task": name, "fold": seed}, measure)
-    for records, shown in ((classes, ["accuracy", "log loss"]), (numbers, ["log likelihood", "coverage"])):
-        runs = pd.DataFrame(records.rows).replace({"task": dict.fromkeys(WEBKB, "WebKB")})
-        table = runs.pivot_table(shown, "variant", "task", sort=False).round(3)
-        print(markdown(table.set_axis([f"{task} {score}" for score, task in table.columns], axis=1).reset_index()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folds", type=int, default=2, help="how many of the leaderboard's five folds to run")
+    records = Records("ablation")
+    runs = [
+        records.once({"variant": variant, "set": name, "fold": fold}, measure, variant, name, fold)
+        for fold in range(parser.parse_args().folds)
+        for variant in (*VARIANTS, ONE_LAYER)
+        for name in SETS
+    ]
+    means = pd.DataFrame(runs).groupby(["variant", "set"], sort=False).mean()
+    cells = means.apply(lambda row: f"{row['accuracy']:.1f} ({row['log loss']:.3f})", axis=1)
+    print(markdown(cells.unstack(sort=False).reset_index()))
 
 
 if __name__ == "__main__":

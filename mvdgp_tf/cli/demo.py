@@ -1,12 +1,16 @@
-"""`mvdgp demo`: scikit-learn's breast-cancer table as three views."""
+"""`mvdgp demo`: scikit-learn's breast-cancer table as three views, cross-validated beside two baselines."""
 
 from argparse import Namespace
+from collections import defaultdict
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.datasets import load_breast_cancer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -14,27 +18,40 @@ import mvdgp_tf
 from mvdgp_tf.cli.console import print_table, say, start_tensorflow
 
 _VIEWS = {"means": slice(0, 10), "errors": slice(10, 20), "worst": slice(20, 30)}
+_FOLDS = 3
 
 
 def run(arguments: Namespace) -> None:
     X, y = load_breast_cancer(return_X_y=True)
-    X_train, X_test, y_train, y_test = train_test_split(X, y, test_size=0.25, stratify=y, random_state=0)
-    say(f"Breast cancer as three views ({', '.join(_VIEWS)}): {len(y_train)} rows to train on, {len(y_test)} held out.")
-
+    say(f"{len(y)} breast tumours, each seen in three views of its cell nuclei: {', '.join(_VIEWS)}.")
     start_tensorflow(arguments.debug)
-    classifier = mvdgp_tf.MvDGPClassifier(verbose=True).fit(_as_views(X_train), y_train)
-    linear = make_pipeline(StandardScaler(), LogisticRegression()).fit(X_train, y_train)
-    predictions = {
-        "Multi-view deep GP": classifier.predict_proba(_as_views(X_test)),
-        "DNN (stage 1)": classifier.dnn_.predict(_as_views(X_test)),
-        "Logistic regression": linear.predict_proba(X_test),
+    # For each method, the probabilities with every view, and then without each one in turn.
+    answers: dict[str, np.ndarray] = defaultdict(lambda: np.empty((1 + len(_VIEWS), len(y))))
+    for fold, (train, test) in enumerate(StratifiedKFold(_FOLDS, shuffle=True, random_state=0).split(X, y), 1):
+        say(f"Fold {fold} of {_FOLDS}")
+        cases = np.vstack([X[test], *(_without(X[test], columns) for columns in _VIEWS.values())])
+        for name, method in _methods().items():
+            answers[name][:, test] = method.fit(X[train], y[train]).predict_proba(cases)[:, 1].reshape(-1, len(test))
+    rows = [(name, _scores(y, answer[:1]), _scores(y, answer[1:])) for name, answer in answers.items()]
+    print_table([("Accuracy (log loss)", "all views", "one view missing"), *rows])
+    say("Each row was predicted by a model that had not seen it. The baselines fill a missing view with its means.")
+
+
+def _methods() -> dict[str, BaseEstimator]:
+    logistic = GridSearchCV(LogisticRegression(max_iter=1000), {"C": np.logspace(-2, 2, 9)}, scoring="neg_log_loss")
+    return {
+        "Multi-view deep GP": mvdgp_tf.MvDGPClassifier(view_columns=_VIEWS),
+        "Tuned logistic regression": make_pipeline(SimpleImputer(), StandardScaler(), logistic),
+        "Random forest": make_pipeline(SimpleImputer(), RandomForestClassifier(random_state=0)),
     }
-    rows = [
-        (name, f"{accuracy_score(y_test, probabilities.argmax(1)):.1%}", f"{log_loss(y_test, probabilities):.3f}")
-        for name, probabilities in predictions.items()
-    ]
-    print_table([("Held-out rows", "accuracy", "log loss"), *rows])
 
 
-def _as_views(X: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: X[:, columns] for name, columns in _VIEWS.items()}
+def _without(X: np.ndarray, columns: slice) -> np.ndarray:
+    gappy = X.copy()
+    gappy[:, columns] = np.nan
+    return gappy
+
+
+def _scores(y: np.ndarray, probabilities: np.ndarray) -> str:
+    truth, positive = np.tile(y, len(probabilities)), probabilities.ravel()
+    return f"{accuracy_score(truth, positive > 0.5):.1%} ({log_loss(truth, positive):.3f})"

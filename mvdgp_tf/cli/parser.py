@@ -44,7 +44,7 @@ def build_parser() -> ArgumentParser:
         return subparser
 
     views = "--view a=a.csv --view b=b.csv"
-    command("demo", "fit a small built-in data set, and compare with two baselines", "")
+    command("demo", "cross-validate on a built-in data set, beside two baselines", "")
 
     fit = command("fit", "train a model on views and a target", f"{views} --target y.csv --id id --out model.keras")
     _add_output(fit, "FILE", "the .keras file to write")

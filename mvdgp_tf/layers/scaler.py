@@ -117,7 +117,8 @@ class TargetScaler(keras.layers.Layer):
 
     def adapt(self, summary: ColumnSummary) -> None:
         self.offset.assign(summary.mean)
-        self.scale.assign(np.where(summary.std > 0, summary.std, 1.0))
+        # A target that never varied is predicted as that constant, whatever the layers say.
+        self.scale.assign(np.where(summary.std > 0, summary.std, 1e-9 * np.maximum(np.abs(summary.mean), 1.0)))
 
     def standardise(self, y: tf.Tensor) -> tf.Tensor:
         return (y - self.offset) / self.scale

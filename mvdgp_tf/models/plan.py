@@ -110,7 +110,7 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
         clip(rows / 3, 150 + 300 * richness, 1500),
     )
     dnn_epochs, scarcity = _epochs(dnn_steps, rows, batch_size), 1 - richness
-    settings = {
+    settings: dict[str, Any] = {
         "batch_size": batch_size,
         "dnn_epochs": dnn_epochs,
         "svgp_epochs": dnn_epochs,
@@ -134,12 +134,17 @@ def held_rows(rows: int) -> int:
 
 def fine_tuning_gain(rows: int) -> float:
     """The nats per row by which the guided model may end ahead of its DNN. It needs many rows to gain anything."""
-    return 0.1 * math.log1p((rows / 5000) ** 2)
+    return min(0.1 * math.log1p((rows / 5000) ** 2), 0.15)
 
 
 def pooled_rows(source: Source) -> int:
     """The most rows that the pooled model is solved for. It holds them densely."""
     return clip(1e8 / sum(schema.width for schema in source.schemas), 256, 10_000)
+
+
+def neighbour_rows(columns: int) -> int:
+    """The most rows that a view's nearest-neighbour GP stores. Wide views get few, and gain little from neighbours."""
+    return round(min(2e7 / columns, 2e8 / columns**2))
 
 
 def pooled_inducing(views: int) -> int:

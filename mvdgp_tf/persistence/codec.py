@@ -20,6 +20,7 @@ from mvdgp_tf.keras import replace_part
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.kernels import LinearPlusMatern
 from mvdgp_tf.layers.mean_functions import NetworkMean
+from mvdgp_tf.layers.neighbours import NeighbourMean
 from mvdgp_tf.layers.parameters import TransposedTriangle
 from mvdgp_tf.layers.precision import precision
 
@@ -39,7 +40,10 @@ _NAMESPACES = {
     "bijectors": (tfp.bijectors, tfp.bijectors.Bijector),
     "distributions": (tfp.distributions, tfp.distributions.Distribution),
 }
-_OWN = {kind.__name__: kind for kind in (GPLayer, FusedGPLayer, LinearPlusMatern, NetworkMean, TransposedTriangle)}
+_OWN = {
+    kind.__name__: kind
+    for kind in (GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, TransposedTriangle)
+}
 _LAYER_ARGUMENTS = (
     *("kernel", "inducing_variable", "num_data", "mean_function", "num_latent_gps", "whiten"),
     *("num_samples", "full_cov", "full_output_cov", "verbose", "name", "covariance", "jitter"),

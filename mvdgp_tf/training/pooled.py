@@ -1,6 +1,6 @@
 """The pooled model: each view's GP predicts the target, and the shared layer weighs what they say out of sample.
 
-`evidence.solve` finds its values in NumPy. Here they become SVGPs, are copied into GP layers, and the shared layer is
+Its values, once solved for, here become SVGPs, are copied into GP layers, and the shared layer is
 fine-tuned on the views' out-of-sample outputs. N counts rows, V views and Q outputs.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
 from gpflow.kernels import Kernel
-from gpflow.mean_functions import MeanFunction
+from gpflow.mean_functions import Linear, MeanFunction
 from gpflow.models import SVGP
 from gpflux.layers import GPLayer
 from scipy import linalg
@@ -21,7 +21,7 @@ from scipy import linalg
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.engine.replicas import Shard
-from mvdgp_tf.heads import ClassHead, Head, Latent
+from mvdgp_tf.heads import Head, Latent
 from mvdgp_tf.inference.collapsed import Statistics, assign_best_q
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers.gp_layer import FusedGPLayer, LayerCall
@@ -29,31 +29,16 @@ from mvdgp_tf.layers.kernels import LinearPlusMatern
 from mvdgp_tf.layers.parameters import on_log_scale
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import ViewScaler
-from mvdgp_tf.models import plan, start
+from mvdgp_tf.models import start
 from mvdgp_tf.models.forward import MomentPass
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.training import evidence
+from mvdgp_tf.training.solving import Solved
 from mvdgp_tf.training.twins import copy_into, twin_of
 
 _JITTER = 1e-9  # of the kernel's mean variance: collinear views need their directions of small variance
 _RESIDUAL_POINTS = 64
 _RESIDUAL_VARIANCE = 0.05  # of the noise's, or in squared logits: fine-tuning raises it if there is more to learn
-
-
-def solve(guided: MvDGP, rows: Rows, num_inducing: int | None) -> evidence.Solution:
-    """The pooled model's values for the views and likelihood of `guided`."""
-    head, batch = guided.head, rows.dense()
-    views = [np.asarray(scaler.one_hot(view)) for scaler, view in zip(guided.scalers, batch.views, strict=True)]
-    classes = head.num_classes if isinstance(head, ClassHead) else None
-    return evidence.solve(
-        views,
-        batch.y[:, 0].astype(int) if classes else head.targets.standardise(batch.y).numpy(),
-        classes=classes,
-        weights=batch.weights,
-        groups=rows.groups,
-        max_inducing=num_inducing or plan.pooled_inducing(len(views)),
-        seed=guided.seed,
-    )
 
 
 @dataclass(frozen=True)
@@ -64,14 +49,20 @@ class Pooled:
     """The rows in the form that `SharedLayerOnly` trains on."""
 
     @classmethod
-    def built(cls, solution: evidence.Solution, guided: MvDGP, rows: Rows, **options: Any) -> "Pooled":
+    def built(cls, solved: Solved, guided: MvDGP, **options: Any) -> "Pooled":
         """Fit an SVGP to each view and copy it in. It takes the likelihood and the targets' scaling from `guided`."""
-        strategy, batch, scalers, layers, svgps = guided.distribute_strategy, rows.dense(), [], {}, {}
-        for schema, raw, view in zip(rows.schemas, batch.views, solution.views, strict=True):
-            with strategy.scope():
+        solution, rows, strategy = solved.solution, solved.rows, guided.distribute_strategy
+        batch, scalers, layers, svgps = rows.dense(), [], {}, {}
+        for place, (schema, raw, view) in enumerate(zip(rows.schemas, batch.views, solution.views, strict=True)):
+            with strategy.scope(), precision("float64"):
                 scalers.append(ViewScaler.of(schema, view.scaling))
-            x, seen = scalers[-1].call(raw).numpy(), ~np.isnan(view.variances)
-            layers[schema.name], svgps[f"{schema.name}/layer_0"] = _view_layer(view, x, seen, batch.weights, strategy)
+                mean = (
+                    solved.neighbours[place].mean_function(view.A, view.b, view.rival_weight)
+                    if view.rival_weight
+                    else Linear(view.A, view.b)
+                )
+            x = scalers[-1].call(raw).numpy()
+            layers[schema.name], svgps[f"{schema.name}/layer_0"] = _view_layer(view, mean, x, batch.weights, strategy)
         means = np.nan_to_num(np.stack([view.means for view in solution.views], 1))
         with strategy.scope(), precision("float64"):
             stacks = {name: [layer] for name, layer in layers.items()}
@@ -124,7 +115,7 @@ def _shared(forward: MomentPass, shard: Shard) -> Latent:
     return forward.shared(tf.reshape(outputs[:, :-1], [-1, len(widths), widths[0]]), outputs[:, -1:])
 
 
-def _as_rows(model: MvDGP, rows: Rows, means: np.ndarray, variances: np.ndarray, present: np.ndarray) -> Rows:
+def _as_rows(model: MvDGP, rows: Rows, means: np.ndarray, variances: np.ndarray, present: tf.Tensor) -> Rows:
     filled, variance = model.gaps.call(*map(tf.convert_to_tensor, (means, variances, present)))
     outputs = np.hstack([filled.numpy().reshape(len(means), -1), variance])
     return replace(rows, schemas=(ViewSchema("outputs", outputs.shape[1]),), views=(outputs,))
@@ -137,10 +128,14 @@ def _layer(kernel: Kernel, Z: np.ndarray, mean: MeanFunction, outputs: int, rows
 
 
 def _view_layer(
-    view: evidence.ViewSolution, x: np.ndarray, seen: np.ndarray, weights: np.ndarray, strategy: tf.distribute.Strategy
+    view: evidence.ViewSolution,
+    mean: MeanFunction,
+    x: np.ndarray,
+    weights: np.ndarray,
+    strategy: tf.distribute.Strategy,
 ) -> tuple[FusedGPLayer, SVGP]:
     """A view's layer, which is fixed, and the SVGP that it copies."""
-    Z, kernel = x[view.inducing], view.kernel
+    Z, kernel, seen = x[view.inducing], view.kernel, ~np.isnan(view.variances)
     cross = kernel(x[seen], Z)
     gram = cross[np.cumsum(seen)[view.inducing] - 1]
     jitter = _JITTER * gram.diagonal().mean()
@@ -148,7 +143,7 @@ def _view_layer(
     A = np.sqrt(weights[seen, None]) * linalg.solve_triangular(factor, cross.T, lower=True).T
     with strategy.scope(), precision("float64"):
         own = LinearPlusMatern(kernel.constant, kernel.linear_variance, kernel.variance, kernel.lengthscales)
-        layer = _layer(own, Z, gpflow.mean_functions.Linear(view.A, view.b), len(view.b), len(x), jitter)
+        layer = _layer(own, Z, mean, len(view.b), len(x), jitter)
         svgp = twin_of(layer)
     svgp.likelihood.variance = on_log_scale(view.noise)
     # The targets are those whose best mean is the solution's: the labels, less what the other views explain.
@@ -164,7 +159,7 @@ def _shared_layer(solution: evidence.Solution, joined: np.ndarray, seed: int) ->
     outputs, kernel = len(solution.b), gpflow.kernels.Matern32()
     kernel.variance = on_log_scale(_RESIDUAL_VARIANCE * min(solution.noise, default=1.0))
     kernel.lengthscales = on_log_scale(max(start.spread(joined), 1e-3))
-    mean = gpflow.mean_functions.Linear(solution.A, solution.b)
+    mean = Linear(solution.A, solution.b)
     gpflow.set_trainable(mean, False)
     Z = start.inducing_points(joined, min(_RESIDUAL_POINTS, len(joined)), seed)
     return _layer(kernel, Z, mean, outputs, len(joined), _JITTER * float(kernel.variance.numpy()) * 1e3)

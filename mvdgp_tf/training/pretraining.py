@@ -106,7 +106,7 @@ class Pretrainer:
             self.result["dnn"] = self.runner.fit("dnn", dnn, *training, validation=watched, stop_early=self.stop_early)
         noise = model.likelihood.variance if type(model.likelihood) is Gaussian else None
         if noise is not None and noise.trainable:
-            rows = (self.validation or self.source).sample(self.source.chunk_size, dnn.seed)
+            rows = dnn.check_rows((self.validation or self.source).sample(self.source.chunk_size, dnn.seed))
             squares = np.square((dnn.predict(rows) - rows.y) / dnn.head.targets.scale.numpy())
             noise.assign(np.maximum(np.mean(squares, axis=0 if noise.shape.rank else None), 1e-3))
 

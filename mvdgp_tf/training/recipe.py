@@ -21,7 +21,7 @@ from mvdgp_tf.keras import keras
 from mvdgp_tf.models import plan
 from mvdgp_tf.models.dnn import MultiViewDNN
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.training import evidence, pooled
+from mvdgp_tf.training import pooled, solving
 from mvdgp_tf.training.holdout import choose_held, is_clear_gain, split
 from mvdgp_tf.training.pretraining import METHODS, Pretrainer, shape_of
 from mvdgp_tf.training.stages import History, StageRunner
@@ -92,10 +92,7 @@ class Recipe:
             guided = MvDGP.from_data(source, seed=self.seed, **{**options, **self.model_options})
         synchronise(guided)
         given, whole = validation and validation.map(guided.check_rows), source.map(guided.check_rows)
-        train, validation = (
-            parts.train.map(guided.check_rows),
-            parts.validation and parts.validation.map(guided.check_rows),
-        )
+        train, validation = parts.train.map(guided.check_rows), parts.validation
 
         schedule = plan.default_schedule(shape_of(guided, training_rows(train)), **self.schedule_options)
         train = train.rebatched(schedule.batch_size)
@@ -109,22 +106,23 @@ class Recipe:
         if not may_pool or not isinstance(whole, Rows):
             return self._fit_guided(stages, callbacks)
 
-        # The pooled model's cost is cubic, so of large data it sees a sample, which has the held-out rows in it.
-        order = np.lexsort([np.random.default_rng(self.seed).random(whole.num_rows), ~parts.held])
-        chosen = np.sort(order[: plan.pooled_rows(whole)])
-        rows, held = whole.take(chosen), parts.held[chosen]
-        solution = pooled.solve(guided, rows, self.model_options.get("num_inducing"))
+        solved = solving.solve(guided, whole, parts.held, self.model_options.get("num_inducing"))
 
         def beats_pooled(rival: MvDGP | MultiViewDNN, allowance: float = 0.0) -> bool:
-            gains = rival.log_density(rows.take(np.flatnonzero(held))) - solution.log_density[held] + allowance
-            gains -= guided.target_scaler.log_jacobian().numpy()
+            theirs = rival.log_density(solved.rows.take(np.flatnonzero(solved.held)))
+            gains = (
+                theirs
+                + allowance
+                - solved.solution.log_density[solved.held]
+                - guided.target_scaler.log_jacobian().numpy()
+            )
             return bool(from_chief(guided.distribute_strategy, [np.array(float(is_clear_gain(gains)))])[0])
 
         if self.pretrain != "pooled" and beats_pooled(stages.result.dnn, plan.fine_tuning_gain(whole.num_rows)):
             fitted = self._fit_guided(stages, callbacks)
             if beats_pooled(guided):
                 return fitted
-        return self._fit_pooled(stages, solution, rows, held, given, callbacks)
+        return self._fit_pooled(stages, solved, given, callbacks)
 
     def _may_pool(self, source: Source) -> bool:
         obstacles = [name for name in _GUIDED_OPTIONS if self.model_options.get(name) not in (None, False)]
@@ -178,23 +176,17 @@ class Recipe:
         )
 
     def _fit_pooled(
-        self,
-        stages: Pretrainer,
-        solution: evidence.Solution,
-        rows: Rows,
-        held: np.ndarray,
-        validation: Source | None,
-        callbacks: Callbacks,
+        self, stages: Pretrainer, solved: solving.Solved, validation: Source | None, callbacks: Callbacks
     ) -> Fitted:
         names = ("num_samples", "prediction_samples", "kl_weight")
         options = plan.POOLED_SAMPLES | {name: self.model_options[name] for name in names if name in self.model_options}
-        start = pooled.Pooled.built(solution, stages.model, rows, **options)
+        start = pooled.Pooled.built(solved, stages.model, **options)
         synchronise(model := start.model)
-        loss = -float(solution.log_density.mean() + model.target_scaler.log_jacobian())
+        loss = -float(solved.solution.log_density.mean() + model.target_scaler.log_jacobian())
         history = {"dnn": stages.result["dnn"], "svgp": {"loss": [loss]}}
         stages.runner.record("svgp", history["svgp"], svgp_parameters(start.svgps))
 
-        train, judges = split(start.out_of_sample, held & (bool(self.early_stopping) and validation is None))
+        train, judges = split(start.out_of_sample, solved.held & (bool(self.early_stopping) and validation is None))
         if validation is not None:
             judges = start.unseen(validation.sample(_MAX_VALIDATION_ROWS, self.seed))
         batch_size, epochs, rate = plan.shared_layer_schedule(train.num_rows, **self.schedule_options)

@@ -169,11 +169,9 @@ def test_a_failed_fit_leaves_the_old_model_whole(patients):
     assert (patients / "m.keras").read_text() == "old"
 
 
-def test_demo_compares_three_models(patients, monkeypatch):
-    small = partial(mvdgp_tf.MvDGPClassifier, epochs=2, dnn_epochs=10, num_inducing=8, view_layers=())
+def test_demo_compares_three_models_with_and_without_a_view(patients, monkeypatch):
+    small = partial(mvdgp_tf.MvDGPClassifier, epochs=0, dnn_epochs=1, num_inducing=64, batch_size=512)
     monkeypatch.setattr(mvdgp_tf, "MvDGPClassifier", small)
-    result = patients.succeed("demo")
-    assert all(f"Stage {stage}/3" in result.err for stage in (1, 2, 3))
-    _, deep, dnn, linear = result.out.splitlines()
-    assert deep.startswith("Multi-view deep GP") and dnn.startswith("DNN")
-    assert linear.split()[-2:] == ["95.8%", "0.086"]
+    header, *rows = patients.succeed("demo").out.splitlines()
+    assert "one view missing" in header and [row.split()[0] for row in rows] == ["Multi-view", "Tuned", "Random"]
+    assert all(90 < float(row.split()[-2][:-1]) < 100 for row in rows)

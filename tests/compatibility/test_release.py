@@ -43,7 +43,10 @@ def test_a_file_and_a_pickle_open_whole_and_predict_what_they_did(name):
     model = load(VERSION_1 / f"{name}.keras")
     assert_same_answers(name, model)
     with np.load(VERSION_1 / f"{name}.keras") as members:
-        in_file = {(members[key].shape, members[key].tobytes()) for key in members if key.startswith("arrays/")}
+        stored = json.loads(members["metadata.json"])["arrays"]
+        # A scaler's row norm is migrated to two other values, which the answers check.
+        arrays = [members[f"arrays/{index}"] for index, key in enumerate(stored) if not key.endswith("row_norm")]
+        in_file = {(array.shape, array.tobytes()) for array in arrays}
     assert in_file <= set(stored_values(model))
     unpickled = pickle.loads((VERSION_1 / f"{name}.pickle").read_bytes())
     assert type(unpickled) is type(model) and stored_values(unpickled) == stored_values(model)

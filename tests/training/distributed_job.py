@@ -66,6 +66,16 @@ def mirrored(folder):
     fitted = estimator(strategy=two).fit(VIEWS, LABELS)
     fitted.save(folder / "model.keras")
     fitted.export(folder / "export")
+    np.save(folder / "pooled.npy", pooled(two))
+
+
+def pooled(strategy):
+    from mvdgp_tf import MvDGPClassifier
+    from tests.helpers import POOLED
+
+    model = MvDGPClassifier(**POOLED, early_stopping=False, strategy=strategy).fit(VIEWS, LABELS, WEIGHTS)
+    assert model.model_.propagation == "moments"
+    return model.predict_proba({"a": VIEWS["a"]})
 
 
 def worker(folder, attempt):
@@ -91,7 +101,7 @@ def worker(folder, attempt):
     fitted.fit(VIEWS, LABELS, callbacks=[callbacks.LambdaCallback(on_epoch_begin=on_epoch_begin)])
     fitted.save(own / "model.keras")
     fitted.export(own / "export")
-    np.savez(own / "resumed.npz", probabilities=fitted.predict_proba(VIEWS), epochs=epochs)
+    np.savez(own / "resumed.npz", probabilities=fitted.predict_proba(VIEWS), epochs=epochs, pooled=pooled(strategy))
 
 
 def cluster(folder):

@@ -38,6 +38,7 @@ def test_one_two_and_three_replicas_give_the_same_parameters(tmp_path):
         assert_same_stages(tmp_path / f"{replicas}.npz")
     assert_same_stages(tmp_path / "other.npz", method="adam", gaps=True, natural_gradient=True)
     assert_same_estimator(tmp_path)
+    np.testing.assert_allclose(np.load(tmp_path / "pooled.npy"), job.pooled(None), atol=1e-9)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the workers are kept on loopback by a Linux network namespace")
@@ -50,6 +51,7 @@ def test_two_workers_give_the_same_parameters_and_go_on_after_one_is_killed(tmp_
         resumed = np.load(tmp_path / worker / "resumed.npz")
         assert resumed["epochs"][0] in (2, 3)
         np.testing.assert_allclose(resumed["probabilities"], expected, atol=1e-9)
+    np.testing.assert_allclose(resumed["pooled"], job.pooled(None), atol=1e-6)
     assert {path.name for path in (tmp_path / "worker1").iterdir()} == {"stages.npz", "resumed.npz"}
     assert (tmp_path / "worker0" / "logs" / "fine_tuning").is_dir()
 

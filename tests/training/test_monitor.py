@@ -63,6 +63,11 @@ def test_early_stopping_ends_on_the_best_weights(views, labels):
     assert -model.log_density(views, 1 - labels).mean() == pytest.approx(min(losses))
 
 
+def test_numpys_true_asks_for_early_stopping_too(views, labels):
+    model = MvDGPClassifier(**QUICK | {"pretrain": False}, early_stopping=np.True_).fit(views, labels)
+    assert model.model_.num_data == 36 and len(model.history_["fine_tuning"]["val_loss"]) == 3
+
+
 def read_run(folder):
     events = EventAccumulator(str(folder), size_guidance={"tensors": 0})
     events.Reload()

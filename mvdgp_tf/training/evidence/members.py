@@ -125,6 +125,15 @@ def few_columns(views: Sequence[View], rows: Rows) -> list[Member]:
     ]
 
 
+def if_better(outputs: np.ndarray | None, own: Member, view: View, rows: Rows) -> Member:
+    """A fit that was made elsewhere, if its out-of-sample outputs [n, Q] are better than those of the view's own GP."""
+    rows, nothing = rows[view.seen], Member.zero(view, rows)
+    if outputs is None:
+        return nothing
+    theirs, ours = (np.sum(rows.weights @ (part - rows.codes) ** 2) for part in (outputs, own.outputs))
+    return replace(nothing, outputs=outputs) if theirs < ours else nothing
+
+
 def _affordable(rows: int, searches: int) -> int:
     """How many rows a search may use, so that all the searches' cubic costs add up to one that is linear in `rows`."""
     return round(_TUNING_ROWS * (max(rows / 1000, 1) / searches) ** (1 / 3))

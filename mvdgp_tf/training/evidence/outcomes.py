@@ -25,6 +25,9 @@ class Outcome(Protocol):
     noises: int
     """T, the number of the likelihood's noise variances."""
 
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        """The codes of any rows' targets."""
+
     def density(self, mean: np.ndarray, variance: np.ndarray | None, noise: np.ndarray) -> Density:
         """log E p(y | f) for f ~ N(mean [N, Q], variance [N]), or at the mean if there is no variance."""
 
@@ -40,11 +43,15 @@ class Classes:
         self.targets = (len(y) * self.one_hot + 1 / classes) / (len(y) + 1)
         self.outputs = slice(1 if classes == 2 else 0, None)
         counts = weights @ self.one_hot
-        codes = (self.one_hot - counts / counts.sum())[:, self.outputs]
-        self.codes = codes / (np.sqrt(np.mean(weights @ codes**2) / weights.sum()) or 1.0)
+        codes = (np.eye(classes) - counts / counts.sum())[:, self.outputs]
+        self.code_book = codes / (np.sqrt(np.mean(counts @ codes**2) / counts.sum()) or 1.0)
+        self.codes = self.encode(y)
         self.base = np.log((counts + 0.5) / (counts[0] + 0.5))[self.outputs]
-        draws = generator.standard_normal((_PAIRS, *codes.shape))
+        draws = generator.standard_normal((_PAIRS, *self.codes.shape))
         self.draws = np.concatenate([draws, -draws])  # [S, N, Q]
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        return self.code_book[y]
 
     def density(self, mean: np.ndarray, variance: np.ndarray | None, noise: np.ndarray) -> Density:
         std = np.ones(len(mean)) if variance is None else np.sqrt(variance) + 1e-12
@@ -69,7 +76,10 @@ class Numbers:
     def __init__(self, y: np.ndarray, weights: np.ndarray) -> None:
         self.y, self.noises = y, y.shape[1]
         self.base = np.average(y, 0, weights)
-        self.codes = y - self.base
+        self.codes = self.encode(y)
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        return y - self.base
 
     def density(self, mean: np.ndarray, variance: np.ndarray | None, noise: np.ndarray) -> Density:
         error, total = self.y - mean, noise + (0.0 if variance is None else variance[:, None])

@@ -1,6 +1,6 @@
 """From training rows to the values of a two-layer deep GP."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,11 @@ from mvdgp_tf.training.evidence.gaps import GapModel
 from mvdgp_tf.training.evidence.holdout import Rows
 from mvdgp_tf.training.evidence.joining import join
 from mvdgp_tf.training.evidence.kernel import Kernel
-from mvdgp_tf.training.evidence.members import Member, View, alone, few_columns, summed
+from mvdgp_tf.training.evidence.members import Member, View, alone, few_columns, if_better, summed
 from mvdgp_tf.training.evidence.outcomes import Classes, Numbers, Outcome
+
+Rival = Callable[[int, Scaling, Callable[[np.ndarray], np.ndarray]], np.ndarray | None]
+"""From a view's place, its scaling and the outcome's `encode` to another fit's out-of-sample codes [N, Q], if any."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class ViewSolution:
     b: np.ndarray  # [Q]
     means: np.ndarray  # [N, Q], out of sample; NaN where the view is missing
     variances: np.ndarray  # [N], likewise
+    rival_weight: float
+    """`means` hold this much of the rival fit, which the caller must add to the layer's mean."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ def solve(
     groups: np.ndarray | None = None,
     max_inducing: int = 2048,
     seed: int = 0,
+    rival: Rival = lambda *_: None,
 ) -> Solution:
     """Fit views [N, D], in which a row of NaN is missing, to class indices [N] or standardised targets [N, T].
 
@@ -61,6 +67,7 @@ def solve(
     :param weights: [N]; a row's noise is divided by its weight.
     :param groups: [N]; rows of one group are left out together.
     :param max_inducing: the most inducing points of a view, which are a random subset of its rows.
+    :param rival: offers another fit of each view, which is blended in if it predicts better than the view's own GP.
     """
     generator = np.random.default_rng(seed)
     order = generator.permutation(len(y))  # so that the first rows are a fair sample
@@ -79,6 +86,12 @@ def solve(
     ]
     own, variances, scales = zip(*(alone(view, rows) for view in tuned), strict=True)
     members = [own, few_columns(tuned, rows), *([summed(tuned, rows, max_inducing)] if len(tuned) > 1 else [])]
+    offers = [rival(v, view.scaling, outcome.encode) for v, view in enumerate(tuned)]
+    rivals = [
+        if_better(None if offer is None else offer[order[view.seen]], member, view, rows)
+        for offer, member, view in zip(offers, own, tuned, strict=True)
+    ]
+    members += [rivals] if any(member.outputs.any() for member in rivals) else []
     outputs, spreads = np.zeros((len(members), len(tuned), *rows.codes.shape)), np.zeros(present.shape)
     for v, view in enumerate(tuned):
         outputs[:, v, view.seen] = [member[v].outputs + member[v].b for member in members]
@@ -91,8 +104,9 @@ def solve(
         means, variance = np.full(rows.codes.shape, np.nan), np.full(len(rows), np.nan)
         means[order[view.seen]], variance[order[view.seen]] = mixed.outputs + mixed.b, factor * variances[v]
         inducing, kernel, noise = order[view.seen[:max_inducing]], view.kernel.times(factor), view.noise * factor * unit
+        weight = float(shared.mix[-1, v]) if rivals[v].outputs.any() else 0.0
         return ViewSolution(
-            view.scaling, inducing, kernel, noise, mixed.alpha / factor, mixed.A, mixed.b, means, variance
+            view.scaling, inducing, kernel, noise, mixed.alpha / factor, mixed.A, mixed.b, means, variance, weight
         )
 
     layers = tuple(layer(v, view) for v, view in enumerate(tuned))

@@ -1,0 +1,66 @@
+"""The pooled model's values for rows of any number: from a sample in closed form, and from all by their neighbours."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mvdgp_tf.data.scaling import Scaling
+from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.heads import ClassHead
+from mvdgp_tf.models import plan
+from mvdgp_tf.models.mvdgp import MvDGP
+from mvdgp_tf.training import evidence
+from mvdgp_tf.training.neighbours import NeighbourGP
+
+
+class Solved(NamedTuple):
+    solution: evidence.Solution
+    rows: Rows
+    """The sample that it was solved for."""
+    held: np.ndarray
+    """Which of those the DNN has not seen."""
+    neighbours: dict[int, NeighbourGP]
+    """By the view's place."""
+
+
+def solve(guided: MvDGP, whole: Rows, held: np.ndarray, num_inducing: int | None) -> Solved:
+    """For the views and likelihood of `guided`. Of large data it takes a sample, which has the `held` rows in it."""
+    head, neighbours = guided.head, {}
+    order = np.lexsort([np.random.default_rng(guided.seed).random(whole.num_rows), ~held])
+    chosen = np.sort(order[: plan.pooled_rows(whole)])
+    classes = head.num_classes if isinstance(head, ClassHead) else None
+    y = whole.y[:, 0].astype(int) if classes else head.targets.standardise(whole.y).numpy()
+
+    def columns(view: int, rows: np.ndarray) -> np.ndarray:
+        (raw,) = replace(whole, views=(whole.views[view],)).take(rows).dense().views
+        return np.asarray(guided.scalers[view].one_hot(raw))
+
+    def from_neighbours(view: int, scaling: Scaling, encode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray | None:
+        rows = np.sort(order[: plan.neighbour_rows(guided.scalers[view].width)])
+        if len(rows) <= len(chosen):
+            return None
+        seen = ~np.isnan(raw := columns(view, rows)).all(1)
+        rows, groups = rows[seen], np.arange(whole.num_rows) if whole.groups is None else whole.groups
+        if len(rows) <= plan.pooled_inducing(len(whole.views)):
+            return None
+        weights = whole.weights[rows] / whole.weights.mean()
+        gp = neighbours[view] = NeighbourGP(scaling.apply(raw[seen]), encode(y[rows]), weights, groups[rows])
+        gp.tune(guided.seed)
+        outputs = np.zeros((len(chosen), gp.codes.shape[1]))
+        outputs[np.isin(chosen, rows)] = gp.left_out(np.flatnonzero(np.isin(rows, chosen)))
+        return outputs
+
+    rows = whole.take(chosen)
+    solution = evidence.solve(
+        [columns(view, chosen) for view in range(len(whole.views))],
+        y[chosen],
+        classes=classes,
+        weights=rows.weights,
+        groups=rows.groups,
+        max_inducing=num_inducing or plan.pooled_inducing(len(whole.views)),
+        seed=guided.seed,
+        rival=from_neighbours,
+    )
+    return Solved(solution, rows, held[chosen], neighbours)
