@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import mvdgp_tf
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,3 +35,9 @@ def test_links_within_the_project_exist(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_api_reference_has_every_public_name():
+    """The site is built without importing the package, so it can't follow the lazy names by itself."""
+    documented = re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    assert [name for name, home in mvdgp_tf._HOMES.items() if f"{home}.{name}" not in documented] == []
