@@ -5,12 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
+from gpflux.layers import GPLayer
 
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.views import Views
+from mvdgp_tf.layers.kernels import LinearPlusMatern
 
 _MAX_ROWS = 4096
 _ROWS_PER_ORDER = 100
+_SLOPE_ROWS = 512
 
 
 def view_importance(model: Any, views: Views, y: Any = None, averaged: bool = True) -> dict[str, float]:
@@ -45,7 +49,8 @@ def column_relevance(model: Any) -> dict[str, dict[str, float]]:
     """For each view, each column's share of the inverse ARD lengthscales of the first layer that reads it.
 
     Lengthscales are on the scaled columns, so they are comparable. A text column adds up its categories, a constant
-    one has 0, and a view whose kernel has no lengthscale per column is left out.
+    one has 0, and a view whose kernel has no lengthscale per column is left out. In the pooled model,
+    whose lengthscales are equal on wide views, it is the share of the layer's response to the column instead.
     """
     relevance, start = {}, 0
     for scaler, stack, width in zip(model.scalers, model.view_layers.values(), model.layout.view_widths, strict=True):
@@ -54,11 +59,23 @@ def column_relevance(model: Any) -> dict[str, dict[str, float]]:
         kernel: Any = getattr(layer.kernel, "kernel", None)
         if not hasattr(kernel, "lengthscales") or not kernel.ard or not isinstance(kernel.active_dims, slice):
             continue
-        inverse = (scaler.multiplier.numpy() != 0) / kernel.lengthscales.numpy()[columns].astype(float)
+        inverse = _mean_slopes(layer) if isinstance(kernel, LinearPlusMatern) else 1.0 / kernel.lengthscales.numpy()
+        inverse = (scaler.multiplier.numpy() != 0) * inverse[columns].astype(float)
         totals = np.sqrt(np.bincount(scaler.sources, inverse**2))
         shares = totals / (totals.sum() or 1.0)
         relevance[scaler.schema.name] = {scaler.schema.column_name(i): float(share) for i, share in enumerate(shares)}
     return relevance
+
+
+def _mean_slopes(layer: GPLayer) -> np.ndarray:
+    """The root mean square change of a layer's mean per standard deviation of each input, at its inducing points; [D]."""
+    Z, generator = layer.Z.numpy(), np.random.default_rng(0)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(x := tf.constant(Z[np.arange(_SLOPE_ROWS) % len(Z)]))
+        mean = layer.predict(x)[0]
+    # Random signs on the outputs give every output's squared slope, on average, from one gradient.
+    slopes = tape.gradient(mean, x, tf.constant(generator.choice([-1.0, 1.0], mean.shape))).numpy()
+    return np.sqrt(np.mean(slopes**2, 0)) * Z.std(0)
 
 
 def _without(rows: Rows, missing: Sequence[int]) -> Rows:

@@ -159,7 +159,7 @@ def _columns(rows: Assessment) -> str:
         tables.append(table({"Column": names, "Relevance": bars}, caption))
     note = element(
         "p",
-        "Each column's share of its view's inverse lengthscales: how quickly the first layer's kernel responds to it. "
+        "Each column's share of its view's relevance: how strongly the view's first layer responds to it. "
         "Shares compare columns within a view, and say nothing of cause.",
     )
     return section("Columns", note, element("div", *tables, kind="tables")) if tables else ""

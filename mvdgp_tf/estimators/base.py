@@ -49,6 +49,7 @@ class MvDGPEstimator(ModelWrapper):
     """A multi-view deep GP behind scikit-learn's interface: one `fit` builds, pre-trains and fine-tunes it.
 
     Every option may be left out. One that is None is chosen from the training rows.
+    After `fit`: `model_`, the Keras model; `history_`, each stage's logs; and `dnn_`, the DNN, which is not saved.
 
     :param view_columns: for one matrix, each view's columns by name: a slice, positions, a mask or column names.
     :param view_layers: the widths of each view's GP layers, by name or as one tuple for all. () passes a view on.
@@ -73,14 +74,13 @@ class MvDGPEstimator(ModelWrapper):
     :param svgp_epochs: of the SVGPs, with `pretrain="adam"`.
     :param learning_rate: the peak of fine-tuning's cosine schedule.
     :param early_stopping: True holds rows out and ends fine-tuning on the weights that predict them best.
+        "auto" holds out fewer, and only if `epochs` is left out or the two models are compared.
     :param validation_fraction: the share of rows that is held out, up to 4,096 rows.
     :param strategy: a `tf.distribute` strategy, or "auto" to mirror over several GPUs.
     :param log_dir: a folder for TensorBoard.
     :param checkpoint_dir: a folder from which a broken fit resumes.
     :param verbose: show a progress bar per stage.
     :param random_state: the seed. None draws a new one.
-
-    After `fit`: `model_`, the Keras model; `history_`, each stage's logs; and `dnn_`, the DNN, which is not saved.
     """
 
     _is_classifier = False
@@ -138,7 +138,8 @@ class MvDGPEstimator(ModelWrapper):
         :param X: a dict of name to matrix, a list of matrices or one matrix. An all-NaN row is a missing view.
         :param groups: a label per row, such as its patient. Near copies of a row flatter every score that the fit takes
             out of sample, unless they are left out together.
-        :param validation_data: `(views, y)` or a dataset, to stop early on, in place of rows held out of X.
+        :param validation_data: `(views, y)` or a dataset, to stop early on. Some rows of X may still be held out
+            of the DNN's training, to choose between the pooled and the guided model.
         :param callbacks: Keras callbacks for fine-tuning.
         """
         if y is None and not is_stream(X):
@@ -210,7 +211,7 @@ class MvDGPEstimator(ModelWrapper):
         return importance.view_importance(self.model_, source, averaged=averaged)
 
     def column_relevance(self) -> dict[str, dict[str, float]]:
-        """For each view, its columns' shares of its first layer's inverse lengthscales, by name."""
+        """For each view, its columns' shares, by name, of how strongly its first layer responds to them."""
         check_is_fitted(self)
         return importance.column_relevance(self.model_)
 

@@ -34,6 +34,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     """A Bayesian GP-LVM of any depth, trained on batches. It takes one matrix or several views; NaN cells are gaps.
 
     An option that is None follows from the data's shape, as docs/gplvm.md describes.
+    After `fit`: `embedding_`, `relevance_` and `view_relevance_`; `model_`, the Keras model; and `history_`.
 
     :param n_components: latent dimensions. Those that the data does not need get no relevance.
     :param hidden_layers: the widths between the latent space and each view.
@@ -51,8 +52,6 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     :param checkpoint_dir: a folder from which a broken fit resumes.
     :param verbose: show a progress bar.
     :param random_state: the seed. None draws a new one.
-
-    After `fit`: `embedding_`, `relevance_` and `view_relevance_`; `model_`, the Keras model; and `history_`.
     """
 
     _model_class = LatentModel

@@ -24,13 +24,14 @@ def marginal_mean(A: tf.Tensor, q_mu: tf.Tensor, prior_mean: tf.Tensor | None) -
 def marginal_variance(A: tf.Tensor, factors: tf.Tensor | None, prior: tf.Tensor, rows: int | None = None) -> tf.Tensor:
     """Equation 11: k(x, x) - |A|^2 + |A q_sqrt|^2, [N, Q or 1], from A [N, M] and k(x, x), [] or [N, 1].
 
-    Without `factors`, u is known exactly. `rows`, the N to expect, only picks the faster of two routes.
+    Without `factors`, u is known exactly. Training gives `rows`, the N to expect, which picks the fastest route.
     """
     if factors is None:
         return tf.maximum(prior - tf.reshape(_sum_of_squares(A), [-1, 1]), variance_floor(A.dtype))
     many = (rows or 0) >= 3 * A.shape[1] and factors.shape[0] > 1
     route = _diagonal_variance if factors.shape.rank == 2 else _dense_variance_of_many if many else _dense_variance
-    return tf.custom_gradient(route)(A, factors, prior)
+    # A hand-written gradient can't be exported, so only training gets it.
+    return route(A, factors, prior)[0] if rows is None else tf.custom_gradient(route)(A, factors, prior)
 
 
 def reparameterised_sample(moments: Moments, draws: tf.Tensor) -> tf.Tensor:

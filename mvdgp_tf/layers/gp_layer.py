@@ -45,7 +45,7 @@ class FusedGPLayer(GPLayer):
     The other arguments are those of `GPLayer`.
     """
 
-    expected_rows: int | None = None
+    expected_rows = 0
     """How many rows a training step brings, which picks the faster of two routes to the same variances."""
 
     def __init__(
@@ -141,9 +141,7 @@ class FusedGPLayer(GPLayer):
         return draw + self.mean_function
 
 
-def shared_marginals(
-    layer: GPLayer, jitter: float, x: tf.Tensor, rows: int | None = None, exact_u: bool = False
-) -> Moments:
+def shared_marginals(layer: GPLayer, jitter: float, x: tf.Tensor, rows: int = 0, exact_u: bool = False) -> Moments:
     """The fast route, for a layer or an SVGP that `shares_a_kernel`. With `exact_u`, u is `q_mu` and has no spread."""
     A, prior = features(layer.kernel.kernel, layer.inducing_variable.inducing_variable, jitter, x)
     mean = marginal_mean(A, value(layer.q_mu), PriorMean.of(layer.mean_function)(x))

@@ -21,7 +21,7 @@ _SECONDS_BETWEEN = 1.0
 def data_fingerprint(source: Source) -> str:
     """A stream may come in another order each time, so its fingerprint does not depend on the order of its rows."""
     if isinstance(source, Rows):
-        return joblib.hash((source.schemas, source.views, source.y, source.weights))
+        return joblib.hash((source.schemas, source.views, source.y, source.weights, source.groups))
     total = 0
     for batch in source.batches(source.chunk_size):
         cells = np.column_stack([*batch.views, batch.y, batch.weights])

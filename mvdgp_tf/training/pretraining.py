@@ -55,14 +55,13 @@ def pretrain(
     Stage 1 trains the DNN, which has two dense layers in the place of each GP layer. Stage 2 fits one GPflow SVGP to
     each such block's input and output, and copies it into its layer. The result holds both stages' histories, and
     `dnn`, `svgps` and `data`, so that `svgps[key].elbo(data[key])` and `predict_f` show what was copied.
+    Options that are left out follow from the data's shape.
 
     :param method: how the SVGPs are fitted. "closed_form" searches the kernel's parameters and solves for q(u) in one
         pass; "adam" is the paper's minibatch training, which layers that can't be fused always get.
     :param dnn_epochs: of stage 1. `svgp_epochs` are those of stage 2, if it is by Adam.
     :param hidden_units: of each block, and `dropout` its rate on them.
     :param log_dir: a folder for TensorBoard; `checkpoint_dir` is one from which a broken run resumes.
-
-    Options that are left out follow from the data's shape.
     """
     if method not in METHODS:
         raise ValueError(f"The pre-training method must be one of {METHODS}, not {method!r}.")

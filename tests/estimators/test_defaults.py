@@ -69,6 +69,6 @@ def test_a_nan_row_is_the_same_as_a_view_left_out_and_changes_no_other_row(digit
 
 def test_pre_training_alone_gives_a_usable_model():
     X, y = load_digits(n_class=3, return_X_y=True)
-    model = MvDGPClassifier(epochs=0).fit([X[::2, :32], X[::2, 32:]], y[::2])
+    model = MvDGPClassifier(epochs=0, pretrain="closed_form").fit([X[::2, :32], X[::2, 32:]], y[::2])
     assert model.history_["fine_tuning"] == {"loss": []}
     assert model.score([X[1::2, :32], X[1::2, 32:]], y[1::2]) > 0.9

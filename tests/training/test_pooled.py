@@ -52,6 +52,7 @@ def test_a_default_fit_is_saved_exported_resumed_and_streamed_alike(views, tmp_p
     expected = fitted.predict_proba(views)
     assert fitted.model_.propagation == "moments" and list(fitted.history_) == ["dnn", "svgp", "fine_tuning"]
     assert fitted.score(views, y) > 0.7 and fitted.model_.shared_layers[0].q_mu.numpy().any()
+    assert [max(shares, key=shares.get) for shares in fitted.column_relevance().values()] == ["0", "1"]
 
     fitted.export(tmp_path / "1")
     exported = tf.saved_model.load(tmp_path / "1")

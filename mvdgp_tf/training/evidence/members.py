@@ -10,6 +10,7 @@ from mvdgp_tf.training.evidence.columns import spike_and_slab
 from mvdgp_tf.training.evidence.holdout import Exact, Rows, exact_posterior, projected_posterior
 from mvdgp_tf.training.evidence.kernel import Kernel
 from mvdgp_tf.training.evidence.tuning import tune_sum, tune_view
+from mvdgp_tf.training.holdout import is_clear_gain
 
 _FOLDS = 10
 _TUNING_ROWS = 650  # for one view of 1,000 rows
@@ -126,12 +127,12 @@ def few_columns(views: Sequence[View], rows: Rows) -> list[Member]:
 
 
 def if_better(outputs: np.ndarray | None, own: Member, view: View, rows: Rows) -> Member:
-    """A fit that was made elsewhere, if its out-of-sample outputs [n, Q] are better than those of the view's own GP."""
+    """A fit that was made elsewhere, if its out-of-sample outputs [n, Q] clearly beat those of the view's own GP."""
     rows, nothing = rows[view.seen], Member.zero(view, rows)
     if outputs is None:
         return nothing
-    theirs, ours = (np.sum(rows.weights @ (part - rows.codes) ** 2) for part in (outputs, own.outputs))
-    return replace(nothing, outputs=outputs) if theirs < ours else nothing
+    theirs, ours = (rows.weights * np.square(part - rows.codes).sum(1) for part in (outputs, own.outputs))
+    return replace(nothing, outputs=outputs) if is_clear_gain((ours - theirs) / (ours.mean() + 1e-12)) else nothing
 
 
 def _affordable(rows: int, searches: int) -> int:
