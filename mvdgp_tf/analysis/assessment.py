@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from mvdgp_tf.analysis import metrics
 from mvdgp_tf.data.schema import encode
 from mvdgp_tf.data.targets import as_targets, numeric_targets
-from mvdgp_tf.data.views import Matrix, Views, count_rows, is_stream
+from mvdgp_tf.data.views import Views, count_rows, is_stream, missing_rows
 
 
 def network_of(model: Any) -> Any:
@@ -26,14 +25,6 @@ def classes_of(model: Any) -> np.ndarray | None:
     """The labels in the order of the probabilities, or None for regression."""
     count = getattr(network_of(model).head, "num_classes", None)
     return None if count is None else getattr(model, "classes_", np.arange(count))
-
-
-def missing_rows(view: Matrix) -> np.ndarray:
-    """[N]: where the whole row is NaN."""
-    if not sparse.issparse(view):
-        return np.asarray(pd.isna(view)).all(1)
-    cells = view.tocoo()
-    return np.bincount(cells.row[np.isnan(cells.data)], minlength=view.shape[0]) == view.shape[1]
 
 
 class Assessment:

@@ -68,7 +68,7 @@ def column_relevance(model: Any) -> dict[str, dict[str, float]]:
 
 
 def _mean_slopes(layer: GPLayer) -> np.ndarray:
-    """The root mean square change of a layer's mean per standard deviation of each input, at its inducing points; [D]."""
+    """The typical change of a layer's mean per standard deviation of each input, at its inducing points; [D]."""
     Z, generator = layer.Z.numpy(), np.random.default_rng(0)
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x := tf.constant(Z[np.arange(_SLOPE_ROWS) % len(Z)]))

@@ -142,6 +142,14 @@ def count_rows(views: Mapping[str, Matrix]) -> int:
     return next(iter(views.values())).shape[0]
 
 
+def missing_rows(view: Matrix) -> np.ndarray:
+    """[N]: where the whole row is NaN."""
+    if not sparse.issparse(view):
+        return np.asarray(pd.isna(view)).all(1)
+    cells = view.tocoo()
+    return np.bincount(cells.row[np.isnan(cells.data)], minlength=view.shape[0]) == view.shape[1]
+
+
 def has_names(views: Views) -> bool:
     """Whether this is a dict of views or a MuData. SciPy's DOK matrix is a dict too."""
     return is_mudata(views) or (isinstance(views, Mapping) and not sparse.issparse(views))

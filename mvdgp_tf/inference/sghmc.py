@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflux.layers import GPLayer
@@ -15,7 +14,7 @@ from mvdgp_tf.heads import Head, Latent
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers.equations import Moments
 from mvdgp_tf.layers.gp_layer import is_fused, shared_marginals
-from mvdgp_tf.layers.parameters import own_variables, value
+from mvdgp_tf.layers.parameters import hold_fixed, own_variables, value
 from mvdgp_tf.layers.posterior import FactorisedPosterior, Posterior, cast_tensors, flatten, unflatten
 
 _GUARD = 1e-16
@@ -57,8 +56,7 @@ class SGHMC(Variational):
             raise ValueError("SGHMC needs plain FusedGPLayers whose outputs share a kernel.")
         super().__init__()
         self.settings, self._layers = settings, lambda: layers  # hidden from Keras, which would count their weights
-        for layer in layers:
-            gpflow.set_trainable(layer.q_sqrt, False)
+        hold_fixed(*(layer.q_sqrt for layer in layers))
         size = len(self._read_u())
         self.state = tf.Variable(np.vstack([np.zeros(size), np.ones((3, size))]), trainable=False, name="state")
         """Momentum, and the running gradient, squared gradient and their time constant."""

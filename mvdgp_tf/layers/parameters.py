@@ -40,6 +40,13 @@ def on_log_scale(initial: object) -> gpflow.Parameter:
     return gpflow.Parameter(initial, transform=tfp.bijectors.Exp())
 
 
+def hold_fixed(*parts: tf.Module) -> None:
+    """`gpflow.set_trainable(parts, False)`, which does not reach a distributed variable's copies."""
+    for variable in (variable for part in parts for variable in part.variables):
+        for copy in (variable, *getattr(variable, "values", ())):
+            copy._trainable = False
+
+
 def stored_q_sqrt(layer: GPLayer | SVGP) -> gpflow.Parameter:
     """`q_sqrt`; or, for an SVGP whose outputs share one factor, that factor."""
     return getattr(layer, "shared_q_sqrt", layer.q_sqrt)

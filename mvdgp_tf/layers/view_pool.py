@@ -14,10 +14,12 @@ class ViewPool(keras.layers.Layer):
     and what is left is uncertainty. `says` [V] are the views' weights in the sum that the next layer takes.
     """
 
-    def __init__(self, views: int) -> None:
+    def __init__(self, views: int, outputs: int) -> None:
         super().__init__(dtype="float64")
         self.covariance = tf.Variable(np.eye(views), trainable=False, name="covariance")
         self.says = tf.Variable(np.ones(views), trainable=False, name="says")
+        self.offset = tf.Variable(np.zeros((views, outputs)), trainable=False, name="offset")
+        """The means of a row with no view. Other rows get them in proportion to what is unknown."""
         self.built = True
 
     def call(self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None) -> Moments:
@@ -28,7 +30,12 @@ class ViewPool(keras.layers.Layer):
         weights, left = self._conditional(present)
         effective = tf.reduce_sum(says[:, None] * weights, 1)  # [N, V]
         unknown = tf.nn.relu(tf.reduce_sum(says[:, None] * left * says, [1, 2]))
-        return tf.matmul(weights, means), (tf.reduce_sum(tf.square(effective) * variances, 1) + unknown)[:, None]
+        ignorance = tf.math.divide_no_nan(unknown, tf.reduce_sum(says[:, None] * self.covariance * says))
+        filled = tf.matmul(weights, means) + ignorance[:, None, None] * self.offset
+        return filled, (tf.reduce_sum(tf.square(effective) * variances, 1) + unknown)[:, None]
+
+    def remember(self, joined: tf.Tensor) -> None:
+        """Unlike a `ViewMemory`, it learns nothing from training steps."""
 
     def _conditional(self, present: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Given which views are present, [N, V]: all views' regression on those, and the covariance left; [N, V, V].

@@ -77,7 +77,11 @@ class MomentPass(NamedTuple):
         depths = {len(keys) for keys in (*layout.view_keys.values(), layout.shared_keys)}
         if depths != {1} or len(set(layout.view_widths)) > 1:
             raise ValueError("Moments can be passed on only from one layer per view of one width, to one shared layer.")
-        return ViewPool(len(layout.view_keys))
+        if {(getattr(layer, "covariance", None), layer.dtype) for layer in layout.layers.values()} != {
+            ("shared", "float64")
+        }:
+            raise ValueError("Moments can be passed on only by float64 layers whose outputs share a covariance.")
+        return ViewPool(len(layout.view_keys), layout.view_widths[0])
 
     def for_training(self, gaps: ViewPool, has_gaps: bool) -> "MomentPass":
         return self._replace(gaps=gaps)

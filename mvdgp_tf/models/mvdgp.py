@@ -29,7 +29,6 @@ from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers import parameters
 from mvdgp_tf.layers.concatenate import ViewConcatenate
 from mvdgp_tf.layers.gp_layer import cells_per_row
-from mvdgp_tf.layers.memory import ViewMemory
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models.architecture import build
 from mvdgp_tf.models.forward import PASSES, ForwardPass
@@ -173,8 +172,7 @@ class MvDGP(ViewModel):
         return [part for part in distinct if getattr(part, "prior", None) is not None and part.trainable]
 
     def after_step(self, rows: tf.Tensor) -> None:
-        if isinstance(self.gaps, ViewMemory):
-            self.gaps.remember(rows)
+        self.gaps.remember(rows)
 
     def changing_variables(self) -> list[tf.Variable]:
         parts = self.cached("parameters", self.named_parameters).values()

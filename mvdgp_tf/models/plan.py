@@ -103,11 +103,11 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     choices = {name: choice for name, choice in choices.items() if choice is not None}
     rows, views, richness = shape.rows, len(shape.widths), shape.richness
     batch_size = choices.get("batch_size", 0) or _even_batch(rows, clip(2.5 * math.sqrt(rows), 128, 1024))
-    # A step's cost grows with the columns and the layers. This many take about half a minute per 5,000 rows.
-    affordable = min(max(rows / 5000, 1) * 3e6 / (shape.columns + 500 * (views + 1)), 5.6e6 / batch_size)
+    # A step's cost grows with the columns and the layers. Up to 5,000 rows this many take about half a minute.
+    affordable = min(max(rows / 5000, 1) ** 2 * 3e6 / (shape.columns + 500 * (views + 1)), 5.6e6 / batch_size)
     steps, dnn_steps = (
-        clip(100 + richness * (900 + rows / 2), 100, affordable),
-        clip(rows / 3, 150 + 300 * richness, 1500),
+        clip(100 + richness * (900 + rows), 100, affordable),
+        clip(rows / 3, 150 + 300 * richness, 2500),
     )
     dnn_epochs, scarcity = _epochs(dnn_steps, rows, batch_size), 1 - richness
     settings: dict[str, Any] = {
@@ -139,7 +139,8 @@ def fine_tuning_gain(rows: int) -> float:
 
 def pooled_rows(source: Source) -> int:
     """The most rows that the pooled model is solved for. It holds them densely."""
-    return clip(1e8 / sum(schema.width for schema in source.schemas), 256, 10_000)
+    columns = sum(schema.width + sum(map(len, schema.categories.values())) for schema in source.schemas)
+    return clip(5e7 / columns, 256, 10_000)
 
 
 def neighbour_rows(columns: int) -> int:

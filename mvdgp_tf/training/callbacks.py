@@ -47,7 +47,7 @@ class EarlyStopping(keras.callbacks.Callback):
             self.state = [np.array(logs["val_loss"]), np.array(0), *_values(self.model)]
         else:
             self.state[1] = self.state[1] + 1
-            self.model.stop_training = bool(self.state[1] >= self.patience)
+            self.model.stop_training |= bool(self.state[1] >= self.patience)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if np.isfinite(self.state[0]):

@@ -17,7 +17,8 @@ def choose_held(rows: Rows, size: int, seed: int, stratify: bool) -> np.ndarray:
         members = generator.permutation(np.flatnonzero(strata == stratum))
         turns[members] = np.arange(1, len(members) + 1) / len(members)
     order = np.lexsort([generator.random(len(first)), turns])
-    return np.isin(groups, order[(counts[order].cumsum() <= size) & (turns[order] < 1)])
+    # The group that reaches the size is held too, so that large groups leave some rows to judge on.
+    return np.isin(groups, order[(counts[order].cumsum() - counts[order] < size) & (turns[order] < 1)])
 
 
 def split(rows: Rows, held: np.ndarray) -> tuple[Rows, Rows | None]:

@@ -21,12 +21,12 @@ from scipy import linalg
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.engine.replicas import Shard
-from mvdgp_tf.heads import Head, Latent
+from mvdgp_tf.heads import ClassHead, Head, Latent
 from mvdgp_tf.inference.collapsed import Statistics, assign_best_q
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers.gp_layer import FusedGPLayer, LayerCall
 from mvdgp_tf.layers.kernels import LinearPlusMatern
-from mvdgp_tf.layers.parameters import on_log_scale
+from mvdgp_tf.layers.parameters import hold_fixed, on_log_scale
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models import start
@@ -38,6 +38,7 @@ from mvdgp_tf.training.twins import copy_into, twin_of
 
 _JITTER = 1e-9  # of the kernel's mean variance: collinear views need their directions of small variance
 _RESIDUAL_POINTS = 64
+_OFFSET_STEPS = 15
 _RESIDUAL_VARIANCE = 0.05  # of the noise's, or in squared logits: fine-tuning raises it if there is more to learn
 
 
@@ -68,12 +69,15 @@ class Pooled:
             stacks = {name: [layer] for name, layer in layers.items()}
             top = _shared_layer(solution, means.reshape(len(means), -1), guided.seed)
             settings = {"scalers": scalers, "seed": guided.seed, "propagation": "moments", **options}
+            if len(solution.noise):
+                guided.likelihood.variance = on_log_scale(solution.noise.reshape(guided.likelihood.variance.shape))
+                hold_fixed(guided.likelihood)
             model = MvDGP(stacks, [top], guided.likelihood, **settings)
-        model.gaps.set_weights([solution.gaps.covariance, solution.says])
+        model.gaps.covariance.assign(solution.gaps.covariance)
+        model.gaps.says.assign(solution.says)
+        if isinstance(model.head, ClassHead):
+            model.gaps.offset.assign(_offset_to_frequencies(model, model.head, solution, rows))
         model.target_scaler.set_weights(guided.target_scaler.get_weights())
-        if len(solution.noise):
-            noise = model.likelihood.variance = on_log_scale(solution.noise.reshape(model.likelihood.variance.shape))
-            gpflow.set_trainable(noise, False)
         variances = np.stack([view.variances for view in solution.views], 1)
         return cls(model, svgps, _as_rows(model, rows, means, np.nan_to_num(variances), ~np.isnan(variances)))
 
@@ -116,9 +120,22 @@ def _shared(forward: MomentPass, shard: Shard) -> Latent:
 
 
 def _as_rows(model: MvDGP, rows: Rows, means: np.ndarray, variances: np.ndarray, present: tf.Tensor) -> Rows:
-    filled, variance = model.gaps.call(*map(tf.convert_to_tensor, (means, variances, present)))
+    gaps = None if np.all(present) else tf.convert_to_tensor(present)
+    filled, variance = model.gaps.call(tf.convert_to_tensor(means), tf.convert_to_tensor(variances), gaps)
     outputs = np.hstack([filled.numpy().reshape(len(means), -1), variance])
     return replace(rows, schemas=(ViewSchema("outputs", outputs.shape[1]),), views=(outputs,))
+
+
+def _offset_to_frequencies(model: MvDGP, head: ClassHead, solution: evidence.Solution, rows: Rows) -> np.ndarray:
+    """The views' means [V, Q] at which a row with no view gets the class frequencies. Variance alone evens them out."""
+    counts = np.bincount(rows.y[:, 0].astype(int), rows.weights / rows.weights.mean(), head.num_classes) + 0.5
+    variance, draws = solution.says @ solution.gaps.covariance @ solution.says, model.fixed_draws()["head"]
+    logits = solution.b
+    for _ in range(_OFFSET_STEPS):
+        f = Latent(tf.constant(logits[None, None]), tf.constant([[[variance + _RESIDUAL_VARIANCE]]], tf.float64), draws)
+        gap = np.log(counts / counts.sum() / (head.predict(f).numpy()[0] + 1e-12))
+        logits = logits + (gap if head.width > 1 else np.diff(gap)) * np.sqrt(1 + variance / 4)
+    return np.linalg.lstsq(solution.A.T, logits - solution.b, rcond=1e-6)[0].reshape(len(solution.views), -1)
 
 
 def _layer(kernel: Kernel, Z: np.ndarray, mean: MeanFunction, outputs: int, rows: int, jitter: float) -> FusedGPLayer:
@@ -150,7 +167,7 @@ def _view_layer(
     q_mu, squares = factor.T @ view.alpha, A.T @ A
     assign_best_q(svgp, Statistics(squares, view.noise * q_mu + squares @ q_mu, 0.0, len(A)), view.noise)
     copy_into(layer, svgp)
-    gpflow.set_trainable([layer.kernel, layer.inducing_variable, layer.mean_function, layer.q_mu, layer.q_sqrt], False)
+    hold_fixed(layer)
     return layer, svgp
 
 
@@ -160,6 +177,6 @@ def _shared_layer(solution: evidence.Solution, joined: np.ndarray, seed: int) ->
     kernel.variance = on_log_scale(_RESIDUAL_VARIANCE * min(solution.noise, default=1.0))
     kernel.lengthscales = on_log_scale(max(start.spread(joined), 1e-3))
     mean = Linear(solution.A, solution.b)
-    gpflow.set_trainable(mean, False)
+    hold_fixed(mean)
     Z = start.inducing_points(joined, min(_RESIDUAL_POINTS, len(joined)), seed)
     return _layer(kernel, Z, mean, outputs, len(joined), _JITTER * float(kernel.variance.numpy()) * 1e3)

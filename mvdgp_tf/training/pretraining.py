@@ -65,6 +65,10 @@ def pretrain(
     """
     if method not in METHODS:
         raise ValueError(f"The pre-training method must be one of {METHODS}, not {method!r}.")
+    if model.propagation != "samples":
+        raise ValueError(
+            "A pooled model was solved for its training rows, and a DNN can't guide it. Fit a new estimator."
+        )
     source = model.source(views, y, sample_weight, num_data=model.given_num_data).map(model.check_rows)
     choices = {"dnn_epochs": dnn_epochs, "svgp_epochs": svgp_epochs, "hidden_units": hidden_units, "dropout": dropout}
     schedule = default_schedule(shape_of(model, training_rows(source)), batch_size=batch_size, **choices)

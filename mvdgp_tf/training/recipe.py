@@ -103,26 +103,26 @@ class Recipe:
         stages = Pretrainer(guided, train, schedule, runner, validation, self._stops_early("dnn_epochs"))
         if self.pretrain:
             stages.fit_dnn()
-        if not may_pool or not isinstance(whole, Rows):
-            return self._fit_guided(stages, callbacks)
+        stop_early = self._stops_early("epochs") or (given is not None and bool(self.early_stopping))
+        # The pooled model gives two classes one output.
+        if not may_pool or not isinstance(whole, Rows) or (stratify and guided.head.width == 2):
+            return self._fit_guided(stages, stop_early, callbacks)
 
         solved = solving.solve(guided, whole, parts.held, self.model_options.get("num_inducing"))
 
-        def beats_pooled(rival: MvDGP | MultiViewDNN, allowance: float = 0.0) -> bool:
+        def gains(rival: MvDGP | MultiViewDNN) -> np.ndarray:
             theirs = rival.log_density(solved.rows.take(np.flatnonzero(solved.held)))
-            gains = (
-                theirs
-                + allowance
-                - solved.solution.log_density[solved.held]
-                - guided.target_scaler.log_jacobian().numpy()
-            )
-            return bool(from_chief(guided.distribute_strategy, [np.array(float(is_clear_gain(gains)))])[0])
+            theirs -= solved.solution.log_density[solved.held] + guided.target_scaler.log_jacobian().numpy()
+            return from_chief(guided.distribute_strategy, [theirs])[0]
 
-        if self.pretrain != "pooled" and beats_pooled(stages.result.dnn, plan.fine_tuning_gain(whole.num_rows)):
-            fitted = self._fit_guided(stages, callbacks)
-            if beats_pooled(guided):
+        if self.pretrain != "pooled" and is_clear_gain(
+            gains(stages.result.dnn) + plan.fine_tuning_gain(whole.num_rows)
+        ):
+            fitted, final = self._fit_guided(stages, stop_early, callbacks), gains(guided)
+            # A tie goes to the pooled model, unless that has seen only a sample of the rows.
+            if is_clear_gain(final) or (solved.rows.num_rows < whole.num_rows and not is_clear_gain(-final)):
                 return fitted
-        return self._fit_pooled(stages, solved, given, callbacks)
+        return self._fit_pooled(stages, solved, given, stop_early, callbacks)
 
     def _may_pool(self, source: Source) -> bool:
         obstacles = [name for name in _GUIDED_OPTIONS if self.model_options.get(name) not in (None, False)]
@@ -153,7 +153,7 @@ class Recipe:
             raise ValueError(f"{source.num_rows} rows are too few to hold {size} out. Use early_stopping=False.")
         return _Parts(train, validation or held_rows, held)
 
-    def _fit_guided(self, stages: Pretrainer, callbacks: Callbacks) -> Fitted:
+    def _fit_guided(self, stages: Pretrainer, stop_early: bool, callbacks: Callbacks) -> Fitted:
         model, schedule, is_variational = stages.model, stages.schedule, self.inference == "variational"
         if self.pretrain:
             stages.fit_svgps(self.pretrain if isinstance(self.pretrain, str) else METHODS[0])
@@ -167,7 +167,7 @@ class Recipe:
             schedule.epochs,
             schedule.learning_rate,
             validation=stages.validation,
-            stop_early=is_variational and bool(self.early_stopping),
+            stop_early=is_variational and stop_early,
             decay=is_variational,
             callbacks=callbacks,
         )
@@ -176,9 +176,14 @@ class Recipe:
         )
 
     def _fit_pooled(
-        self, stages: Pretrainer, solved: solving.Solved, validation: Source | None, callbacks: Callbacks
+        self,
+        stages: Pretrainer,
+        solved: solving.Solved,
+        validation: Source | None,
+        stop_early: bool,
+        callbacks: Callbacks,
     ) -> Fitted:
-        names = ("num_samples", "prediction_samples", "kl_weight")
+        names = ("num_samples", "prediction_samples", "kl_weight", "num_data")
         options = plan.POOLED_SAMPLES | {name: self.model_options[name] for name in names if name in self.model_options}
         start = pooled.Pooled.built(solved, stages.model, **options)
         synchronise(model := start.model)
@@ -186,9 +191,9 @@ class Recipe:
         history = {"dnn": stages.result["dnn"], "svgp": {"loss": [loss]}}
         stages.runner.record("svgp", history["svgp"], svgp_parameters(start.svgps))
 
-        train, judges = split(start.out_of_sample, solved.held & (bool(self.early_stopping) and validation is None))
+        train, judges = split(start.out_of_sample, solved.held & (stop_early and validation is None))
         if validation is not None:
-            judges = start.unseen(validation.sample(_MAX_VALIDATION_ROWS, self.seed))
+            judges = start.unseen(validation.sample(plan.pooled_rows(validation) // 2, self.seed))
         batch_size, epochs, rate = plan.shared_layer_schedule(train.num_rows, **self.schedule_options)
         model.inference = pooled.SharedLayerOnly()
         history["fine_tuning"] = stages.runner.fit(
@@ -199,7 +204,7 @@ class Recipe:
             epochs,
             rate,
             validation=judges and start.scorer(judges),
-            stop_early=bool(self.early_stopping),
+            stop_early=stop_early,
             callbacks=callbacks,
         )
         model.inference = Variational()

@@ -8,6 +8,7 @@ import numpy as np
 
 from mvdgp_tf.data.scaling import Scaling
 from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.data.views import missing_rows
 from mvdgp_tf.heads import ClassHead
 from mvdgp_tf.models import plan
 from mvdgp_tf.models.mvdgp import MvDGP
@@ -28,10 +29,13 @@ class Solved(NamedTuple):
 def solve(guided: MvDGP, whole: Rows, held: np.ndarray, num_inducing: int | None) -> Solved:
     """For the views and likelihood of `guided`. Of large data it takes a sample, which has the `held` rows in it."""
     head, neighbours = guided.head, {}
-    order = np.lexsort([np.random.default_rng(guided.seed).random(whole.num_rows), ~held])
-    chosen = np.sort(order[: plan.pooled_rows(whole)])
+    size = plan.pooled_rows(whole)
+    first = held & (held.cumsum() <= size // 2)
+    first[[missing_rows(view).argmin() for view in whole.views]] = True  # however rare a view is
+    order = np.lexsort([np.random.default_rng(guided.seed).random(whole.num_rows), ~first])
+    chosen = np.sort(order[:size])
     classes = head.num_classes if isinstance(head, ClassHead) else None
-    y = whole.y[:, 0].astype(int) if classes else head.targets.standardise(whole.y).numpy()
+    y = whole.y[:, 0].astype(int) if classes else _without_constants(head.targets.standardise(whole.y).numpy())
 
     def columns(view: int, rows: np.ndarray) -> np.ndarray:
         (raw,) = replace(whole, views=(whole.views[view],)).take(rows).dense().views
@@ -64,3 +68,9 @@ def solve(guided: MvDGP, whole: Rows, held: np.ndarray, num_inducing: int | None
         rival=from_neighbours,
     )
     return Solved(solution, rows, held[chosen], neighbours)
+
+
+def _without_constants(y: np.ndarray) -> np.ndarray:
+    """A constant target would draw the shared noise to zero. Its scaler predicts it anyway, so another stands in."""
+    varies = np.ptp(y, axis=0) > 0
+    return np.where(varies, y, y[:, [varies.argmax()]])

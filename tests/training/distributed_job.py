@@ -70,12 +70,12 @@ def mirrored(folder):
 
 
 def pooled(strategy):
-    from mvdgp_tf import MvDGPClassifier
+    from mvdgp_tf import MvDGPRegressor
     from tests.helpers import POOLED
 
-    model = MvDGPClassifier(**POOLED, early_stopping=False, strategy=strategy).fit(VIEWS, LABELS, WEIGHTS)
+    model = MvDGPRegressor(**POOLED, strategy=strategy).fit(VIEWS, LABELS, WEIGHTS)
     assert model.model_.propagation == "moments"
-    return model.predict_proba({"a": VIEWS["a"]})
+    return model.predict({"a": VIEWS["a"]}, return_std=True)
 
 
 def worker(folder, attempt):

@@ -109,6 +109,25 @@ def test_a_constant_target_is_predicted(rows, value, options):
     assert (std < 1e-6).all()
 
 
+@pytest.mark.usefixtures("eager")
+def test_a_constant_target_and_a_rare_view_do_the_rest_no_harm(monkeypatch):
+    monkeypatch.setattr(plan, "pooled_rows", lambda source: 60)
+    x, rare = np.random.default_rng(0).normal(size=(100, 2)), np.full((100, 1), np.nan)
+    rare[77], y = 1.0, np.column_stack([np.sin(x[:, 0]), np.full(100, 3.0)])
+    model = MvDGPRegressor(**POOLED, pretrain="pooled", validation_fraction=0.9).fit({"x": x, "rare": rare}, y)
+    assert np.abs(model.predict({"x": x}) - y).mean(0) == pytest.approx([0, 0], abs=0.05)
+
+
+@pytest.mark.usefixtures("eager")
+def test_a_softmax_of_two_classes_and_a_callback_that_stops_are_honoured(views, labels):
+    stopper = callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: setattr(stopper.model, "stop_training", epoch > 0)
+    )
+    model = MvDGPClassifier(likelihood="softmax", dnn_epochs=1, epochs=5, learning_rate=0.1, num_inducing=4)
+    model.fit(views, labels, validation_data=(views, 1 - labels), callbacks=[stopper])
+    assert len(model.history_["fine_tuning"]["loss"]) == 2 and model.predict_proba(views).shape == (40, 2)
+
+
 def test_options_that_the_pooled_model_cannot_honour_are_named(views, labels):
     with pytest.raises(ValueError, match="can't be combined with kernel"):
         MvDGPClassifier(pretrain="pooled", kernel="rbf").fit(views, labels)
@@ -120,7 +139,7 @@ def test_held_rows_split_no_group_and_leave_every_class_in_training(seed, size):
     groups = generator.integers(25, size=60)
     rows = as_source(np.zeros((60, 1)), groups % 7)
     held = choose_held(replace(rows, groups=groups), size, seed, stratify=True)
-    assert held.sum() <= size and not set(groups[held]) & set(groups[~held])
+    assert held.any() == (size > 0) and not set(groups[held]) & set(groups[~held])
     assert set(groups[~held] % 7) == set(groups % 7)
     assert choose_held(rows, size, seed, stratify=True).sum() == size
 
