@@ -21,7 +21,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "guided, no pre-training": {"pretrain": False},
 }
 ONE_LAYER = "no depth: one pooled GP on all columns"
-SETS = ("Wisconsin", "pd_speech", "movies", "product")
+SETS = ("Wisconsin", "cll", "product")
 
 
 def product(rows: int) -> sets.Data:
@@ -34,9 +34,9 @@ def measure(variant: str, name: str, fold: int) -> dict[str, float]:
     train, test = (product(500) if name == "product" else sets.load(name, sets.default_folder())).split(fold, seed=0)
     if variant == ONE_LAYER:
         old, new = (np.hstack(list(part.views.values())) for part in (train, test))
-        model = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=0).fit(old, train.y)
+        model = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=0).fit(old, train.y, groups=train.groups)
     else:
-        model, new = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y), test.views
+        model, new = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y, groups=train.groups), test.views
     return {"accuracy": 100 * model.score(new, test.y), "log loss": -model.log_density(new, test.y).mean()}
 
 

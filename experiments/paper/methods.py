@@ -72,7 +72,7 @@ def single_view_gp(view: int | None, views: Views, y: np.ndarray, **options: Any
 
 
 def dnn(views: Views, y: np.ndarray, **options: Any) -> Predict:
-    """The DNN that guides the default model."""
+    """The DNN of a default fit's first stage."""
     training = {name: options[name] for name in ("batch_size", "dnn_epochs") if name in options}
     return pretrain(MvDGP.from_data(views, y), views, y, **training).dnn.predict
 

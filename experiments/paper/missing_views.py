@@ -18,7 +18,7 @@ from experiments.records import RESULTS, Records, markdown
 from mvdgp_tf import MvDGPClassifier
 
 METHODS = {"defaults": deep_gp, "logistic, mean filling": BASELINES["logistic"]}
-SHARES = (0.0, 0.15, 0.3, 0.5, 0.7)
+SHARES = (0.0, 0.3, 0.5, 0.7)
 UNSEEN = {"0-2": (0, 1, 2), "3-5": (3, 4, 5), "7-9": (7, 8, 9)}
 
 
@@ -58,23 +58,28 @@ def unseen_digits(digits: tuple[int, ...], repeat: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeat", type=int, default=0, help="the seed of the folds and of the gaps")
-    repeat, records = parser.parse_args().repeat, Records("missing_views")
-    unseen = [records.once({"unseen": name, "repeat": repeat}, unseen_digits, d, repeat) for name, d in UNSEEN.items()]
-    print(records.once({"added": "noise", "repeat": repeat}, noise_and_removal, repeat))
+    parser.add_argument("--shares", nargs="+", type=float, default=SHARES, help="of the rows that lack each view")
+    parser.add_argument("--gaps-only", action="store_true", help="leave out the view of noise and the unseen digits")
+    arguments, records = parser.parse_args(), Records("missing_views")
+    repeat = arguments.repeat
+    if not arguments.gaps_only:
+        for name, digits in UNSEEN.items():
+            print(records.once({"unseen": name, "repeat": repeat}, unseen_digits, digits, repeat))
+        print(records.once({"added": "noise", "repeat": repeat}, noise_and_removal, repeat))
     runs = [
         records.once(
             {"method": method, "share": share, "fold": fold, "repeat": repeat}, missing, method, share, fold, repeat
         )
-        for share in SHARES
-        for fold in range(5 if share == 0.3 else 2)
+        for share in arguments.shares
+        for fold in range(5 if share == 0.7 else 2)
         for method in METHODS
     ]
-    table = pd.DataFrame(runs).groupby(["share", "method"])[["accuracy", "log loss"]].mean()
+    table = pd.DataFrame(runs).groupby(["share", "method"])[["accuracy", "log loss", "calibration error"]].mean()
     figure = Figure(figsize=(5, 3.2), layout="constrained")
     axes = table["accuracy"].unstack().plot(ax=figure.subplots(), marker="o")
     axes.set(xlabel="share of rows that lack each view", ylabel="accuracy on MFeat, %")
     figure.savefig(RESULTS / "missing_views.png", dpi=90)
-    print(markdown(table.round(3).reset_index()), markdown(pd.DataFrame(unseen).round(3)), sep="\n\n")
+    print(markdown(table.round(3).reset_index()))
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ _PAPER = PAPER_MODEL | PAPER_TRAINING
 RUNS: dict[str, dict[str, Any]] = {
     "paper's settings, pre-trained": _PAPER | {"pretrain": "adam"},
     "paper's settings, not pre-trained": _PAPER | {"pretrain": False, "epochs": 300},
-    "defaults": {},
-    "defaults, not pre-trained": {"pretrain": False, "epochs": 150},
+    "guided": {"pretrain": "closed_form"},
+    "guided, not pre-trained": {"pretrain": False, "epochs": 150},
 }
 
 

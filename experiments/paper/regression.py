@@ -54,9 +54,10 @@ def measure(name: str, seed: int, **options: Any) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=REFERENCE, default=list(REFERENCE))
-    records = Records("regression")
-    for name in parser.parse_args().sets:
-        for seed in range(SPLITS[name]):
+    parser.add_argument("--splits", type=int, default=5, help="the most splits of a set to run")
+    arguments, records = parser.parse_args(), Records("regression")
+    for name in arguments.sets:
+        for seed in range(min(SPLITS[name], arguments.splits)):
             records.once({"set": name, "seed": seed}, measure, name, seed)
     table = pd.DataFrame(records.rows).drop(columns="seed").groupby("set", sort=False).mean()
     reference = pd.DataFrame(REFERENCE, index=["reference's log likelihood", "reference's RMSE"]).T

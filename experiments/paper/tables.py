@@ -11,6 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from experiments.paper import classification
@@ -21,6 +22,7 @@ from experiments.records import Records, markdown
 QUICK = {"epochs": 2, "dnn_epochs": 2, "svgp_epochs": 1, "num_inducing": 8, "batch_size": 200}
 # The paper's hundreds of epochs at batch 20 would take days on CoverType.
 SHORTENED = {"batch_size": 1024, "dnn_epochs": 10, "svgp_epochs": 1, "epochs": 3}
+MOST_SCORED_ROWS = 20_000  # which measure an accuracy of 98% to within a tenth of a point
 GROUPS = {"WebKB": WEBKB, "MFeat, one against rest": ONE_AGAINST_REST}
 SCORES = {"accuracy": 2, "log loss": 3, "calibration error": 3, "seconds": 1}
 
@@ -29,7 +31,9 @@ def run(task: str, method: str, repeat: int, fold: int, options: dict[str, Any])
     if task in COVERTYPE and method in PAPER_METHODS:
         options = SHORTENED | options
     fit = BASELINES[method] if method in BASELINES else partial(GP_METHODS[method], **options)
-    return classification.score_method(fit, *classification.split(*classification.load(task), repeat, fold))
+    views, y, test_views, test_y = classification.split(*classification.load(task), repeat, fold)
+    scored = np.sort(np.random.default_rng(0).permutation(len(test_y))[:MOST_SCORED_ROWS])
+    return classification.score_method(fit, views, y, classification.take(test_views, scored), test_y[scored])
 
 
 def summary(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:

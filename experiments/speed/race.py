@@ -1,4 +1,4 @@
-"""How soon the defaults, stock GPflux and GPyTorch reach a given accuracy, each from a cold start in a new process.
+"""How soon the guided model, stock GPflux and GPyTorch reach a given accuracy, each from a cold start in a new process.
 
 python -m experiments.race            # needs the `benchmark` extra and a quiet machine
 """
@@ -39,7 +39,9 @@ def outcome(curve: Curve) -> dict[str, Any]:
 
 def run_ours(task: str) -> dict[str, Any]:
     views, y, test_views, test_y = data(task)
-    follow_fit(curve := Curve(test_y, GOALS[task]), views, y, test_views, prediction_samples=_SAMPLES)
+    follow_fit(
+        curve := Curve(test_y, GOALS[task]), views, y, test_views, prediction_samples=_SAMPLES, pretrain="closed_form"
+    )
     return outcome(curve)
 
 
