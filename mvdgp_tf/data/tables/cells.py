@@ -47,21 +47,20 @@ def is_number(cell: Cell) -> bool:
     return not isinstance(cell, str) or _ANY_NUMBER.fullmatch(cell) is not None
 
 
-def is_missing(cell: Cell) -> bool:
-    return isinstance(cell, str) and cell.lower() in _MISSING
+def is_word(cell: Cell) -> bool:
+    """Whether it is neither a number nor a gap."""
+    return not is_number(cell) and str(cell).lower() not in _MISSING
 
 
-def plain_numbers(lines: list[str], wanted: np.ndarray) -> np.ndarray:
-    """The wanted cells, which NUL parts, as numbers. A gap is NaN; what is not as programs write numbers, infinity."""
-    text = pc.split_pattern(pa.array(lines), "\0").flatten().filter(pa.array(wanted))
-    gaps = pc.is_in(text, pa.array(_MISSING_SPELLINGS))
-    filled, numbers = text.filter(pc.invert(gaps)) if gaps.true_count else text, np.full(len(text), np.nan)
+def plain_numbers(cells: pa.StringArray) -> np.ndarray:
+    """The cells as numbers. A gap is NaN, and what is not as programs write numbers is infinity."""
+    gaps = pc.is_in(cells, pa.array(_MISSING_SPELLINGS))
+    cells = pc.if_else(gaps, None, cells) if gaps.true_count else cells
     try:
-        values = filled.cast(pa.float64())
+        numbers = cells.cast(pa.float64())
     except pa.ArrowInvalid:
-        values = pc.if_else(pc.match_substring_regex(filled, _PLAIN), filled, "inf").cast(pa.float64())
-    numbers[~gaps.to_numpy(zero_copy_only=False)] = values.to_numpy()
-    return numbers
+        numbers = pc.if_else(pc.match_substring_regex(cells, _PLAIN), cells, "inf").cast(pa.float64())
+    return numbers.to_numpy(zero_copy_only=False)
 
 
 def type_columns(

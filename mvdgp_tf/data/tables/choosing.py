@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.tables.cells import is_missing, is_number
+from mvdgp_tf.data.tables.cells import is_number, is_word
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Table
 from mvdgp_tf.data.text import listed
@@ -52,11 +52,7 @@ def _find_names(table: Table, has_header: bool) -> str | None:
     numbers = pd.to_numeric(first, errors="coerce")
     # Gene numbers and wavelengths are names too.
     is_orderly = numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing or (numbers % 1 == 0).all()
-    if (
-        table.index is not None
-        or (has_header and is_orderly)
-        or not all(is_number(cell) or is_missing(cell) for cell in first)
-    ):
+    if table.index is not None or (has_header and is_orderly) or any(map(is_word, first)):
         return table.names[0]
     words = table.frame.select_dtypes(exclude="number").items()
     return next((name for name, cells in words if not any(map(is_number, cells)) and cells.is_unique), None)

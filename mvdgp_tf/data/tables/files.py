@@ -9,7 +9,6 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,8 +16,7 @@ import pyarrow as pa
 
 from mvdgp_tf.data.tables.bundle import Bundle
 from mvdgp_tf.data.tables.containers import Container
-from mvdgp_tf.data.tables.delimited import TextRows
-from mvdgp_tf.data.tables.layout import find_table
+from mvdgp_tf.data.tables.delimited import TextFile
 from mvdgp_tf.data.tables.options import ReadOptions, TableError, parsing
 from mvdgp_tf.data.tables.parquet import read_parquet
 from mvdgp_tf.data.tables.table import Table
@@ -67,21 +65,12 @@ def read_file(
         if suffix == ".parquet":
             table = read_parquet(source, plain, options)
         elif suffix == ".xlsx":
-            cells = read_sheet(source, plain, sheet, options)
-            table = find_table(f"{source}:{sheet}" if sheet else source, cells, options.header, id_column, _always)
+            table = read_sheet(source, plain, sheet, options, id_column)
         else:
-            rows = TextRows(source, plain, options, id_column)
-            in_doubt = rows.delimiter == ";" or options.decimal == ","  # what a point means
-            is_text = _always if in_doubt else is_text
-            table = find_table(source, rows, options.header, id_column, is_text, is_like_r=rows.is_like_r)
-            table = replace(table, semicolons=rows.delimiter == ";")
+            table = TextFile(source, plain, options, id_column).table(is_text)
     if not table.filled.any():
         raise TableError(f"{table.source} has column names but no rows.")
     return table
-
-
-def _always(name: str) -> bool:
-    return True
 
 
 @contextmanager

@@ -2,140 +2,80 @@
 
 import re
 import warnings
-from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Sized
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.tables.cells import is_missing, is_number, plain_numbers
+from mvdgp_tf.data.tables.cells import is_number, is_word
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Cell, Table, tidy
 from mvdgp_tf.data.text import as_text, listed
 
+Row = TypeVar("Row", bound=Sized)
+Rows = Iterable[tuple[int, Iterable[Cell]]]
 
-class Line:
-    """A row as one text with NUL between its cells. A Python string per cell would double the time to read."""
-
-    def __init__(self, text: str) -> None:
-        self.text, self.width = text, text.count("\0") + 1
-
-    def __len__(self) -> int:
-        return self.width
-
-    def __getitem__(self, first: slice) -> list[Cell]:
-        return [*self.text.split("\0", first.stop or -1)[first]]
-
-
-Row = tuple[int, Line | list[Cell]]
-Item = TypeVar("Item")
-
+CELLS_AT_ONCE = 50_000
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[-+]\d+|nan")
-_CELLS_AT_ONCE = 50_000
 
 
-def sample_of(items: Iterable[Item], size: int, measure: Callable[..., int] = len) -> list[Item]:
-    """The first hundred items; fewer, down to six, where they add up to over `size`."""
-    sample = []
-    for item in islice(items, 100):
-        sample.append(item)
-        if (size := size - measure(item)) < 0 and len(sample) >= 6:
+def sample_of(rows: Iterable[tuple[int, Row]], size: int) -> dict[int, Row]:
+    """The first hundred rows by number; fewer, down to six, where their lengths add up to over `size`."""
+    sample = {}
+    for number, row in islice(rows, 100):
+        sample[number] = row
+        if len(sample) >= 6 and sum(map(len, sample.values())) > size:
             break
     return sample
 
 
-def find_table(
-    source: str,
-    rows: Iterable[Row],
-    header: bool | None,
-    id_column: str | None,
-    is_text: Callable[[str], bool],
-    *,
-    is_like_r: bool = False,
-) -> Table:
-    """The table among `rows`. Its empty rows stay, since they may be missing samples.
+class Layout:
+    """What the first rows tell: the number of the row where the samples `start`, and the columns' `names`.
 
-    A column of plain numbers loses their spelling, unless `is_text` says so of its name. `is_like_r` says that the
-    cells are parted or quoted as R does it, so that a header which is one cell short raises no doubt.
+    `is_like_r` says that the cells are parted or quoted as R does it, so that a header which is one cell short raises
+    no doubt.
     """
-    used = ((number, list(map(tidy, row[:]))) for number, row in rows if _is_filled(row))
-    sample = dict(sample_of(used, _CELLS_AT_ONCE, lambda item: len(item[1])))
-    if not sample:
-        raise TableError(f"{source} is empty.")
-    first = min(sample) if header is False else _find_header(sample, id_column, is_like_r)
-    top, *body = (row for number, row in sample.items() if number >= first)
-    if header is not False and id_column not in top and _has_row_names(top, body, is_like_r):
-        if not is_like_r:
-            advice = "If a number with a comma has split in two, quote it."
-            warnings.warn(
-                f"{source}: the header is one cell short, so each row starts with its name. {advice}", stacklevel=2
-            )
-        top, header = ["", *top], True
-    if header is None and all(_SAVETXT.fullmatch(str(cell)) for cell in top):
-        header = False
-    names = [re.sub("^Unnamed: 0$", "", as_text(cell)) for cell in top]  # pandas' index, after one more trip
 
-    def samples(rows: Iterable[Row]) -> Iterator[Row]:
-        for number, row in rows:
-            # A line with no delimiter at all is spacing, except in a table of one column.
-            if number >= first + (header is not False) and (len(top) == 1 or len(row) > 1 or _is_filled(row)):
-                yield number, _fit_width(source, number, row, len(top))
+    def __init__(
+        self, source: str, rows: Rows, header: bool | None, id_column: str | None, *, is_like_r: bool = False
+    ) -> None:
+        tidied = ((number, list(map(tidy, row))) for number, row in rows)
+        sample = sample_of(((number, row) for number, row in tidied if row.count("") < len(row)), CELLS_AT_ONCE)
+        if not sample:
+            raise TableError(f"{source} is empty.")
+        first = min(sample) if header is False else _find_header(sample, id_column, is_like_r)
+        top, *body = (row for number, row in sample.items() if number >= first)
+        if header is not False and id_column not in top and _has_row_names(top, body, is_like_r):
+            if not is_like_r:
+                message = f"{source}: the header is one cell short, so each row starts with its name."
+                warnings.warn(f"{message} If a number with a comma has split in two, quote it.", stacklevel=2)
+            top, header = ["", *top], True
+        if header is None and all(_SAVETXT.fullmatch(str(cell)) for cell in top):
+            header = False
+        names = [re.sub("^Unnamed: 0$", "", as_text(cell)) for cell in top]  # pandas' index, after one more trip
+        self.names = [name and f"x{at}" for at, name in enumerate(names)] if header is False else names
+        self.start = first if header is False else first + 1
+        self.source, self.header, self.id_column, self.sampled = source, header, id_column, len(sample)
 
-    texts = np.array([name == "" or is_text(f"x{at}" if header is False else name) for at, name in enumerate(names)])
-    texts = _gather(samples(sample.items()), texts)[2]
-    frame, filled, needed = _gather(samples(rows), texts)
-    while (needed != texts).any():  # text turned up below the sample
-        frame, filled, needed = _gather(samples(rows), texts := needed)
-    frame = frame.drop(columns=[at for at, name in enumerate(names) if name == "" and (frame[at] == "").all()])
-
-    if header is False:
-        return Table(source, frame.set_axis([f"x{at}" for at in range(frame.shape[1])], axis=1), filled)
-    if unnamed := [at for at in frame.columns[1:] if names[at] == ""]:
-        raise TableError(f"{source}, row {first}: column {unnamed[0] + 1} has values but no name in this header row.")
-    names = [names[at] for at in frame.columns]
-    table = Table(source, frame.set_axis(names, axis=1), filled, "" if names[0] == "" else None)
-    if header is None and id_column not in names:
-        _check_is_header(f"{source}, row {first}", table, table.take(np.arange(len(frame))[: 2 * len(sample)]).cells)
-    if len(names) > 1:
-        _check_only_samples(table)
-    return table
-
-
-def _is_filled(row: Line | list[Cell]) -> bool:
-    return any(tidy(cell) != "" for part in (slice(1), slice(None)) for cell in row[part])
-
-
-def _gather(rows: Iterator[Row], texts: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """The rows, with objects in the columns `texts` and floats elsewhere; the filled rows; and what `texts` must be."""
-    numbers, lines, filled, cells = array("d"), array("q"), array("b"), []
-    places, others, needed = np.flatnonzero(texts).tolist(), np.flatnonzero(~texts), texts.copy()
-    while chunk := dict(islice(rows, 1 + _CELLS_AT_ONCE // len(texts))):
-        lines.extend(chunk)
-        filled.extend(map(_is_filled, chunk.values()))
-        starts = (row[: max(places, default=0) + 1] for row in chunk.values())
-        cells += [[tidy(start[at]) for at in places] for start in starts]
-        if len(others):
-            joined = [row.text if isinstance(row, Line) else "\0".join(map(str, row)) for row in chunk.values()]
-            values = plain_numbers(joined, np.tile(~texts, len(chunk)))
-            needed[others] |= np.isinf(values).reshape(len(chunk), -1).any(axis=0)
-            numbers.frombytes(values.tobytes())
-    # A comma may change what the points mean, which only a look at all the cells can tell.
-    if len(others) and any("," in str(cell) and is_number(cell) for row in cells for cell in row):
-        needed[:] = True
-    index = np.asarray(lines)
-    parts = [
-        pd.DataFrame(np.asarray(numbers).reshape(len(lines), len(others)), index, others, copy=False),
-        pd.DataFrame(np.array(cells, object).reshape(len(lines), len(places)), index, places, dtype=object),
-    ]
-    return (
-        pd.concat([part for part in parts if part.shape[1]], axis=1).sort_index(axis=1),
-        np.array(filled, bool),
-        needed,
-    )
+    def table(self, frame: pd.DataFrame, filled: np.ndarray) -> Table:
+        """The table of the rows from `start` on. Its empty rows stay, since they may be missing samples."""
+        frame = frame.drop(columns=[at for at, name in enumerate(self.names) if name == "" and (frame[at] == "").all()])
+        if self.header is False:
+            return Table(self.source, frame.set_axis([f"x{at}" for at in range(frame.shape[1])], axis=1), filled)
+        place, names = f"{self.source}, row {self.start - 1}", [self.names[at] for at in frame.columns]
+        if "" in names[1:]:
+            column = frame.columns[names.index("", 1)] + 1
+            raise TableError(f"{place}: column {column} has values but no name in this header row.")
+        table = Table(self.source, frame.set_axis(names, axis=1), filled, "" if names[0] == "" else None)
+        if self.header is None and self.id_column not in names:
+            _check_is_header(place, table, table.take(np.arange(len(frame))[: 2 * self.sampled]).cells)
+        if len(names) > 1:
+            _check_only_samples(table)
+        return table
 
 
 def _find_header(sample: dict[int, list[Cell]], id_column: str | None, is_like_r: bool) -> int:
@@ -147,7 +87,7 @@ def _find_header(sample: dict[int, list[Cell]], id_column: str | None, is_like_r
         # One column: a title is as wide as the header, so only an empty row between the two tells them apart.
         name, *values = (row[columns[0]] for row in rows[1:])
         set_apart = numbers[1] > numbers[0] + 1 and numbers[2] == numbers[1] + 1
-        return numbers[set_apart and not (is_number(name) or is_missing(name) or name in values)]
+        return numbers[1] if set_apart and is_word(name) and name not in values else numbers[0]
     for number, row, places in zip(numbers, rows, filled, strict=True):
         if id_column in row and len(places) > 1:
             return number
@@ -169,21 +109,10 @@ def _has_row_names(top: list[Cell], body: list[list[Cell]], is_like_r: bool) -> 
     columns = list(islice(zip(*body, strict=True), 100))
     if not is_like_r and (len(top) == 1 or any(map(is_number, columns[0]))):
         return False
-    is_sample = any(is_number(cell) or is_missing(cell) or cell in rest for cell, *rest in columns[1:])
+    is_sample = any(not is_word(cell) or cell in rest for cell, *rest in columns[1:])
     headed = columns[1:] if len(top) > 1 else columns
-    is_heading = any(not (is_number(cell) or is_missing(cell)) and is_number(rest[0]) for cell, *rest in headed)
+    is_heading = any(is_word(cell) and is_number(rest[0]) for cell, *rest in headed)
     return is_sample and not is_heading and len(set(columns[0])) == len(body)
-
-
-def _fit_width(source: str, number: int, row: Line | list[Cell], width: int) -> Line | list[Cell]:
-    if len(row) == width:
-        return row
-    if not _is_filled(row):
-        return [""] * width
-    raise TableError(
-        f"{source}, row {number} has {len(row)} cells, but the table's first row has {width}: {listed(row[:], 4)}. "
-        "Give every row the same number, quote cells that contain the delimiter, and remove notes."
-    )
 
 
 def _check_is_header(place: str, table: Table, body: np.ndarray) -> None:
@@ -193,9 +122,8 @@ def _check_is_header(place: str, table: Table, body: np.ndarray) -> None:
         index = table.texts("")
         if index.is_unique and not any(label == "" or (is_number(label) and not label.isdigit()) for label in index):
             return  # an index, and numbers for names
-    for name, column in zip(names, body.T, strict=True):
-        if not is_number(name) and not is_missing(name) and any(map(is_number, column)):
-            return
+    if any(is_word(name) and any(map(is_number, column)) for name, column in zip(names, body.T, strict=True)):
+        return
     has_fractions = any(re.search(r"\d[.,]\d", as_text(cell)) for cell in body[:, :2].flat)
     if names == [str(index) for index in range(len(names))] and (len(names) > 2 or has_fractions):
         return
