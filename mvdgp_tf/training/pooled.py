@@ -33,6 +33,7 @@ from mvdgp_tf.models import start
 from mvdgp_tf.models.forward import MomentPass
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.training import evidence
+from mvdgp_tf.training.evidence.holdout import row_noises
 from mvdgp_tf.training.solving import Solved
 from mvdgp_tf.training.twins import copy_into, twin_of
 
@@ -157,7 +158,8 @@ def _view_layer(
     gram = cross[np.cumsum(seen)[view.inducing] - 1]
     jitter = _JITTER * gram.diagonal().mean()
     factor = linalg.cholesky(gram + jitter * np.eye(len(Z)), lower=True)
-    A = np.sqrt(weights[seen, None]) * linalg.solve_triangular(factor, cross.T, lower=True).T
+    A = linalg.solve_triangular(factor, cross.T, lower=True).T
+    A *= np.sqrt(view.noise / row_noises(A, kernel.diagonal(x[seen]), view.noise, weights[seen]))[:, None]
     with strategy.scope(), precision("float64"):
         own = LinearPlusMatern(kernel.constant, kernel.linear_variance, kernel.variance, kernel.lengthscales)
         layer = _layer(own, Z, mean, len(view.b), len(x), jitter)

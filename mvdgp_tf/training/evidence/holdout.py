@@ -93,15 +93,22 @@ def exact_posterior(gram: np.ndarray, noise: float, rows: Rows) -> Posterior:
     return Posterior(gp.alpha, rows.codes - gp.errors, gp.covariance.diagonal() - noise / rows.weights)
 
 
+def row_noises(features: np.ndarray, prior_variance: np.ndarray, noise: float, weights: np.ndarray) -> np.ndarray:
+    """[N]: each row's noise plus the prior variance that its whitened features [N, M] leave unexplained.
+
+    Without that, rows that are not inducing points would be fitted as if they were, and leave-one-out would go wild.
+    """
+    unexplained = np.maximum(prior_variance - np.einsum("nm,nm->n", features, features), 0.0)
+    return noise / weights + unexplained + 1e-4 * unexplained.max()  # which keeps the inducing rows' weights finite
+
+
 def projected_posterior(cross: np.ndarray, prior_variance: np.ndarray, noise: float, rows: Rows) -> Posterior:
-    """The deterministic training conditional, from the kernel [N, M] between all rows and the first M."""
+    """The fully independent training conditional, from the kernel [N, M] between all rows and the first M."""
     count = cross.shape[1]
     whiten = _inverse_factor(cross[:count], np.full(count, 1e-9))
     features = cross @ whiten.T
-    unexplained = prior_variance - np.einsum("nm,nm->n", features, features)
-    # A new row is not an inducing point, so each of those gets the variance that the others leave.
-    unexplained[:count] = 1 / np.einsum("mn,mn->n", whiten, whiten)
-    root = np.sqrt(rows.weights / noise)[:, None]
+    noises = row_noises(features, prior_variance, noise, rows.weights)
+    root = noises[:, None] ** -0.5
     features *= root
     decorrelate = _inverse_factor(features.T @ features, np.ones(count))
     features = features @ decorrelate.T  # the hat matrix H is now features features^T
@@ -110,7 +117,7 @@ def projected_posterior(cross: np.ndarray, prior_variance: np.ndarray, noise: fl
         lambda g: np.linalg.inv(np.eye(g.shape[1]) - features[g] @ features[g].swapaxes(1, 2))
     )
     errors = inflation @ (root * rows.codes - features @ coefficients) / root
-    variance = unexplained + (inflation.diagonal() - 1) * noise / rows.weights
+    variance = inflation.diagonal() * noises - noise / rows.weights
     return Posterior(whiten.T @ (decorrelate.T @ coefficients), rows.codes - errors, variance)
 
 

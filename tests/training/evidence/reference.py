@@ -22,7 +22,9 @@ def layer(view, train, test, weights):
     else:
         factor = np.linalg.cholesky(gram + 1e-10 * k.constant * np.eye(len(z)))
         old, new = (np.linalg.solve(factor, c) for c in (kernel(k, z, view.scaling.apply(train[seen])), cross))
-        explained = new * (new - np.linalg.solve(np.eye(len(z)) + (old * weights[seen] / view.noise) @ old.T, new))
+        own = kernel(k, *[view.scaling.apply(train[seen])] * 2).diagonal()
+        noises = view.noise / weights[seen] + own - np.square(old).sum(0)
+        explained = new * (new - np.linalg.solve(np.eye(len(z)) + (old / noises) @ old.T, new))
     return cross.T @ view.alpha + x @ view.A + view.b, np.maximum(prior - explained.sum(0), 0.0)
 
 

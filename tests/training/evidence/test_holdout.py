@@ -47,11 +47,19 @@ def test_coefficients_without_a_group(rows):
     np.testing.assert_allclose(alpha[~rest], 0, atol=1e-12)
 
 
-def test_projected_posterior_is_that_of_the_nystrom_kernel(rows):
+def test_projected_posterior_is_that_of_the_nystrom_kernel_with_the_exact_diagonal(rows):
     cross = KERNEL(X, X[:6])
     nystrom = cross @ np.linalg.solve(cross[:6], cross.T)
-    posterior = projected_posterior(cross, KERNEL.diagonal(X), NOISE, rows)
-    means, variances = refits(nystrom, rows)
+    unexplained = np.diag(KERNEL(X) - nystrom)
+    gram = nystrom + np.diag(unexplained + 1e-4 * unexplained.max())
+    posterior, (means, variances) = projected_posterior(cross, KERNEL.diagonal(X), NOISE, rows), refits(gram, rows)
     np.testing.assert_allclose(posterior.mean, means, atol=1e-6)
-    np.testing.assert_allclose(posterior.variance[6:], (variances + np.diag(KERNEL(X) - nystrom))[6:], atol=1e-6)
-    np.testing.assert_allclose(cross @ posterior.alpha, nystrom @ Exact(nystrom, NOISE, rows).alpha, atol=1e-6)
+    np.testing.assert_allclose(posterior.variance, variances, atol=1e-6)
+    np.testing.assert_allclose(cross @ posterior.alpha, nystrom @ Exact(gram, NOISE, rows).alpha, atol=1e-6)
+
+
+def test_a_few_more_rows_than_inducing_points_hardly_change_what_is_left_out_without_noise():
+    x = np.random.default_rng(0).normal(size=(100, 50))
+    kernel, rows = Kernel(10.0, 0.01, 1.0, np.full(50, 5.0)), Rows(np.sign(x[:, :1]), np.ones(100), np.arange(100))
+    projected = projected_posterior(kernel(x, x[:95]), kernel.diagonal(x), 1e-8, rows)
+    assert np.abs(projected.mean - exact_posterior(kernel(x), 1e-8, rows).mean).mean() < 0.05
