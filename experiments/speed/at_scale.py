@@ -36,7 +36,7 @@ def fit_mfeat(path: Path, kind: str, worker: int = 0) -> None:
         os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": worker}})
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     views, y, _, _ = classification.split(*classification.load("MFeat"), repeat=0, fold=0)
-    MvDGPClassifier(strategy=strategy).fit(views, y).save(path)
+    MvDGPClassifier(pretrain="closed_form", strategy=strategy).fit(views, y).save(path)
 
 
 def score_strategy(kind: str) -> dict[str, float]:

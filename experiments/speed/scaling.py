@@ -63,7 +63,7 @@ def wide_sparse_fit() -> dict[str, float]:
         [generator.integers(columns, size=(rows, 45)), 100 * y[:, None] + generator.integers(100, size=(rows, 5))]
     )
     view = sparse.csr_matrix((np.ones(words.size), (np.repeat(np.arange(rows), 50), words.ravel())), (rows, columns))
-    model = MvDGPClassifier(dnn_epochs=1, epochs=1)
+    model = MvDGPClassifier(pretrain="closed_form", dnn_epochs=1, epochs=1)
     return {
         "seconds": seconds(lambda: model.fit(view, y)),
         "accuracy": model.score(view[:500], y[:500]),

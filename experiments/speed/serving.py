@@ -128,7 +128,7 @@ def as_table(runs: list[dict[str, Any]]) -> str:
 
 def main() -> None:
     X, y = load_breast_cancer(return_X_y=True)
-    model = mvdgp_tf.MvDGPClassifier(view_columns=VIEWS).fit(X, y)
+    model = mvdgp_tf.MvDGPClassifier(view_columns=VIEWS, pretrain="closed_form").fit(X, y)
     runs = []
     with tempfile.TemporaryDirectory() as folder:
         model.export(export := Path(folder, "1"))
