@@ -33,7 +33,7 @@ def product(rows: int) -> sets.Data:
 def measure(variant: str, name: str, fold: int) -> dict[str, float]:
     train, test = (product(500) if name == "product" else sets.load(name, sets.default_folder())).split(fold, seed=0)
     if variant == ONE_LAYER:
-        old, new = (np.hstack(list(part.views.values())) for part in (train, test))
+        old, new = ({"all": np.hstack(list(part.views.values()))} for part in (train, test))
         model = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=0).fit(old, train.y, groups=train.groups)
     else:
         model, new = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y, groups=train.groups), test.views
