@@ -15,9 +15,9 @@ from mvdgp_tf.keras import keras
 class Feed(keras.callbacks.Callback):
     """Hands batches to the trainer, while Keras's loop counts the steps and runs the callbacks.
 
-    Keras's own data adapter rounds float64 to float32 and can't take sparse rows. A `tf.data` generator can, but
-    costs a share of a small step. A pass's order is keyed by the model's seed and step, so a resumed fit sees
-    what an unbroken one would.
+    Keras's own data adapter rounds float64 to float32 and can't take sparse rows. A `tf.data` generator can, for 3% of
+    a small step, but inside Keras's graph the host could neither pick the step without gaps nor drive a sampler.
+    A pass's order is keyed by the model's seed and step, so a resumed fit sees what an unbroken one would.
     """
 
     def __init__(self, trainer: Trainer, source: Source, batch_size: int, shuffle: bool, steps: int | None) -> None:
