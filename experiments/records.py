@@ -55,7 +55,8 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def markdown(table: pd.DataFrame) -> str:
-    rows = [list(table.columns), ["---"] * table.shape[1], *table.astype(object).where(table.notna(), "").to_numpy().tolist()]
+    cells = table.astype(object).where(table.notna(), "")
+    rows = [list(table.columns), ["---"] * table.shape[1], *cells.to_numpy().tolist()]
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
 
