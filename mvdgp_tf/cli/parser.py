@@ -66,9 +66,21 @@ def build_parser() -> ArgumentParser:
     _add_output(report, "FILE", "the .html file to write")
     _add_data(report, target_required=False)
 
+    for name, summary, table in (
+        ("embed", "find the factors that views share, with no target", "factors.csv"),
+        ("impute", "fill in the views' empty cells and missing rows", "filled.csv"),
+    ):
+        latent = command(name, summary, f"{views} --id id --out {table} --report report.html")
+        _add_output(latent, "FILE", "the .csv, .tsv, .xlsx or .parquet file to write")
+        _add_data(latent, target_required=None)
+        _add_latent(latent)
+
     example = "model.keras --out saved_models/model/1"
-    export = command("export", "write a SavedModel that needs only TensorFlow", example, takes_model=True)
-    _add_output(export, "FOLDER", "the folder to write; TensorFlow Serving wants its name to be a version number")
+    export = command(
+        "export", "write a SavedModel, or an ONNX file that needs no TensorFlow", example, takes_model=True
+    )
+    _add_output(export, "PATH", "an .onnx file, or a folder; TensorFlow Serving wants its name to be a version number")
+    command("devices", "check this computer's GPUs against its CPU, and print the speed-up", "")
 
     _add_serving(command("serve", "answer HTTP requests in the Open Inference protocol", "model.keras --port 8080"))
     return parser
@@ -138,6 +150,21 @@ def _add_training(parser: ArgumentParser) -> None:
         help="keep this share of the rows, such as 0.2, out of training; evaluate and report then use them",
     )
     add("--epochs", type=_number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
+    add("--log-dir", metavar="FOLDER", help="write TensorBoard logs here")
+    add("--checkpoint-dir", metavar="FOLDER", help="keep checkpoints here; the same command then resumes the fit")
+    _add_settings(add)
+
+
+def _add_latent(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the latent model").add_argument
+    add("--report", type=Path, metavar="FILE", help="also write an .html page on what the views share")
+    add("--components", type=_number(int, 1), metavar="N", help="latent dimensions (default: by the data's shape)")
+    add("--save", type=Path, metavar="FILE", help="keep the fitted model in this .keras file")
+    add("--model", type=Path, metavar="FILE", help="use a model that --save kept, and fit none")
+    _add_settings(add)
+
+
+def _add_settings(add: Callable[..., Any]) -> None:
     add("--seed", type=_number(int, 0, 2**31 - 1), default=0, metavar="N", help="of all random choices (default: 0)")
     add(
         "--set",
@@ -147,14 +174,12 @@ def _add_training(parser: ArgumentParser) -> None:
         metavar="OPTION=VALUE",
         help="any other option of the estimator, such as num_inducing=64 or shared_layers=[16,16]; may be repeated",
     )
-    add("--log-dir", metavar="FOLDER", help="write TensorBoard logs here")
-    add("--checkpoint-dir", metavar="FOLDER", help="keep checkpoints here; the same command then resumes the fit")
     add("--quiet", action="store_true", help="show no progress bars")
 
 
 def _add_serving(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="PATH", help="a .keras file, an export, or a folder of numbered exports")
+    add("model", type=Path, metavar="PATH", help="a .keras or .onnx file, an export, or a folder of numbered exports")
     add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1, this computer only)")
     add("--port", type=_number(int, 0, 65535), default=8080, help="0 takes a free one (default: 8080)")
     add("--name", type=_route_name, help="the model's name in the routes (default: its file's or folder's)")

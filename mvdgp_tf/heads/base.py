@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import gpflow
@@ -116,6 +116,10 @@ class Head(ABC):
     @abstractmethod
     def distribution(self, f: Latent) -> tfp.distributions.Distribution:
         """The mixture over samples, as a TFP distribution of y with batch shape [N]."""
+
+    def description(self, classes: Sequence[object] | None) -> dict[str, Any]:
+        """What an export must say for its outputs to be read, as JSON. `classes` are the estimator's, if any."""
+        return {}
 
     @property
     def dtype(self) -> tf.DType:

@@ -28,6 +28,7 @@ KINDS = {
     "MvDGP": "mvdgp_tf.models.mvdgp",
     "MvDGPClassifier": "mvdgp_tf.estimators.classifier",
     "MvDGPRegressor": "mvdgp_tf.estimators.regressor",
+    "MvDGPSurvival": "mvdgp_tf.estimators.survival",
     "DeepGPLVM": "mvdgp_tf.estimators.gplvm",
 }
 

@@ -93,4 +93,5 @@ def export_predictions(model: ViewModel, path: str | PathLike[str], classes: Seq
             outputs["label"] = tf.gather(tf.constant(labels), outputs["label"])
         return outputs
 
-    export_function(path, serve, model.schemas, classes=None if labels is None else labels.tolist())
+    meaning = {"classes": None if labels is None else labels.tolist()} | model.head.description(classes)
+    export_function(path, serve, model.schemas, **meaning)
