@@ -10,7 +10,7 @@ import pandas as pd
 from mvdgp_tf.analysis import metrics
 from mvdgp_tf.data.schema import encode
 from mvdgp_tf.data.targets import as_targets, numeric_targets
-from mvdgp_tf.data.views import Views, count_rows, is_stream, missing_rows
+from mvdgp_tf.data.views import AnyViews, count_rows, is_stream, missing_rows
 
 
 def network_of(model: Any) -> Any:
@@ -35,7 +35,7 @@ class Assessment:
         y: Class codes [N] or targets [N, T]; None if they are not known.
     """
 
-    def __init__(self, model: Any, views: Views, y: Any = None, target_names: Sequence[str] | None = None) -> None:
+    def __init__(self, model: Any, views: AnyViews, y: Any = None, target_names: Sequence[str] | None = None) -> None:
         self.model, self.network, self.classes = model, network_of(model), classes_of(model)
         if is_stream(views):
             raise TypeError("Pass the views as matrices, not as a tf.data.Dataset.")

@@ -9,7 +9,7 @@ import tensorflow as tf
 from gpflux.layers import GPLayer
 
 from mvdgp_tf.data.sources import Rows
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.layers.kernels import LinearPlusMatern
 
 _MAX_ROWS = 4096
@@ -17,7 +17,7 @@ _ROWS_PER_ORDER = 100
 _SLOPE_ROWS = 512
 
 
-def view_importance(model: Any, views: Views, y: Any = None, averaged: bool = True) -> dict[str, float]:
+def view_importance(model: Any, views: AnyViews, y: Any = None, averaged: bool = True) -> dict[str, float]:
     """For each view of an `MvDGP`, the fall in the rows' mean log density, in nats, when it is treated as missing.
 
     With every other view present, one that only repeats them scores 0, just as noise does. So the fall is `averaged`

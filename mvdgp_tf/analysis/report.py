@@ -11,7 +11,7 @@ from mvdgp_tf.analysis import importance, plots
 from mvdgp_tf.analysis.assessment import Assessment
 from mvdgp_tf.analysis.report_html import Html, bar, cards, element, number, page, percent, picture, section, table
 from mvdgp_tf.data.atomic import atomic_path
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.layers.parameters import input_width, output_width
 
 _MAX_ROWS = 20
@@ -31,7 +31,7 @@ _SCORES: dict[str, tuple[str, Any, str]] = {
 
 def write_report(
     model: Any,
-    views: Views,
+    views: AnyViews,
     y: Any = None,
     *,
     path: str | PathLike[str],

@@ -14,7 +14,7 @@ from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import as_weights
 from mvdgp_tf.data.text import as_text
-from mvdgp_tf.data.views import Matrix, PerRow, Views, count_rows, has_names, is_stream, matched, split_columns
+from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, has_names, is_stream, matched, split_columns
 
 _LOW_MEAN_WEIGHT = 0.02
 
@@ -31,13 +31,13 @@ class Training(NamedTuple):
 class Given(NamedTuple):
     """Users' data for a fitted model, with the rows matched. The order is that of `as_source`'s arguments."""
 
-    views: Views
+    views: AnyViews
     y: PerRow
     sample_weight: PerRow
 
 
 def training_data(
-    X: Views,
+    X: AnyViews,
     y: PerRow = None,
     sample_weight: PerRow = None,
     groups: PerRow = None,
@@ -80,7 +80,7 @@ class Intake:
     n_features_in_: int
     feature_names_in_: np.ndarray | None = None
 
-    def match(self, X: Views, y: PerRow = None, sample_weight: PerRow = None) -> Given:
+    def match(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None) -> Given:
         """The views by name, and the targets and weights in their order. Rows of weight 0 are left out."""
         if is_stream(X):
             return Given(X, y, sample_weight)

@@ -12,7 +12,7 @@ from scipy import sparse
 from mvdgp_tf.data.frames import column_names, has_default_names, take_columns
 from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.text import as_text, is_measurement
-from mvdgp_tf.data.views import Matrix, Views, as_views, count_rows
+from mvdgp_tf.data.views import AnyViews, Matrix, as_views, count_rows
 
 MAX_CATEGORIES = 1000
 
@@ -40,12 +40,12 @@ class ViewSchema:
         return cls(config["name"], config["width"], config["columns"] and tuple(config["columns"]), categories)
 
 
-def describe(views: Views) -> tuple[ViewSchema, ...]:
+def describe(views: AnyViews) -> tuple[ViewSchema, ...]:
     """The schemas of training views."""
     return tuple(_describe_view(name, view) for name, view in as_views(views).items())
 
 
-def encode(views: Views, schemas: Sequence[ViewSchema]) -> dict[str, Matrix]:
+def encode(views: AnyViews, schemas: Sequence[ViewSchema]) -> dict[str, Matrix]:
     """Numeric arrays or CSR matrices for every view, in the schemas' order.
 
     Columns are matched by name where both sides have names. Text becomes codes, and a category that was not seen in

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from mvdgp_tf.data.schema import ViewSchema, describe, encode
 from mvdgp_tf.data.targets import as_groups, as_targets, as_weights
-from mvdgp_tf.data.views import Matrix, PerRow, Views, count_rows, is_stream, matched
+from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, is_stream, matched
 
 _CELLS_PER_CHUNK = 2_000_000
 _INFINITE, _UNKNOWN = -1, -2  # tf.data's cardinalities
@@ -73,7 +73,7 @@ class Rows(Source):
 
     @classmethod
     def checked(
-        cls, views: Views, y: PerRow, weights: PerRow, schemas: Sequence[ViewSchema] | None, groups: PerRow = None
+        cls, views: AnyViews, y: PerRow, weights: PerRow, schemas: Sequence[ViewSchema] | None, groups: PerRow = None
     ) -> "Rows":
         names = None if schemas is None else [schema.name for schema in schemas]
         views, given = matched(views, names, y=y, sample_weight=weights, groups=groups)
@@ -215,7 +215,7 @@ class Stream(Source):
 
 
 def as_source(
-    views: Views,
+    views: AnyViews,
     y: Any = None,
     weights: Any = None,
     *,

@@ -24,14 +24,14 @@ from mvdgp_tf.data.text import listed
 Matrix: TypeAlias = Any
 """A NumPy array, a SciPy sparse matrix, a data frame of pandas, polars or Arrow, or an AnnData, [N, D]."""
 
-Views: TypeAlias = Any
+AnyViews: TypeAlias = Any
 """A dict of name to matrix, a list of matrices, one matrix, or a MuData."""
 
 PerRow: TypeAlias = Any
 """Targets, weights or groups: an array, a list, a series, a data frame, the name of a column of `obs`, or None."""
 
 
-def as_views(views: Views, names: Sequence[str] | None = None) -> dict[str, Matrix]:
+def as_views(views: AnyViews, names: Sequence[str] | None = None) -> dict[str, Matrix]:
     """Name the views, match their rows, and check that they are matrices.
 
     `names` are the views that a model knows: a list is matched to them by position, and other keys are refused.
@@ -41,7 +41,7 @@ def as_views(views: Views, names: Sequence[str] | None = None) -> dict[str, Matr
 
 
 def matched(
-    views: Views, names: Sequence[str] | None = None, **per_row: PerRow
+    views: AnyViews, names: Sequence[str] | None = None, **per_row: PerRow
 ) -> tuple[dict[str, Matrix], dict[str, PerRow]]:
     """`as_views`, with `y` and other values per row brought into the same order.
 
@@ -97,7 +97,7 @@ def matched(
     )
 
 
-def _name_views(views: Views, names: Sequence[str] | None) -> dict[str, Matrix]:
+def _name_views(views: AnyViews, names: Sequence[str] | None) -> dict[str, Matrix]:
     if has_names(views):
         named = {str(name): view for name, view in _present((views.mod if is_mudata(views) else views).items())}
     else:
@@ -150,12 +150,12 @@ def missing_rows(view: Matrix) -> np.ndarray:
     return np.bincount(cells.row[np.isnan(cells.data)], minlength=view.shape[0]) == view.shape[1]
 
 
-def has_names(views: Views) -> bool:
+def has_names(views: AnyViews) -> bool:
     """Whether this is a dict of views or a MuData. SciPy's DOK matrix is a dict too."""
     return is_mudata(views) or (isinstance(views, Mapping) and not sparse.issparse(views))
 
 
-def is_stream(views: Views) -> bool:
+def is_stream(views: AnyViews) -> bool:
     """Whether this is a `tf.data.Dataset`, told without importing TensorFlow."""
     return hasattr(type(views), "element_spec")
 
@@ -195,7 +195,7 @@ def _present(items: Iterable[tuple[str, Matrix]]) -> list[tuple[str, Matrix]]:
     return [(name, view) for name, view in items if view is not None]
 
 
-def _is_list_of_matrices(views: Views) -> bool:
+def _is_list_of_matrices(views: AnyViews) -> bool:
     if not isinstance(views, list | tuple):
         return False
     first = next((view for view in views if view is not None), None)

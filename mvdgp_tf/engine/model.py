@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import numeric_targets
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.engine.feed import Feed, split_off_last, step_numbers, weigh_classes
 from mvdgp_tf.engine.metrics import MetricChoices, Metrics
 from mvdgp_tf.engine.prediction import callback_list, join_rows, map_batches
@@ -97,12 +97,12 @@ class ViewModel(keras.Model):
         return [schema.name for schema in self.schemas]
 
     def source(
-        self, views: Views, y: ArrayLike | None = None, weights: ArrayLike | None = None, **options: Any
+        self, views: AnyViews, y: ArrayLike | None = None, weights: ArrayLike | None = None, **options: Any
     ) -> Source:
         """Users' data, checked against this model's views."""
         return as_source(views, y, weights, schemas=self.schemas, **options)
 
-    def inputs_only(self, views: Views) -> Source:
+    def inputs_only(self, views: AnyViews) -> Source:
         return self.source(views).map(lambda rows: replace(rows, y=np.empty((rows.num_rows, 0))))
 
     def noise_key(self, stream: int = 0) -> tf.Tensor:
@@ -183,14 +183,14 @@ class ViewModel(keras.Model):
 
     def fit(
         self,
-        x: Views = None,
+        x: AnyViews = None,
         y: ArrayLike | None = None,
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: int | str = "auto",
         callbacks: Callbacks = None,
         validation_split: float = 0.0,
-        validation_data: Views | None = None,
+        validation_data: AnyViews | None = None,
         shuffle: bool = True,
         class_weight: Mapping[int, float] | None = None,
         sample_weight: ArrayLike | None = None,
@@ -244,7 +244,7 @@ class ViewModel(keras.Model):
 
     def train_on_batch(
         self,
-        x: Views,
+        x: AnyViews,
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         class_weight: Mapping[int, float] | None = None,
@@ -262,13 +262,13 @@ class ViewModel(keras.Model):
         with self.distribute_strategy.scope():
             return _as_keras_returns(trainer.train_on(rows.dense()), return_dict)
 
-    def call(self, inputs: Views, training: bool = False) -> tf.Tensor:
+    def call(self, inputs: AnyViews, training: bool = False) -> tf.Tensor:
         """What `predict` returns, for dense tensors, and differentiable."""
         return self.head.predict(self.latent(self.posterior(), Shard.of_tensors(self.schemas, inputs)))
 
     def predict(
         self,
-        x: Views,
+        x: AnyViews,
         batch_size: int | None = None,
         verbose: int | str = 0,
         steps: int | None = None,
@@ -292,11 +292,11 @@ class ViewModel(keras.Model):
         listeners.on_predict_end()
         return join_rows(parts)
 
-    def predict_on_batch(self, x: Views) -> np.ndarray:
+    def predict_on_batch(self, x: AnyViews) -> np.ndarray:
         """The same as `predict`."""
         return self.predict(x)
 
-    def log_density(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> np.ndarray:
+    def log_density(self, views: AnyViews, y: ArrayLike | None = None, batch_size: int | None = None) -> np.ndarray:
         """Each row's log predictive density, [N]."""
         source = self.source(views, y).map(self.check_rows)
         return join_rows([result.rows for result in self._score(source, batch_size, metrics=False)])
@@ -315,7 +315,7 @@ class ViewModel(keras.Model):
 
     def evaluate(
         self,
-        x: Views = None,
+        x: AnyViews = None,
         y: ArrayLike | None = None,
         batch_size: int | None = None,
         verbose: int | str = "auto",
@@ -343,7 +343,7 @@ class ViewModel(keras.Model):
         return _as_keras_returns(logs, return_dict)
 
     def test_on_batch(
-        self, x: Views, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None, **options: Any
+        self, x: AnyViews, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None, **options: Any
     ) -> Scores:
         """The same as `evaluate`, without a progress bar."""
         options.pop("reset_metrics", None)

@@ -16,7 +16,7 @@ from mvdgp_tf.analysis import importance
 from mvdgp_tf.data.intake import Given, Intake, training_data
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Source, as_source
-from mvdgp_tf.data.views import Views, is_stream
+from mvdgp_tf.data.views import AnyViews, is_stream
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
 from mvdgp_tf.models.mvdgp import MvDGP
@@ -125,12 +125,12 @@ class MvDGPEstimator(ModelWrapper):
 
     def fit(
         self,
-        X: Views,
+        X: AnyViews,
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
-        validation_data: Views | None = None,
+        validation_data: AnyViews | None = None,
         callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> Any:
         """Fit to views and targets, or to a `tf.data.Dataset` of both.
@@ -176,33 +176,33 @@ class MvDGPEstimator(ModelWrapper):
         width, names = features["n_features_in_"], features.get("feature_names_in_")
         return Intake(type(self).__name__, schemas, self.view_columns, width, names)
 
-    def _matched(self, X: Views, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Given:
+    def _matched(self, X: AnyViews, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Given:
         check_is_fitted(self)
         return self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight)
 
-    def _fitted_views(self, X: Views) -> Views:
+    def _fitted_views(self, X: AnyViews) -> AnyViews:
         return self._matched(X).views
 
-    def _scored(self, X: Views, y: Any) -> Source:
+    def _scored(self, X: AnyViews, y: Any) -> Source:
         views, y, _ = self._matched(X, y)
         return self._encode_targets(self.model_.source(views, y), vars(self))
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values
 
-    def predict_uncertainty(self, X: Views) -> Uncertainty:
+    def predict_uncertainty(self, X: AnyViews) -> Uncertainty:
         """Each row's `total` uncertainty, split into noise (`aleatoric`) and what the model lacks (`epistemic`)."""
         views = self._fitted_views(X)
         outputs = self.model_.predict_outputs(views)
         aleatoric, epistemic = self._shaped(outputs["aleatoric"]), self._shaped(outputs["epistemic"])
         return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
 
-    def log_density(self, X: Views, y: ArrayLike | None = None) -> np.ndarray:
+    def log_density(self, X: AnyViews, y: ArrayLike | None = None) -> np.ndarray:
         """Each row's log predictive density."""
         source = self._scored(X, y)
         return self.model_.log_density(source)
 
-    def view_importance(self, X: Views, y: ArrayLike | None = None, *, averaged: bool = True) -> dict[str, float]:
+    def view_importance(self, X: AnyViews, y: ArrayLike | None = None, *, averaged: bool = True) -> dict[str, float]:
         """For each view, how much the mean log density of these rows falls without it. Use held-out rows.
 
         The fall is `averaged` over which other views are present; with False they all are.

@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
 from mvdgp_tf.data.sources import Rows, Source
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.estimators.base import MvDGPEstimator
 from mvdgp_tf.heads import ClassHead, head_class
 
@@ -64,16 +64,16 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
 
         return source.map(to_codes)
 
-    def predict_proba(self, X: Views) -> np.ndarray:
+    def predict_proba(self, X: AnyViews) -> np.ndarray:
         """Each row's class probabilities, [N, C], in the order of `classes_`. Views may be left out."""
         views = self._fitted_views(X)
         return self.model_.predict(views)
 
-    def predict(self, X: Views) -> np.ndarray:
+    def predict(self, X: AnyViews) -> np.ndarray:
         """Each row's most probable label, [N]."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
-    def score(self, X: Views, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: AnyViews, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy. Rows are matched as in `fit`."""
         return super().score(*self._matched(X, y, sample_weight))

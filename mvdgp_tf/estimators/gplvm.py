@@ -16,7 +16,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.data.sources import Rows
-from mvdgp_tf.data.views import Views, as_views, is_stream
+from mvdgp_tf.data.views import AnyViews, as_views, is_stream
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.inference.natural_gradient import check_rate
@@ -74,7 +74,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     verbose: bool = False
     random_state: int | np.random.RandomState | None = 0
 
-    def fit(self, X: Views, y: object = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
+    def fit(self, X: AnyViews, y: object = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
         """Learn the latent space and the decoders. `y` is ignored."""
         self._check_options()
         rows = _training_rows(X)
@@ -146,7 +146,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     def _n_features_out(self) -> int:
         return self.model_.design.n_components
 
-    def _rows(self, X: Views) -> Rows:
+    def _rows(self, X: AnyViews) -> Rows:
         check_is_fitted(self)
         _refuse_stream(X)
         if self._form == "matrix" and _form_of(X) == "matrix":
@@ -158,13 +158,13 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
                 )
         return Rows.checked(X, None, None, self.model_.schemas)
 
-    def transform(self, X: Views, return_std: bool = False) -> Views | tuple[Views, Views]:
+    def transform(self, X: AnyViews, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
         """The mean of each row's q(x), [N, n_components], inferred from its observed cells; and its deviation."""
         rows = self._rows(X)
         inferred = queries.infer(self.model_, rows, robust=bool(self.robust))
         return (inferred.mean, np.sqrt(inferred.variance)) if return_std else inferred.mean
 
-    def inverse_transform(self, X: ArrayLike, return_std: bool = False) -> Views | tuple[Views, Views]:
+    def inverse_transform(self, X: ArrayLike, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
         """The mean of the data at latent points, in the form that `fit` got; and its deviation, noise included."""
         views = self._decode(X)
         means = self._in_form(self._form, [mean for mean, _ in views])
@@ -179,7 +179,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             )
         return queries.decode(self.model_, latents)
 
-    def impute(self, X: Views, return_std: bool = False) -> Views | tuple[Views, Views]:
+    def impute(self, X: AnyViews, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
         """X with its gaps filled by the decoder's mean under each row's q(x). A view that was left out is added.
 
         The standard deviations include the noise, and are 0 in the observed cells.
@@ -210,12 +210,12 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         views = self._decode(generator.standard_normal((n_samples, self._n_features_out)))
         return self._in_form(self._form, [generator.normal(mean, np.sqrt(variance)) for mean, variance in views])
 
-    def score_samples(self, X: Views) -> np.ndarray:
+    def score_samples(self, X: AnyViews) -> np.ndarray:
         """For each row, the variational bound on the log density of its observed cells, in the data's units."""
         rows = self._rows(X)
         return queries.infer(self.model_, rows, robust=False).bound
 
-    def score(self, X: Views, y: object = None) -> float:
+    def score(self, X: AnyViews, y: object = None) -> float:
         """The mean of `score_samples`."""
         return float(self.score_samples(X).mean())
 
@@ -236,12 +236,12 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         on_chief(self.model_, lambda model: queries.export_decoder(model, path))
 
 
-def _refuse_stream(X: Views) -> None:
+def _refuse_stream(X: AnyViews) -> None:
     if is_stream(X):
         raise TypeError("DeepGPLVM keeps a q(x) for each row, so it takes matrices, not a tf.data.Dataset.")
 
 
-def _training_rows(X: Views) -> NumberedRows:
+def _training_rows(X: AnyViews) -> NumberedRows:
     _refuse_stream(X)
     rows = Rows.checked(X, None, None, None)
     if rows.num_rows < 2:
@@ -253,7 +253,7 @@ def _training_rows(X: Views) -> NumberedRows:
     return NumberedRows.of(rows)
 
 
-def _form_of(X: Views) -> str:
+def _form_of(X: AnyViews) -> str:
     if isinstance(X, Mapping):
         return "dict"
     is_list = isinstance(X, list | tuple) and any(np.ndim(view) == 2 for view in X)

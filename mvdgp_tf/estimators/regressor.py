@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from mvdgp_tf.data.sources import Source
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.estimators.base import MvDGPEstimator
 from mvdgp_tf.heads import ClassHead, head_class
 
@@ -29,14 +29,14 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self._y_is_vector else values
 
-    def predict(self, X: Views, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    def predict(self, X: AnyViews, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The mean of y, in y's units and shape; with `return_std`, its standard deviation too, noise included."""
         views = self._fitted_views(X)
         outputs = self.model_.predict_outputs(views)
         mean = self._shaped(outputs["mean"])
         return (mean, self._shaped(np.sqrt(outputs["variance"]))) if return_std else mean
 
-    def score(self, X: Views, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: AnyViews, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R². Rows are matched as in `fit`."""
         return super().score(*self._matched(X, y, sample_weight))
 

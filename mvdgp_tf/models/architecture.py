@@ -12,7 +12,7 @@ from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingV
 
 from mvdgp_tf.data.sources import as_source, training_rows
 from mvdgp_tf.data.summary import summarise
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.heads import head_class, make_likelihood
 from mvdgp_tf.layers.concatenate import ViewConcatenate
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
@@ -67,7 +67,7 @@ class Architecture:
         return {name: _check_widths(f"view_layers[{name!r}]", given[name]) for name in names}
 
 
-def build(model_class: Any, views: Views, y: Any, *, likelihood: Any = "auto", seed: int = 0, **options: Any) -> Any:
+def build(model_class: Any, views: AnyViews, y: Any, *, likelihood: Any = "auto", seed: int = 0, **options: Any) -> Any:
     """See `MvDGP.from_data`."""
     source = as_source(views, y, num_data=options.get("num_data"))
     rows = training_rows(source)

@@ -15,7 +15,7 @@ from gpflux.layers import GPLayer
 from numpy.typing import ArrayLike
 
 from mvdgp_tf.data.sources import Source
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.engine.draws import fixed_draws
 from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.prediction import current_posterior, map_rows
@@ -109,7 +109,7 @@ class MvDGP(ViewModel):
             self.inference = SGHMC(layers, self.prediction_samples, settings)
 
     @classmethod
-    def from_data(cls, views: Views, y: ArrayLike | None = None, **options: Any) -> "MvDGP":
+    def from_data(cls, views: AnyViews, y: ArrayLike | None = None, **options: Any) -> "MvDGP":
         """Build a model that suits the data: scalers adapted to it, inducing points placed among it.
 
         The options are `view_layers` and `shared_layers` as widths, `num_inducing`, `covariance`, `mean_function`,
@@ -205,11 +205,11 @@ class MvDGP(ViewModel):
     ) -> Any:
         return map_rows(self, name, lambda given, shard: read(self.latent(given, shard), shard.y), source, batch_size)
 
-    def predict_outputs(self, views: Views, batch_size: int | None = None) -> dict[str, np.ndarray]:
+    def predict_outputs(self, views: AnyViews, batch_size: int | None = None) -> dict[str, np.ndarray]:
         """What an export returns: probabilities and label, or mean and variance; then aleatoric and epistemic."""
         return self._map_latent("outputs", lambda f, _: self.head.outputs(f), self.inputs_only(views), batch_size)
 
-    def predict_distribution(self, views: Views, batch_size: int | None = None) -> tfp.distributions.Distribution:
+    def predict_distribution(self, views: AnyViews, batch_size: int | None = None) -> tfp.distributions.Distribution:
         """The mixture over samples, as a TFP distribution of y: batch shape [N], event shape [] for classes or [T]."""
 
         def read(f: Latent, y: tf.Tensor) -> list[tf.Tensor]:
@@ -219,7 +219,7 @@ class MvDGP(ViewModel):
         mean, variance = (tf.constant(part.transpose(1, 0, 2)) for part in moments)
         return self.head.distribution(Latent(mean, variance, current_posterior(self).draws["head"]))
 
-    def elbo(self, views: Views, y: ArrayLike | None = None, batch_size: int | None = None) -> float:
+    def elbo(self, views: AnyViews, y: ArrayLike | None = None, batch_size: int | None = None) -> float:
         """Equation 15 for these rows, with the prediction's fixed draws: their expected log likelihood less the KL."""
         if not self.inference.has_bound:
             raise TypeError("A model trained by SGHMC has no variational bound. Score it with `evaluate`.")
@@ -230,7 +230,7 @@ class MvDGP(ViewModel):
         fits = self._map_latent("elbo", read, self.source(views, y).map(self.check_rows), batch_size)
         return float(fits.sum()) - sum(self.kl_by_layer().values())
 
-    def embed(self, views: Views, batch_size: int | None = None) -> np.ndarray:
+    def embed(self, views: AnyViews, batch_size: int | None = None) -> np.ndarray:
         """The fused representation: the mean of the joined views' outputs, [N, W]."""
 
         def read(forward: ForwardPass, shard: Shard) -> tf.Tensor:

@@ -9,7 +9,7 @@ from gpflow.models import SVGP
 from numpy.typing import ArrayLike
 
 from mvdgp_tf.data.sources import Rows, Source, training_rows
-from mvdgp_tf.data.views import Views
+from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import synchronise
 from mvdgp_tf.heads import ClassHead
@@ -36,7 +36,7 @@ class Pretraining(dict[str, History]):
 
 def pretrain(
     model: MvDGP,
-    views: Views,
+    views: AnyViews,
     y: ArrayLike | None = None,
     *,
     method: str = "closed_form",
