@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
@@ -15,6 +15,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from mvdgp_tf.analysis.latent_factors import dimension_kinds
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.views import AnyViews, as_views, is_stream
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
@@ -22,11 +23,14 @@ from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.inference.natural_gradient import check_rate
 from mvdgp_tf.models import plan
 from mvdgp_tf.models.gplvm import queries
+from mvdgp_tf.models.gplvm.factors import read_factors
 from mvdgp_tf.models.gplvm.model import Design, LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
-from mvdgp_tf.models.gplvm.start import initialise
+from mvdgp_tf.models.gplvm.start import carry_over, initialise
 from mvdgp_tf.persistence.models import on_chief
 from mvdgp_tf.training.stages import StageRunner
+
+_SHAPE_OPTIONS = ("n_components", "hidden_layers", "num_inducing", "covariance")
 
 
 @dataclass(eq=False, repr=False)
@@ -34,7 +38,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     """A Bayesian GP-LVM of any depth, trained on batches. It takes one matrix or several views; NaN cells are gaps.
 
     An option that is None follows from the data's shape, as docs/gplvm.md describes.
-    After `fit`: `embedding_`, `relevance_` and `view_relevance_`; `model_`, the Keras model; and `history_`.
+    After `fit`: `embedding_`, `variance_explained_`, `loadings_`, `dimension_kinds_`, `relevance_` and
+    `view_relevance_`; `model_`, the Keras model; and `history_`.
 
     :param n_components: latent dimensions. Those that the data does not need get no relevance.
     :param hidden_layers: the widths between the latent space and each view.
@@ -45,6 +50,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     :param epochs: an epoch is the fewest whole passes over the rows that make 50 steps.
     :param robust: infer a new row's q(x) at a noise level of the row's own, so that a row unlike the
         training rows gets a cautious answer. False uses the bound as it is.
+    :param warm_start: a fitted model goes on training, on the same rows or on others, in place of starting afresh.
     :param num_inducing: per layer.
     :param batch_size: the rows in a step, over all devices.
     :param strategy: a `tf.distribute` strategy, or "auto" to mirror over several GPUs.
@@ -55,7 +61,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     """
 
     _model_class = LatentModel
-    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_form")
+    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_form", "_factors")
 
     n_components: int | None = None
     hidden_layers: Sequence[int] = ()
@@ -68,6 +74,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     batch_size: int = 128
     epochs: int | None = None
     robust: bool = True
+    warm_start: bool = False
     strategy: tf.distribute.Strategy | str | None = None
     log_dir: str | PathLike[str] | None = None
     checkpoint_dir: str | PathLike[str] | None = None
@@ -77,19 +84,29 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     def fit(self, X: AnyViews, y: object = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
         """Learn the latent space and the decoders. `y` is ignored."""
         self._check_options()
-        rows = _training_rows(X)
+        earlier = getattr(self, "model_", None) if self.warm_start else None
+        rows = _training_rows(X) if earlier is None else NumberedRows.of(self._rows(X))
+        if rows.num_rows < 2:
+            raise ValueError(f"There are {rows.num_rows} sample(s), and a fit needs at least 2 rows.")
         design = self._design(rows.num_rows, sum(schema.width for schema in rows.schemas))
+        if earlier is not None:
+            design = self._with_shape_of(earlier.design, design)
+            latents = queries.infer(earlier, self._rows(X), robust=False)
         steps = plan.default_latent_steps(rows.num_rows, self.batch_size)
         epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
         with as_strategy(self.strategy).scope():
             model = LatentModel(rows.schemas, design)
-            settings = (design, self.batch_size, epochs, self.learning_rate)
+            settings = (design, self.batch_size, epochs, self.learning_rate, earlier and int(earlier.step))
             runner = StageRunner(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
-            initialise(model, rows)
+            if earlier is None:
+                initialise(model, rows)
+            else:
+                carry_over(model, earlier, latents)
             synchronise(model)
         history = runner.fit("gplvm", model, rows, self.batch_size, epochs, self.learning_rate, callbacks=callbacks)
 
         self.model_, self.history_, self._form = model, history, _form_of(X)
+        self._factors = read_factors(model, rows)
         self.n_features_in_ = sum(schema.width for schema in rows.schemas)
         self.__dict__.pop("feature_names_in_", None)
         if self._form == "matrix" and rows.schemas[0].columns:
@@ -123,6 +140,46 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             local_steps=int(self.local_steps),
             seed=self._seed(),
         )
+
+    def _with_shape_of(self, earlier: Design, design: Design) -> Design:
+        shape = {name: getattr(earlier, name) for name in _SHAPE_OPTIONS}
+        for name, fitted in shape.items():
+            wanted = getattr(self, name)
+            # A fit on few rows has no more inducing points than rows.
+            capped = name == "num_inducing" and wanted and wanted > fitted >= earlier.num_data
+            if wanted is not None and not capped and not np.array_equal(wanted, fitted):
+                raise ValueError(f"warm_start goes on from a model with {name}={fitted!r}, so it can't be {wanted!r}.")
+        return replace(design, **shape)
+
+    @property
+    def variance_explained_(self) -> pd.DataFrame:
+        """The share of each view's variance that each latent dimension explains, [views, n_components]."""
+        shares = pd.DataFrame(self._fitted_factors()[0], list(self.model_.view_names), copy=True)
+        return shares.rename_axis(index="view", columns="dimension")
+
+    @property
+    def loadings_(self) -> dict[str, pd.DataFrame]:
+        """For each view, how far each column rises per unit of each dimension, [columns, n_components]."""
+        return {
+            schema.name: pd.DataFrame(part, schema.columns or None, copy=True).rename_axis(
+                index="column", columns="dimension"
+            )
+            for part, schema in zip(self._fitted_factors()[1], self.model_.schemas, strict=True)
+        }
+
+    @property
+    def dimension_kinds_(self) -> pd.Series:
+        """By dimension: "shared" if it explains 1% or more of several views, "private" if of one, or "unused"."""
+        return dimension_kinds(self.variance_explained_)
+
+    def _fitted_factors(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        check_is_fitted(self)
+        if "_factors" not in vars(self):
+            raise AttributeError(
+                "This model was saved without its variance explained and loadings. To get them, fit it to its "
+                "rows with warm_start=True and epochs=1."
+            )
+        return self._factors
 
     @property
     def embedding_(self) -> np.ndarray:
@@ -244,8 +301,6 @@ def _refuse_stream(X: AnyViews) -> None:
 def _training_rows(X: AnyViews) -> NumberedRows:
     _refuse_stream(X)
     rows = Rows.checked(X, None, None, None)
-    if rows.num_rows < 2:
-        raise ValueError(f"There are {rows.num_rows} sample(s), and a fit needs at least 2 rows.")
     for schema in rows.schemas:
         if schema.categories:
             column = schema.column_name(min(schema.categories))

@@ -132,6 +132,47 @@ def test_relevances_tell_shared_dimensions_from_private_ones(multi_view):
     assert np.std(mean[:, 0] - truth["b"][:, 0]) < 0.25 and std[:, 0].mean() < 0.3 < 0.7 < std[:, 2].mean()
 
 
+def test_variance_explained_and_loadings_recover_the_planted_factors(multi_view):
+    explained, kinds = multi_view.variance_explained_, multi_view.dimension_kinds_
+    assert sorted(kinds) == ["private", "private", "shared", "unused"] and list(explained.index) == ["a", "b"]
+    views = two_views(120, 0)
+    causes = {"shared": views["a"][:, 0], "left": views["a"][:, 3], "right": views["b"][:, 2]}
+    correlations = pd.DataFrame(multi_view.embedding_).apply(pd.DataFrame(causes).corrwith)
+    shared, left, right = correlations.abs().idxmax(axis=1)
+    assert kinds[shared] == "shared" and explained.loc["b", left] < 0.01 and explained.loc["a", right] < 0.01
+    np.testing.assert_allclose(explained.loc["a", [shared, left]], [3.4 / 6.4, 3 / 6.4], atol=0.1)
+    np.testing.assert_allclose(explained.sum(axis=1), 1, atol=0.03)
+
+    slope = np.polyfit(multi_view.embedding_[:, left], causes["left"], 1)[0]
+    np.testing.assert_allclose(multi_view.loadings_["a"][left] / slope, [0, 0, 1, 1, -1], atol=0.15)
+
+
+def test_loadings_are_named_by_column_and_in_the_datas_units(plain):
+    (loadings,) = plain.loadings_.values()
+    x = np.column_stack([plain.embedding_, np.ones(80)])
+    used = plain.dimension_kinds_ != "unused"
+    expected = np.linalg.lstsq(x[:, [*used, True]], curve(80, 0), rcond=None)[0][:-1].T
+    assert list(loadings.index) == list("abcd")
+    spread = curve(80, 0).std().to_numpy()[:, None]
+    np.testing.assert_allclose(loadings.loc[:, used] / spread, expected / spread, atol=0.1)
+
+
+def test_a_loaded_model_trains_on_with_other_rows(multi_view, tmp_path):
+    multi_view.save(tmp_path / "lvm.keras")
+    lvm, rows = load(tmp_path / "lvm.keras").set_params(warm_start=True, epochs=2), two_views(90, 8)
+    pd.testing.assert_frame_equal(lvm.variance_explained_, multi_view.variance_explained_)
+    before = multi_view.transform(rows)
+
+    lvm.fit(rows)
+
+    used = multi_view.dimension_kinds_ != "unused"
+    assert pd.DataFrame(lvm.embedding_).corrwith(pd.DataFrame(before))[used].min() > 0.98
+    assert lvm.history_["loss"][0] < multi_view.history_["loss"][0] - 2
+    assert lvm.history_["loss"][-1] < lvm.history_["loss"][0]
+    with pytest.raises(ValueError, match="n_components=4, so it can't be 3"):
+        lvm.set_params(n_components=3).fit(rows)
+
+
 def test_answers_come_in_the_form_of_the_question(plain, deep):
     frame = curve(3, 7).set_axis([9, 4, 6])[["d", "a", "c", "b"]].assign(a=np.nan)
     filled = plain.impute(frame)

@@ -84,6 +84,14 @@ class Decoder(keras.layers.Layer):
         centre = tf.reduce_mean(mean, 0)
         return centre, tf.reduce_mean(variance + tf.square(mean - centre), 0)
 
+    def mean(
+        self, posterior: DecoderPosterior, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
+    ) -> tf.Tensor:
+        """The first of `moments`."""
+        if posterior.later:
+            return self.moments(posterior, mean, variance, draws)[0]
+        return expectations.first_moment(posterior.first, mean, variance)
+
 
 def expected_squared_errors(y: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """E (y - f)^2, which is 0 where y is NaN, and a mask that is 1 where it is not; both [N, D]."""

@@ -55,13 +55,22 @@ def prepare(layer: FusedGPLayer, *, pooled: bool = False) -> Expectations:
 
 def moments(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """E f [N, D] and Var f [N, D or 1] over q(u) and x ~ N(mean, diag(variance)), both [N, Q]."""
-    centre, spread = mean * parts.inverse_lengthscales, variance * tf.square(parts.inverse_lengthscales)
-    first = tf.matmul(_expected_bumps(centre, spread, parts.points, 1.0), parts.mean_weights)
-    second = tf.matmul(_expected_bumps(centre, spread, parts.midpoints, 2.0), parts.square_weights) + parts.variance
+    first = first_moment(parts, mean, variance)
+    bumps = _expected_bumps(*_in_lengthscales(parts, mean, variance), parts.midpoints, 2.0)
+    second = tf.matmul(bumps, parts.square_weights) + parts.variance
     squares = tf.square(first)
     if parts.square_weights.shape[1] == 1:
         squares = tf.reduce_mean(squares, 1, keepdims=True)
     return first, tf.maximum(second - squares, variance_floor(mean.dtype))
+
+
+def first_moment(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+    """E f alone, which costs far less than the variance."""
+    return tf.matmul(_expected_bumps(*_in_lengthscales(parts, mean, variance), parts.points, 1.0), parts.mean_weights)
+
+
+def _in_lengthscales(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return mean * parts.inverse_lengthscales, variance * tf.square(parts.inverse_lengthscales)
 
 
 def _terms(centres: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:

@@ -195,5 +195,5 @@ class LatentModel(ViewModel):
         decoders, count = [decoder.posterior() for decoder in self.decoders], self.design.num_data
         anchors = self.latents.read(np.linspace(0, count - 1, min(count, _ANCHORS)).round().astype(int)).values
         views = zip(self.decoders, decoders, self.prediction_draws(SEARCH_SAMPLES), strict=True)
-        decoded = [decoder.moments(parts, *unpack(anchors), draws)[0] for decoder, parts, draws in views]
+        decoded = [decoder.mean(parts, *unpack(anchors), draws) for decoder, parts, draws in views]
         return LatentPosterior(decoders, anchors, decoded)

@@ -11,6 +11,7 @@ from mvdgp_tf.layers.features import basis_of
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.models.gplvm.decoder import Decoder
 from mvdgp_tf.models.gplvm.model import LatentModel
+from mvdgp_tf.models.gplvm.queries import Inferred
 
 _SAMPLE_ROWS = 2000
 _REFILLS = 5
@@ -38,6 +39,15 @@ def initialise(model: LatentModel, rows: Rows) -> None:
     model.latents.values.assign(np.hstack([mean, np.broadcast_to(np.log(components.variance), mean.shape)]))
     for decoder, y in zip(model.decoders, sample, strict=True):
         _start_decoder(decoder, mean[chosen], y, rows.num_rows / len(chosen), generator)
+
+
+def carry_over(model: LatentModel, earlier: LatentModel, latents: Inferred) -> None:
+    """Give a new model the scaling and the decoders of an earlier one, and its rows the q(x) that those inferred."""
+    variables = model.named_variables()
+    for name, variable in earlier.named_variables().items():
+        if not name.startswith(("latents/", "natural_gradient/")):
+            variables[name].assign(variable.numpy())
+    model.latents.values.assign(np.hstack([latents.mean, np.log(latents.variance)]))
 
 
 def _column_scales(summary: ColumnSummary) -> np.ndarray:

@@ -1,0 +1,76 @@
+"""What each latent dimension does to each view. N counts rows, Q latent dimensions and D a view's columns."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.models.gplvm.latents import unpack
+from mvdgp_tf.models.gplvm.model import SEARCH_SAMPLES, LatentModel
+
+_SAMPLE_ROWS = 500
+
+Decode = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From the means and variances of q(x), [N, Q], to a view's standardised means, [N, D]."""
+
+
+def read_factors(model: LatentModel, rows: Rows) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The variance explained, [views, Q], and each view's loadings in the data's units, [D, Q].
+
+    :param rows: the training rows. Each view is read on a sample of those that have it.
+    """
+    mean, variance = (part.numpy() for part in unpack(model.latents.values))
+    order = np.random.default_rng(model.seed).permutation(rows.num_rows)
+    explained, loadings = [], []
+    for index, decoder in enumerate(model.decoders):
+        chosen, view = _sample_of_view(rows, index, order)
+        decode, y = _decoding(model, index), decoder.standardise(view).numpy()
+        explained.append(variance_explained(decode, mean[chosen], variance[chosen], y))
+        loadings.append(decoder.scale.numpy()[:, None] * slopes(decode, mean[chosen], variance[chosen]))
+    return np.array(explained), loadings
+
+
+def variance_explained(decode: Decode, mean: np.ndarray, variance: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each dimension's part of the R² of the centred rows y, [Q].
+
+    The decoder is told the dimensions one by one, and averages over the others. A dimension earns the fall in the
+    squared error, averaged over that order and its reverse: its Shapley value, if dimensions interact only in pairs.
+    """
+    count, total = mean.shape[1], np.nansum(y**2)
+    if total == 0:
+        return np.zeros(count)
+    centre, spread = mean.mean(0), mean.var(0) + variance.mean(0)
+
+    def gains(masks: np.ndarray) -> np.ndarray:
+        decoded = (decode(np.where(told, mean, centre), np.where(told, variance, spread)) for told in masks)
+        return -np.diff([np.nansum((y - f) ** 2) for f in decoded])
+
+    first_ones = np.tri(count + 1, count, -1, dtype=bool)
+    return np.maximum(gains(first_ones) - gains(~first_ones), 0.0) / (2.0 * total)
+
+
+def slopes(decode: Decode, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The weights of the linear map that is closest to the decoder, E[x x']^-1 E[x] f', as [D, Q]."""
+    x = mean - mean.mean(0)
+    return np.linalg.solve(x.T @ x + np.diag(variance.sum(0)), x.T @ decode(mean, variance)).T
+
+
+def _sample_of_view(rows: Rows, index: int, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers and the values of the first rows in `order` that have the view."""
+    numbers, values = [], []
+    for start in range(0, len(order), _SAMPLE_ROWS):
+        chunk = order[start : start + _SAMPLE_ROWS]
+        view = rows.take(chunk).dense().views[index]
+        present = ~np.isnan(view).all(1)
+        numbers.append(chunk[present])
+        values.append(view[present])
+        if sum(map(len, numbers)) >= _SAMPLE_ROWS:
+            break
+    return np.concatenate(numbers), np.concatenate(values)
+
+
+def _decoding(model: LatentModel, index: int) -> Decode:
+    decoder, draws = model.decoders[index], model.prediction_draws(SEARCH_SAMPLES)[index]
+    posterior = decoder.posterior(pooled=True)
+    return lambda mean, variance: decoder.mean(posterior, tf.constant(mean), tf.constant(variance), draws).numpy()
