@@ -33,6 +33,49 @@ class Donors(NamedTuple):
         return tf.split(tf.where(observed, joined, tf.stop_gradient(self.rows + self.scale * shift)), widths, -1)
 
 
+class ExactDonors(NamedTuple):
+    """`Donors` for prediction. Rows that lack the same views share one solve, whatever the number of samples."""
+
+    rows: tf.Tensor  # [S, 1, W]
+    precision: tf.Tensor  # [W, W], of the remembered rows, with the ridge; float64
+
+    @classmethod
+    def of(cls, donors: Donors) -> "ExactDonors":
+        scale, correlation = (tf.cast(part, tf.float64) for part in (donors.scale, donors.correlation))
+        inverse = tf.linalg.inv(correlation + _RIDGE * tf.eye(scale.shape[0], dtype=tf.float64))
+        return cls(donors.rows, inverse / (scale * scale[:, None]))
+
+    def fill(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> list[tf.Tensor]:
+        """As in `Donors`. With the precision P, the rule reads missing = donor - P_mm^-1 P_mo (observed - donor's)."""
+        widths, (samples, _, width) = [output.shape[-1] for output in outputs], self.rows.shape
+        view_of_unit, lacking = np.repeat(np.arange(len(widths)), widths), tf.cast(~present, tf.float32)
+        first_rows = tf.range(samples, dtype=tf.int64)[:, None] * tf.shape(present, tf.int64)[0]
+
+        def fill_pattern(joined: tf.Tensor, pending: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            pattern = tf.gather(lacking, tf.argmax(pending))
+            differences = tf.reduce_sum(tf.abs(lacking - pattern), 1)
+            places = tf.reshape(first_rows + tf.where(differences < 0.5)[:, 0], [-1])
+            units = tf.where(tf.gather(pattern, view_of_unit) > 0.5)[:, 0]
+            coupling = tf.gather(self.precision, units)
+            # The gain on the missing units themselves is 1, which cancels whatever they held.
+            gain = tf.cast(tf.linalg.solve(tf.gather(coupling, units, axis=1), coupling), joined.dtype)
+            rows, count = tf.gather(joined, places), tf.size(units)
+            own = tf.reshape(tf.matmul(rows, gain, transpose_b=True), [samples, -1, count])
+            shift = tf.matmul(self.rows[:, 0], gain, transpose_b=True)[:, None] - own
+            selection = tf.cast(tf.equal(units[:, None], np.arange(width)), joined.dtype)
+            rows += tf.matmul(tf.reshape(shift, [-1, count]), selection)
+            joined = tf.tensor_scatter_nd_update(joined, places[:, None], tf.ensure_shape(rows, [None, width]))
+            return joined, pending * tf.minimum(differences, 1.0)
+
+        joined, _ = tf.while_loop(
+            lambda _, pending: tf.reduce_sum(pending) > 0.5,
+            fill_pattern,
+            (tf.reshape(tf.concat(list(outputs), -1), [-1, width]), tf.reduce_sum(lacking, 1)),
+            shape_invariants=(tf.TensorShape([None, width]), tf.TensorShape([None])),
+        )
+        return tf.split(tf.reshape(joined, [samples, -1, width]), widths, -1)
+
+
 class ViewMemory(keras.layers.Layer):
     """The views' outputs for the latest training rows.
 
@@ -54,27 +97,32 @@ class ViewMemory(keras.layers.Layer):
         self.rows_seen.assign_add(tf.shape(joined, tf.int64)[0])
 
     def remembered(self) -> tf.Tensor:
-        return self.rows[: tf.where(self.rows_seen > 0, self.rows_seen, MEMORY_ROWS)]
+        return self.rows[: self._count()]
 
     def donors(self, quantiles: tf.Tensor, order: tf.Tensor | None = None) -> Donors:
         """The rows that lie at `quantiles` [S, N or 1], from 0 to 1, of the memory in this order; in their dtype."""
-        rows = tf.cast(self.remembered(), quantiles.dtype)
-        count = tf.shape(rows)[0]
+        rows, count = tf.cast(self.rows, quantiles.dtype), self._count()
         chosen = tf.minimum(tf.cast(quantiles * tf.cast(count, quantiles.dtype), tf.int32), count - 1)
-        return Donors(tf.gather(rows, chosen if order is None else tf.gather(order, chosen)), *_spread_of(rows))
+        return Donors(tf.gather(rows, chosen if order is None else tf.gather(order, chosen)), *self._moments(rows)[1:])
 
     def mean_donor(self) -> Donors:
         """One donor for all rows, which gives a missing view its expected value."""
-        rows = self.remembered()
-        return Donors(tf.reduce_mean(rows, 0)[None, None], *_spread_of(rows))
+        mean, scale, correlation = self._moments(tf.convert_to_tensor(self.rows))
+        return Donors(mean[None, None], scale, correlation)
 
+    def _count(self) -> tf.Tensor:
+        return tf.cast(tf.where(self.rows_seen > 0, tf.minimum(self.rows_seen, MEMORY_ROWS), MEMORY_ROWS), tf.int32)
 
-def _spread_of(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The standard deviations [W] and correlations [W, W] of rows [R, W]."""
-    centred = rows - tf.reduce_mean(rows, 0)
-    scale = tf.sqrt(tf.reduce_mean(tf.square(centred), 0) + 1e-12)
-    standard = centred / scale
-    return scale, tf.matmul(standard, standard, transpose_a=True) / tf.cast(tf.shape(rows)[0], rows.dtype)
+    def _moments(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The means [W], standard deviations [W] and correlations [W, W] of the rows in use."""
+        # By weights, since XLA would compile a slice anew for every count.
+        used = tf.cast(tf.range(MEMORY_ROWS)[:, None] < self._count(), rows.dtype)
+        shares = used / tf.reduce_sum(used)
+        mean = tf.reduce_sum(shares * rows, 0)
+        centred = (rows - mean) * tf.sqrt(shares)
+        scale = tf.sqrt(tf.reduce_sum(tf.square(centred), 0) + 1e-12)
+        standard = centred / scale
+        return mean, scale, tf.matmul(standard, standard, transpose_a=True)
 
 
 def _times(vectors: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:

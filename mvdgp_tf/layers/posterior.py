@@ -6,10 +6,12 @@ that a traced function can take its tensors as arguments and outlive a change of
 
 from typing import NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import tensorflow as tf
 from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
 from gpflow.kernels import SharedIndependent
 from gpflux.layers import GPLayer
+from tensorflow.python.eager.record import could_possibly_record
 
 from mvdgp_tf.layers.equations import Moments, marginal_mean, marginal_variance
 from mvdgp_tf.layers.features import Basis, basis_of, sees_every_column
@@ -38,7 +40,7 @@ class FactorisedPosterior(NamedTuple):
         parts = (value(layer.q_mu), covariance_factors(layer.q_sqrt), PriorMean.of(layer.mean_function))
         q_mu, factors, prior_mean = cast_tensors(parts, tf.float64)
         if diagonalise and factors.shape[:-2] == [1]:
-            variances, axes = tf.linalg.eigh(tf.matmul(factors[0], factors[0], transpose_a=True))
+            variances, axes = _eigh(tf.matmul(factors[0], factors[0], transpose_a=True))
             basis = basis._replace(whitening=tf.matmul(axes, basis.whitening, transpose_a=True))
             q_mu, factors = tf.matmul(axes, q_mu, transpose_a=True), tf.sqrt(tf.nn.relu(variances))[:, None]
         return cls(basis, q_mu, factors, prior_mean)
@@ -51,6 +53,14 @@ class FactorisedPosterior(NamedTuple):
             return unflatten(marginal_mean(A, self.q_mu, prior_mean), samples), variance
         prior_mean = None if prior_mean is None else unflatten(prior_mean, samples)
         return marginal_mean(unflatten(A, samples), self.q_mu, prior_mean), variance
+
+
+def _eigh(matrix: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """By LAPACK, which is many times faster, unless a graph or a gradient needs TensorFlow's."""
+    if not tf.executing_eagerly() or could_possibly_record() or not np.isfinite(matrix).all():
+        return tf.linalg.eigh(matrix)
+    values, vectors = np.linalg.eigh(matrix)
+    return tf.constant(values), tf.constant(vectors)
 
 
 def shares_a_kernel(layer: GPLayer) -> bool:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.heads import Latent
 from mvdgp_tf.layers.equations import Moments, reparameterised_sample
-from mvdgp_tf.layers.memory import Donors, ViewMemory
+from mvdgp_tf.layers.memory import Donors, ExactDonors, ViewMemory
 from mvdgp_tf.layers.posterior import Posterior
 from mvdgp_tf.layers.view_pool import ViewPool
 from mvdgp_tf.models.layout import Draws, Layout, through
@@ -24,7 +24,7 @@ class SampledPass(NamedTuple):
     layout: Layout
     layers: Mapping[str, Posterior]
     draws: Draws
-    donors: Donors | None = None
+    donors: Donors | ExactDonors | None = None
 
     @staticmethod
     def make_gaps(layout: Layout) -> ViewMemory:
@@ -41,9 +41,8 @@ class SampledPass(NamedTuple):
         remembered = tf.split(tf.cast(gaps.remembered(), dtype)[None], self.layout.view_widths, -1)
         mean = self._replace(draws={key: 0 * part[:1] for key, part in self.draws.items()}).shared(remembered).mean[0]
         order = tf.argsort(tf.cast(tf.argmax(mean, 1), dtype) if by_class else mean[:, 0], stable=True)
-        return self._replace(
-            donors=gaps.donors(tf.constant((np.arange(samples)[:, None] + 0.5) / samples, dtype), order)
-        )
+        quantiles = tf.constant((np.arange(samples)[:, None] + 0.5) / samples, dtype)
+        return self._replace(donors=ExactDonors.of(gaps.donors(quantiles, order)))
 
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
         """The last layer's Gaussian, and the views' outputs, [S, N, width] each, with missing views filled in."""

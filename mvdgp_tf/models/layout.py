@@ -9,7 +9,7 @@ from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.heads import Head
 from mvdgp_tf.layers.concatenate import ViewConcatenate
-from mvdgp_tf.layers.memory import Donors
+from mvdgp_tf.layers.memory import Donors, ExactDonors
 from mvdgp_tf.layers.parameters import input_width, output_width
 from mvdgp_tf.layers.scaler import ViewScaler
 
@@ -62,7 +62,12 @@ class Layout:
         """Of the layers that read a view. They see the same input in every sample, so they run once per row."""
 
     def view_outputs(
-        self, shard: Shard, dtype: tf.DType, step: Step, donors: Donors | None, keep: Sequence[tf.Tensor] = ()
+        self,
+        shard: Shard,
+        dtype: tf.DType,
+        step: Step,
+        donors: Donors | ExactDonors | None,
+        keep: Sequence[tf.Tensor] = (),
     ) -> list[tf.Tensor]:
         """Scale each view, pass it through its stack, and fill in the missing ones; [S, N, width] each.
 

@@ -179,20 +179,27 @@ class MvDGP(ViewModel):
         fixed = {id(part.unconstrained_variable) for part in parts if not part.trainable}
         return [variable for variable in self.all_variables() if id(variable) not in fixed]
 
-    def fixed_draws(self) -> Draws:
+    def fixed_draws(self, dtype: str | None = None) -> Draws:
         """The draws that every prediction uses."""
         draws = fixed_draws(self.prediction_samples, self.layout.draws_per_sample(self.head), self.seed)
-        return self.layout.split_draws(self.head, tf.constant(draws, self.prediction_dtype))
+        return self.layout.split_draws(self.head, tf.constant(draws, dtype or self.prediction_dtype))
 
-    def posterior(self) -> ForwardPass:
-        """The forward pass through each layer's `posterior`, with the fixed draws."""
-        dtype, samples, layout = self.prediction_dtype, self.prediction_samples, self.layout
+    def posterior(self, for_export: bool = False) -> ForwardPass:
+        """The forward pass through each layer's `posterior`, with the fixed draws.
+
+        An export's is in float64, since it has no say in whether a GPU rounds float32 products to TensorFloat-32.
+        """
+        dtype, samples, layout = (
+            "float64" if for_export else self.prediction_dtype,
+            self.prediction_samples,
+            self.layout,
+        )
         layers = {
-            key: self.inference.posterior(layer, dtype, samples, self._samples_at(key) > 1)
+            key: self.inference.posterior(layer, dtype, samples, for_export or self._samples_at(key) > 1)
             for key, layer in layout.layers.items()
         }
         by_class = isinstance(self.head, ClassHead) and self.head.width > 1
-        return PASSES[self.propagation](layout, layers, self.fixed_draws()).for_prediction(self.gaps, by_class)
+        return PASSES[self.propagation](layout, layers, self.fixed_draws(dtype)).for_prediction(self.gaps, by_class)
 
     def _samples_at(self, key: str) -> int:
         return 1 if self.propagation == "moments" or key in self.layout.first_keys else self.prediction_samples
@@ -307,9 +314,13 @@ class MvDGP(ViewModel):
         archive.restore(self.named_variables(), archive.read(filepath)[2])
         return None
 
-    def export(self, filepath: str | PathLike[str], *, classes: Sequence[object] | None = None) -> None:
-        """Write a SavedModel that takes raw views. `classes` are the values of its `label`; by default 0 to C - 1."""
-        models.on_chief(self, partial(models.export_predictions, path=filepath, classes=classes))
+    def export(self, filepath: str | PathLike[str], *, classes: Sequence[object] | None = None, **notes: Any) -> None:
+        """Write a SavedModel that takes raw views, or an ONNX file if the name ends in `.onnx`.
+
+        :param classes: the values of its `label`; by default 0 to C - 1.
+        :param notes: JSON to add to the export's description.
+        """
+        models.on_chief(self, lambda model: models.export_predictions(model, filepath, classes, notes))
 
     def __reduce__(self) -> tuple[object, ...]:
         return archive.loads, (archive.dumps(self),)

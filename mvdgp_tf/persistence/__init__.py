@@ -1,1 +1,1 @@
-"""The `.keras` archive and the SavedModel export."""
+"""The `.keras` archive, and the exports: a SavedModel or an ONNX file."""

@@ -1,10 +1,10 @@
-"""Writes a function of raw views as a SavedModel that needs nothing but TensorFlow."""
+"""Writes a function of raw views as a SavedModel, which needs nothing but TensorFlow, or as an ONNX file."""
 
 import json
-import keyword
 import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,55 +14,47 @@ import tensorflow as tf
 from mvdgp_tf.data.atomic import writing
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.text import listed
+from mvdgp_tf.persistence.signature import DESCRIPTION, INPUT_NAME_RULE, input_names, is_onnx
 
-DESCRIPTION = "assets.extra/mvdgp.json"
-"""Where an export says what its inputs and outputs mean."""
-INPUT_NAME_RULE = (
-    "Characters other than ASCII letters, digits and _ become _. A name that then does not start with a letter, or is "
-    "a Python keyword or 'self', gets view_ in front. One that is taken, ignoring case, gets _2, _3, ... behind."
-)
+Function = Callable[[list[tf.Tensor]], Mapping[str, tf.Tensor]]
+
 _OWN_FILES = re.compile(
     rf"(saved_model|fingerprint)\.pb|variables(/variables\.(index|data-\d+-of-\d+))?|assets(\.extra)?|{DESCRIPTION}"
 )
 
 
-def input_names(view_names: Sequence[str]) -> list[str]:
-    """The signature's name for each view, by `INPUT_NAME_RULE`."""
-    names: dict[str, str] = {}
-    for view in view_names:
-        base = re.sub(r"[^A-Za-z0-9_]", "_", view)
-        if not base[:1].isalpha() or keyword.iskeyword(base) or base == "self":
-            base = f"view_{base}"
-        name, number = base, 1
-        while name.lower() in names:
-            number += 1
-            name = f"{base}_{number}"
-        names[name.lower()] = name
-    return list(names.values())
-
-
 def export_function(
-    path: str | PathLike[str],
-    function: Callable[[list[tf.Tensor]], Mapping[str, tf.Tensor]],
-    schemas: Sequence[ViewSchema],
-    **description: Any,
+    path: str | PathLike[str], function: Function, schemas: Sequence[ViewSchema], /, **description: Any
 ) -> None:
-    """Save `function`, of one float64 matrix per view, as the signature `serving_default`.
+    """Save `function`, of one float64 matrix per view: in ONNX if the path ends in `.onnx`, or else as a SavedModel.
 
-    The folder appears whole or not at all, which matters to a server that watches for new versions.
+    The export appears whole or not at all, which matters to a server that watches for new versions.
     """
-    path, names = Path(path), input_names([schema.name for schema in schemas])
-    _check_replaceable(path)
+    json.dumps(description)  # so that a bad one fails before the slow part
 
+    def describe(names: Sequence[str]) -> str:
+        inputs = {name: schema.get_config() for name, schema in zip(names, schemas, strict=True)}
+        return json.dumps(description | {"inputs": inputs, "input_name_rule": INPUT_NAME_RULE}, indent=1)
+
+    if not is_onnx(path):
+        return _write_saved_model(Path(path), function, schemas, describe)
+    if not all(map(find_spec, ("tf2onnx", "onnxruntime"))):
+        raise ImportError('An ONNX export needs tf2onnx. In a checkout of mvdgp_tf, run: pip install ".[onnx]"')
+    from mvdgp_tf.persistence.onnx import write_onnx
+
+    return write_onnx(Path(path), function, schemas, describe)
+
+
+def _write_saved_model(
+    path: Path, function: Function, schemas: Sequence[ViewSchema], describe: Callable[[Sequence[str]], str]
+) -> None:
+    _check_replaceable(path)
+    names = input_names([schema.name for schema in schemas])
     specs = {name: tf.TensorSpec([None, s.width], tf.float64, name) for name, s in zip(names, schemas, strict=True)}
     module = tf.Module()
     module.serve = tf.function(lambda **inputs: dict(function([inputs[name] for name in names])), autograph=False)
     signature = module.serve.get_concrete_function(**specs)
     module.captured = list(signature.variables)
-    description |= {
-        "inputs": {name: schema.get_config() for name, schema in zip(names, schemas, strict=True)},
-        "input_name_rule": INPUT_NAME_RULE,
-    }
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with writing(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".exporting-") as workspace:
@@ -73,7 +65,7 @@ def export_function(
         except tf.errors.OpError as error:  # how TensorFlow reports a full disk
             raise OSError(error.message) from error
         (draft / DESCRIPTION).parent.mkdir(exist_ok=True)
-        (draft / DESCRIPTION).write_text(json.dumps(description, indent=1), encoding="utf-8")
+        (draft / DESCRIPTION).write_text(describe(names), encoding="utf-8")
         if path.exists():
             path.rename(Path(workspace, "old"))
         draft.rename(path)

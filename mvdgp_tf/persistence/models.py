@@ -71,10 +71,12 @@ def on_chief(model: ViewModel, write: Callable[[Any], None]) -> None:
         write(model.from_archive(*model.to_archive(include_optimizer=False)) if is_worker else model)
 
 
-def export_predictions(model: ViewModel, path: str | PathLike[str], classes: Sequence[object] | None) -> None:
-    """Write a SavedModel from raw views to the head's outputs."""
-    posterior, labels = model.posterior(), None
-    if isinstance(model.head, ClassHead):
+def export_predictions(
+    model: ViewModel, path: str | PathLike[str], classes: Sequence[object] | None, notes: Mapping[str, Any]
+) -> None:
+    """Write an export from raw views to the head's outputs."""
+    posterior, labels = model.posterior(for_export=True), None
+    if classes is not None or isinstance(model.head, ClassHead):
         labels = np.asarray(range(model.head.num_classes) if classes is None else list(classes))
         labels = labels if labels.dtype.kind in "biuf" else labels.astype(str)
 
@@ -83,15 +85,10 @@ def export_predictions(model: ViewModel, path: str | PathLike[str], classes: Seq
         constants = tf.nest.map_structure(
             lambda x: tf.constant(x.numpy()) if isinstance(x, tf.Tensor) else x, posterior
         )
-
-        def branch(has_gaps: bool) -> Callable[[], dict[str, tf.Tensor]]:
-            return lambda: model.head.outputs(model.latent(constants, Shard.whole(views, has_gaps=has_gaps)))
-
-        total = tf.add_n([tf.reduce_sum(view) for view in views])
-        outputs = tf.cond(tf.math.is_nan(total), branch(True), branch(False))
-        if labels is not None:
+        outputs = model.head.outputs(model.latent(constants, Shard.whole(views, has_gaps=True)))
+        if labels is not None and isinstance(model.head, ClassHead) and "label" in outputs:
             outputs["label"] = tf.gather(tf.constant(labels), outputs["label"])
         return outputs
 
-    meaning = {"classes": None if labels is None else labels.tolist()} | model.head.description(classes)
-    export_function(path, serve, model.schemas, **meaning)
+    meaning = {"classes": None if labels is None else labels.tolist(), "rows_per_call": model.prediction_rows}
+    export_function(path, serve, model.schemas, **meaning | model.head.description(classes) | dict(notes))

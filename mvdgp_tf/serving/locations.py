@@ -4,8 +4,7 @@ import os
 import socket
 from pathlib import Path
 
-DESCRIPTION = "assets.extra/mvdgp.json"
-"""The same as in `persistence.export`, which imports TensorFlow."""
+from mvdgp_tf.persistence.signature import DESCRIPTION
 
 
 def find_export(path: Path) -> tuple[Path, str, str]:

@@ -27,12 +27,6 @@ def test_a_foreign_saved_model_is_refused(tmp_path):
         find_export(tmp_path)
 
 
-def test_the_description_is_sought_where_exports_put_it():
-    from mvdgp_tf.persistence import export
-
-    assert export.DESCRIPTION == DESCRIPTION
-
-
 def test_a_port_in_use_is_refused():
     with bind("127.0.0.1", 0) as first:
         first.listen()

@@ -1,0 +1,193 @@
+"""Converts a prediction graph to ONNX, with tf2onnx, and supplies the float64 operations that ONNX Runtime lacks."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import tensorflow as tf
+import tf2onnx
+from onnx import inliner, parser
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from mvdgp_tf import __version__
+from mvdgp_tf.data.atomic import atomic_path
+from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.persistence.signature import DESCRIPTION_KEY, input_names
+
+_OPSET, _IR_VERSION, _DOMAIN = 17, 8, "mvdgp"
+
+# Each takes the place of TensorFlow's operation of its name, and is inlined, so the file holds only standard ones.
+# MatrixSolve is Gauss-Jordan elimination without pivoting, which serves positive definite matrices.
+_SUBSTITUTES = """
+Softplus (x) => (y) {
+    one = Constant <value = double {1}> ()
+    zero = Sub (one, one)
+    size = Abs (x)
+    negative = Neg (size)
+    small = Exp (negative)
+    sum = Add (one, small)
+    curve = Log (sum)
+    line = Max (x, zero)
+    y = Add (line, curve)
+}
+
+Asinh (x) => (y) {
+    one = Constant <value = double {1}> ()
+    size = Abs (x)
+    square = Mul (x, x)
+    sum = Add (square, one)
+    root = Sqrt (sum)
+    argument = Add (size, root)
+    logarithm = Log (argument)
+    sign = Sign (x)
+    y = Mul (sign, logarithm)
+}
+
+Xlogy (x, y) => (z) {
+    zero = Sub (x, x)
+    is_zero = Equal (x, zero)
+    logarithm = Log (y)
+    product = Mul (x, logarithm)
+    z = Where (is_zero, zero, product)
+}
+
+Expm1 (x) => (y) {
+    one = Constant <value = double {1}> ()
+    power = Exp (x)
+    y = Sub (power, one)
+}
+
+Erf (x) => (y) {
+    single = Cast <to = 1> (x)
+    result = Erf (single)
+    y = CastLike (result, x)
+}
+
+MatrixSolve (matrix, right) => (solution) {
+    last = Constant <value_ints = [-1]> ()
+    zero = Constant <value_int = 0> ()
+    one = Constant <value_int = 1> ()
+    end = Constant <value_ints = [2147483647]> ()
+    sizes = Shape <start = -1> (matrix)
+    size = Squeeze (sizes)
+    places = Range (zero, size, one)
+    numbers = Unsqueeze (places, last)
+    system = Concat <axis = -1> (matrix, right)
+    solved = Loop (size, , system) <body = eliminate (int64 step, bool go, before) => (bool go_on, after) {
+        go_on = Identity (go)
+        place = Unsqueeze (step, last)
+        row = Gather <axis = -2> (before, place)
+        column = Gather <axis = -1> (before, place)
+        pivot = Gather <axis = -1> (row, place)
+        unit_row = Div (row, pivot)
+        change = Mul (column, unit_row)
+        cleared = Sub (before, change)
+        is_pivot = Equal (numbers, step)
+        mask = CastLike (is_pivot, before)
+        kept = Mul (mask, unit_row)
+        after = Add (cleared, kept)
+    }>
+    solution = Slice (solved, sizes, end, last)
+}
+"""
+
+
+def write_onnx(
+    path: Path,
+    function: Callable[[list[tf.Tensor]], Mapping[str, tf.Tensor]],
+    schemas: Sequence[ViewSchema],
+    describe: Callable[[Sequence[str]], str],
+) -> None:
+    """Write the file, once ONNX Runtime has run it. `describe` gives its description from the inputs' names."""
+    output_names: list[str] = []
+
+    def flat_function(*views: tf.Tensor) -> list[tf.Tensor]:
+        outputs = function(list(views))
+        output_names[:] = outputs
+        return list(outputs.values())
+
+    specs = [tf.TensorSpec([None, schema.width], tf.float64, f"input_{place}") for place, schema in enumerate(schemas)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_path(path) as draft:
+        try:
+            model = _converted(tf.function(flat_function, autograph=False), specs)
+            # Inputs and outputs share one space of names here, so a view that is called "mean" must give way.
+            names = input_names([schema.name for schema in schemas], output_names)
+            _rename(model, names, output_names)
+            onnx.helper.set_model_props(model, {DESCRIPTION_KEY: describe(names)})
+            content = model.SerializeToString()
+            _try_out(content, {name: np.zeros((2, spec.shape[1])) for name, spec in zip(names, specs, strict=True)})
+        except Exception as error:  # the converter and the runtime raise many types
+            raise ValueError(
+                f"This model has no ONNX form, which a kernel, layer or likelihood of your own can cause. "
+                f"Export it as a SavedModel instead. {type(error).__name__}: {str(error)[:300]}"
+            ) from error
+        draft.write_bytes(content)
+
+
+def _converted(function: tf.types.experimental.PolymorphicFunction, specs: list[tf.TensorSpec]) -> onnx.ModelProto:
+    header = f'<domain: "{_DOMAIN}", opset_import: ["": {_OPSET}]>'
+    substitutes = [parser.parse_function(header + text) for text in _SUBSTITUTES.split("\n\n")]
+    # Frozen here, since tf2onnx would take a tensor that the function has captured for one more input.
+    frozen = convert_variables_to_constants_v2(
+        function.get_concrete_function(*specs), lower_control_flow=False, aggressive_inlining=True
+    )
+    with _silence():
+        model, _ = tf2onnx.convert.from_graph_def(
+            frozen.graph.as_graph_def(add_shapes=True),
+            input_names=[tensor.name for tensor in frozen.inputs],
+            output_names=[tensor.name for tensor in frozen.outputs],
+            opset=_OPSET,
+            custom_ops={substitute.name: _DOMAIN for substitute in substitutes},
+            extra_opset=[onnx.helper.make_opsetid(_DOMAIN, 1)],
+        )
+    model.functions.extend(substitutes)
+    model = inliner.inline_local_functions(model)
+    del model.opset_import[:]
+    model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
+    model.ir_version, model.producer_name, model.producer_version = _IR_VERSION, "mvdgp_tf", __version__
+    return model
+
+
+def _rename(model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Name the graph's inputs and outputs, and put a slash, which no such name has, before every other."""
+    ends = [*model.graph.input, *model.graph.output]
+    names = {end.name: name for end, name in zip(ends, [*inputs, *outputs], strict=True)}
+    for end in ends:
+        end.type.tensor_type.shape.dim[0].dim_param = "rows"
+
+    def visit(graph: onnx.GraphProto) -> None:
+        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+            value.name = names.get(value.name, f"/{value.name}")
+        for node in graph.node:
+            for field in (node.input, node.output):
+                field[:] = [name and names.get(name, f"/{name}") for name in field]
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    visit(attribute.g)
+
+    visit(model.graph)
+
+
+def _try_out(content: bytes, inputs: Mapping[str, np.ndarray]) -> None:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"]).run(None, inputs)
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """tf2onnx logs to the root logger, which would also give that a handler for good."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    disabled = root.manager.disable
+    root.addHandler(handler)
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(disabled)
+        root.removeHandler(handler)
