@@ -157,6 +157,7 @@ def _add_training(parser: ArgumentParser) -> None:
 
 def _add_latent(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the latent model").add_argument
+    add("--std", type=Path, metavar="FILE", help="also write a table of each answer's standard deviation")
     add("--report", type=Path, metavar="FILE", help="also write an .html page on what the views share")
     add("--components", type=_number(int, 1), metavar="N", help="latent dimensions (default: by the data's shape)")
     add("--save", type=Path, metavar="FILE", help="keep the fitted model in this .keras file")

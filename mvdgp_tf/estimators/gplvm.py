@@ -23,7 +23,7 @@ from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.inference.natural_gradient import check_rate
 from mvdgp_tf.models import plan
 from mvdgp_tf.models.gplvm import queries
-from mvdgp_tf.models.gplvm.factors import read_factors
+from mvdgp_tf.models.gplvm.factors import Factors, read_factors
 from mvdgp_tf.models.gplvm.model import Design, LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
 from mvdgp_tf.models.gplvm.start import carry_over, initialise
@@ -154,7 +154,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     @property
     def variance_explained_(self) -> pd.DataFrame:
         """The share of each view's variance that each latent dimension explains, [views, n_components]."""
-        shares = pd.DataFrame(self._fitted_factors()[0], list(self.model_.view_names), copy=True)
+        shares = pd.DataFrame(self._fitted_factors()["explained"], list(self.model_.view_names))
         return shares.rename_axis(index="view", columns="dimension")
 
     @property
@@ -164,7 +164,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             schema.name: pd.DataFrame(part, schema.columns or None, copy=True).rename_axis(
                 index="column", columns="dimension"
             )
-            for part, schema in zip(self._fitted_factors()[1], self.model_.schemas, strict=True)
+            for part, schema in zip(self._fitted_factors()["loadings"], self.model_.schemas, strict=True)
         }
 
     @property
@@ -172,7 +172,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         """By dimension: "shared" if it explains 1% or more of several views, "private" if of one, or "unused"."""
         return dimension_kinds(self.variance_explained_)
 
-    def _fitted_factors(self) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _fitted_factors(self) -> Factors:
         check_is_fitted(self)
         if "_factors" not in vars(self):
             raise AttributeError(

@@ -1,11 +1,13 @@
 """What each latent dimension does to each view. N counts rows, Q latent dimensions and D a view's columns."""
 
 from collections.abc import Callable
+from typing import TypedDict
 
 import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.data.summary import summarise
 from mvdgp_tf.models.gplvm.latents import unpack
 from mvdgp_tf.models.gplvm.model import SEARCH_SAMPLES, LatentModel
 
@@ -15,20 +17,28 @@ Decode = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the means and variances of q(x), [N, Q], to a view's standardised means, [N, D]."""
 
 
-def read_factors(model: LatentModel, rows: Rows) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The variance explained, [views, Q], and each view's loadings in the data's units, [D, Q].
+class Factors(TypedDict):
+    """An array for each view, in a form that a file can hold."""
+
+    explained: list[np.ndarray]  # [Q], shares of the view's variance
+    loadings: list[np.ndarray]  # [D, Q], in the data's units
+    spreads: list[np.ndarray]  # [D], the columns' standard deviations
+
+
+def read_factors(model: LatentModel, rows: Rows) -> Factors:
+    """Read a trained model.
 
     :param rows: the training rows. Each view is read on a sample of those that have it.
     """
     mean, variance = (part.numpy() for part in unpack(model.latents.values))
     order = np.random.default_rng(model.seed).permutation(rows.num_rows)
-    explained, loadings = [], []
+    factors = Factors(explained=[], loadings=[], spreads=[column.std for column in summarise(rows).views])
     for index, decoder in enumerate(model.decoders):
         chosen, view = _sample_of_view(rows, index, order)
         decode, y = _decoding(model, index), decoder.standardise(view).numpy()
-        explained.append(variance_explained(decode, mean[chosen], variance[chosen], y))
-        loadings.append(decoder.scale.numpy()[:, None] * slopes(decode, mean[chosen], variance[chosen]))
-    return np.array(explained), loadings
+        factors["explained"].append(variance_explained(decode, mean[chosen], variance[chosen], y))
+        factors["loadings"].append(decoder.scale.numpy()[:, None] * slopes(decode, mean[chosen], variance[chosen]))
+    return factors
 
 
 def variance_explained(decode: Decode, mean: np.ndarray, variance: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -1,0 +1,91 @@
+"""What `mvdgp embed` and `mvdgp impute` share: a `DeepGPLVM`, fitted or loaded, its tables, and what is written."""
+
+import warnings
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import mvdgp_tf
+from mvdgp_tf.cli import files
+from mvdgp_tf.cli.console import say, start_tensorflow
+from mvdgp_tf.cli.origin import Origin
+from mvdgp_tf.cli.saved import load_model
+from mvdgp_tf.data.schema import describe
+from mvdgp_tf.data.tables import Tables, check_table_path, write_table
+from mvdgp_tf.data.text import listed
+
+
+def model_and_tables(arguments: Namespace) -> tuple[Any, Tables]:
+    """Every path is checked before the slow work starts."""
+    _check_outputs(arguments)
+    files.check_inputs(arguments)
+    return _load(arguments) if arguments.model else _fit(arguments)
+
+
+def write_rows(arguments: Namespace, tables: Tables, frame: pd.DataFrame, path: Path) -> None:
+    if tables.ids is not None:
+        # `write_table` has the message for an id column that is named like another.
+        frame = pd.concat([pd.Series(tables.ids, name=arguments.id or "id"), frame], axis=1)
+    write_table(frame, path)
+
+
+def write_report(arguments: Namespace, lvm: Any, **answers: Any) -> None:
+    """`answers` are further arguments of `write_latent_report`."""
+    if arguments.report:
+        from mvdgp_tf.analysis.latent_report import write_latent_report
+
+        write_latent_report(lvm, arguments.report, **answers)
+        say(f"Wrote the report to {arguments.report}.")
+
+
+def _check_outputs(arguments: Namespace) -> None:
+    tables = [path for path in (arguments.out, arguments.std) if path]
+    for path in tables:
+        check_table_path(path)
+    outputs = [(path, [path.suffix.lower()]) for path in tables]
+    for path, suffixes in (*outputs, (arguments.report, [".html", ".htm"]), (arguments.save, [".keras"])):
+        if path:
+            files.check_output(Namespace(**vars(arguments) | {"out": path}), suffixes)
+    if len({path.resolve() for path in tables}) < len(tables):
+        raise ValueError(f"--out and --std both name {arguments.out}. Give each its own file.")
+
+
+def _fit(arguments: Namespace) -> tuple[Any, Tables]:
+    tables = files.read(arguments, files.view_files(arguments))
+    for schema in describe(tables.views):
+        if text := [schema.column_name(position) for position in schema.categories]:
+            raise ValueError(
+                f"View {schema.name!r} has text in {listed(text, 4)}, and this model takes numbers only. "
+                "Name a column of ids with --id, and leave out others with --drop."
+            )
+    start_tensorflow(arguments.debug)
+    lvm = mvdgp_tf.DeepGPLVM(arguments.components, random_state=arguments.seed, verbose=not arguments.quiet)
+    settings, known = dict(arguments.set), list(lvm.get_params())
+    if unknown := [name for name in settings if name not in known]:
+        raise ValueError(f"--set has no option {listed(unknown)}. The options are {', '.join(known)}.")
+    lvm.set_params(**settings).fit(tables.views)
+    if arguments.save:
+        # These belong to this run, not to a later fit of the loaded estimator.
+        lvm.set_params(verbose=False, log_dir=None, checkpoint_dir=None)
+        Origin(arguments.id).save_with(lvm, arguments.save)
+        say(f"Saved the model to {arguments.save}.")
+    return lvm, tables
+
+
+def _load(arguments: Namespace) -> tuple[Any, Tables]:
+    if given := [f"--{flag}" for flag in ("components", "save", "set") if getattr(arguments, flag)]:
+        raise ValueError(f"--model fits nothing, so it does not go with {' or '.join(given)}.")
+    lvm, fitted_on = load_model(arguments.model, arguments.debug)
+    if not isinstance(lvm, mvdgp_tf.DeepGPLVM):
+        raise ValueError(f"{arguments.model} holds an {type(lvm).__name__}. --model takes a file that --save wrote.")
+    schemas, names = lvm.model_.schemas, list(lvm.model_.view_names)
+    views = files.view_files(arguments, names)
+    tables = files.read(arguments, views, columns={schema.name: schema.columns for schema in schemas if schema.columns})
+    if unknown := [name for name in tables.views if name not in names]:
+        raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")
+    if fitted_on.id_column and tables.ids is None and len(set(views.values())) > 1:
+        message = f"Rows are matched by position, though the model was fitted with --id {fitted_on.id_column}."
+        warnings.warn(message, stacklevel=2)
+    return lvm, tables
