@@ -5,12 +5,14 @@ import re
 import tempfile
 import warnings
 from argparse import Namespace
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from mvdgp_tf.cli.console import say, start_tensorflow
-from mvdgp_tf.cli.saved import load_model
+from mvdgp_tf.persistence.signature import input_names, is_onnx
+from mvdgp_tf.serving.exported import Exported
 from mvdgp_tf.serving.locations import bind, find_export, url_of
 
 
@@ -18,23 +20,40 @@ def run(arguments: Namespace) -> None:
     if find_spec("mlserver") is None:
         raise ImportError('Serving needs MLServer. In a checkout of mvdgp_tf, run: pip install ".[serve]"')
     path = arguments.model
-    with bind(arguments.host, arguments.port) as listener, ExitStack() as until_loaded:
+    name, version, encoders = path.stem, "1", {}
+    with bind(arguments.host, arguments.port) as listener:
         if path.is_dir():
             folder, name, version = find_export(path)
             start_tensorflow(arguments.debug)
+            export = Exported(folder)
+        elif is_onnx(path):
+            export = Exported(path)
         else:
+            from mvdgp_tf.cli.saved import load_model  # its imports would take a light server's memory
+
             model, _ = load_model(path, arguments.debug)
-            folder, name, version = Path(until_loaded.enter_context(tempfile.TemporaryDirectory()), "1"), path.stem, "1"
-            model.export(folder)
+            export, encoders = _fastest_export(model), getattr(model, "encoders_", {})
         name = arguments.name or re.sub(r"[^\w.-]|^\.", "_", name, flags=re.ASCII)
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             warnings.warn("The server has no authentication: whoever can reach it can use the model.", stacklevel=1)
 
         def announce() -> None:
-            until_loaded.close()
             say(f"Serving {path}, version {version}, at {url_of(listener)}/v2/models/{name} (Ctrl+C stops it)")
 
-        from mvdgp_tf.serving.server import serve  # it imports TensorFlow, which has now been started quietly
+        from mvdgp_tf.serving.server import serve
 
+        limit = arguments.max_request_bytes
         with suppress(KeyboardInterrupt):
-            serve(folder, name, version, listener, max_request_bytes=arguments.max_request_bytes, on_ready=announce)
+            serve(export, encoders, name, version, listener, max_request_bytes=limit, on_ready=announce)
+
+
+def _fastest_export(model: Any) -> Exported:
+    """In ONNX, if its libraries are there, the model has that form, and the inputs keep their names in it."""
+    with tempfile.TemporaryDirectory() as folder:
+        with suppress(ImportError, ValueError):
+            model.export(file := Path(folder, "model.onnx"))
+            export = Exported(file)
+            if list(export.inputs) == input_names([schema.name for schema in export.schemas]):
+                return export
+        model.export(Path(folder, "1"))
+        return Exported(Path(folder, "1"))

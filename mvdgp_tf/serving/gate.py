@@ -1,13 +1,16 @@
-"""What a request must pass before MLServer parses it."""
+"""What a request must pass before it reaches MLServer or the model."""
 
 import asyncio
-import json
 from contextlib import suppress
 
+from mlserver import MLModel
 from mlserver.errors import MLServerError
-from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from mlserver.types import InferenceRequest
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 _DRAIN_SECONDS = 5
 _MAX_TENSORS, _MAX_AXES = 1000, 32
@@ -16,38 +19,35 @@ _MAX_TENSORS, _MAX_AXES = 1000, 32
 class Gate:
     """ASGI middleware that limits the size of requests, and admits only the protocol's routes.
 
-    MLServer has no size limit of its own, and its other routes would let any client unload the model.
+    MLServer has no size limit of its own, and its other routes would let any client unload the model. An inference
+    goes straight to the model, since the application's dispatch takes several times as long as a small prediction.
     """
 
-    def __init__(self, app: ASGIApp, name: str, version: str, max_bytes: int) -> None:
-        self.app, self.max_bytes, self.model_route = app, max_bytes, f"/v2/models/{name}"
+    def __init__(self, app: ASGIApp, model: MLModel, max_bytes: int) -> None:
+        self.app, self.model, self.max_bytes, self.model_route = app, model, max_bytes, f"/v2/models/{model.name}"
         # MLServer answers these with an empty body. The model is loaded before the port opens, and stays so.
         self.health: dict[str, dict[str, bool | str]] = {
             "/v2/health/live": {"live": True},
             "/v2/health/ready": {"live": True, "ready": True},
         }
         self.methods = dict.fromkeys(("/v2", *self.health), "GET")
-        for model in (self.model_route, f"{self.model_route}/versions/{version}"):
-            self.methods |= {model: "GET", f"{model}/ready": "GET", f"{model}/infer": "POST"}
-            self.health[f"{model}/ready"] = {"name": name, "ready": True}
+        for route in (self.model_route, f"{self.model_route}/versions/{model.version}"):
+            self.methods |= {route: "GET", f"{route}/ready": "GET", f"{route}/infer": "POST"}
+            self.health[f"{route}/ready"] = {"name": model.name, "ready": True}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = _Body(receive)
+        body, app = _Body(receive), self.app
         try:
             self._check_head(scope)
-            content = _screened(await self._read(body))
+            content = await self._read(body)
+            if scope["method"] == "POST":
+                answer = await self.model.predict(_parsed(content))
+                app = Response(to_json(answer, exclude_none=True), media_type="application/json")
         except MLServerError as error:
             return await self._refuse(error, scope, body, send)
         if scope["path"] in self.health:
-            return await JSONResponse(self.health[scope["path"]])(scope, receive, send)
-        # `curl -d` calls whatever it sends a form.
-        MutableHeaders(scope=scope)["content-type"] = "application/json"
-        pending = [{"type": "http.request", "body": content}]
-
-        async def replay() -> Message:
-            return pending.pop() if pending else await receive()
-
-        await self.app(scope, replay, send)
+            app = JSONResponse(self.health[scope["path"]])
+        await app(scope, receive, send)
 
     def _check_head(self, scope: Scope) -> None:
         headers, method = Headers(scope=scope), self.methods.get(scope["path"])
@@ -97,19 +97,21 @@ class _Body:
             await self.next_chunk()
 
 
-def _screened(content: bytes) -> bytes:
-    """The request as strict JSON, once it is known to be cheap to validate.
-
-    Python writes NaN and Infinity, which JSON lacks. NaN becomes null, and Infinity text, to be refused by place.
-    """
+def _parsed(content: bytes) -> InferenceRequest:
+    """NaN, which Python writes and JSON lacks, is taken as null."""
     try:
-        request = json.loads(content, parse_constant=lambda word: None if word == "NaN" else word)
-    except (ValueError, RecursionError):  # MLServer's parser then says what is wrong
-        return content
+        request = from_json(content, allow_inf_nan=True)
+    except ValueError as error:
+        raise MLServerError(f"The request is not valid JSON: {error}.") from None
     # The validation describes every faulty entry of these lists, at a cost of kilobytes each.
     for tensor in [*_entries(request, "inputs", _MAX_TENSORS), *_entries(request, "outputs", _MAX_TENSORS)]:
         _entries(tensor, "shape", _MAX_AXES)
-    return json.dumps(request).encode() if b"NaN" in content or b"Infinity" in content else content
+    try:
+        return InferenceRequest.model_validate(request)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, ("body", *first["loc"])))
+        raise MLServerError(f"The request does not follow the protocol: {place}: {first['msg']}."[:500]) from None
 
 
 def _entries(parent: object, field: str, limit: int) -> list[object]:

@@ -1,88 +1,76 @@
 """The MLServer runtime of an export."""
 
 import asyncio
-import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
-import tensorflow as tf
-from mlserver import MLModel
+from mlserver import MLModel, ModelSettings
 from mlserver.codecs.numpy import to_datatype
 from mlserver.errors import MLServerError
 from mlserver.types import InferenceRequest, InferenceResponse, MetadataTensor, Parameters, ResponseOutput
 
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.serving.inputs import decode_inputs, quoted
-from mvdgp_tf.serving.locations import DESCRIPTION
-
-# Every row becomes many samples inside the model, so a whole request at once could take gigabytes.
-_ROWS_PER_CALL = 128
+from mvdgp_tf.serving.batching import Batcher
+from mvdgp_tf.serving.exported import Exported
+from mvdgp_tf.serving.inputs import Encoder, decode_inputs, is_quick_to_decode, quoted
 
 
 class ExportRuntime(MLModel):
-    async def load(self) -> bool:
-        folder = Path(getattr(self.settings.parameters, "uri", ""))
-        try:
-            description = json.loads((folder / DESCRIPTION).read_text(encoding="utf-8"))
-            self._schemas = {name: ViewSchema.from_config(view) for name, view in description["inputs"].items()}
-            self._module = tf.saved_model.load(str(folder))  # it owns the signature's variables
-            self._signature = self._module.signatures["serving_default"]
-        except Exception as error:  # TensorFlow and protobuf raise many types for a damaged file
-            raise ValueError(f"The export {folder} is damaged: {type(error).__name__}: {str(error)[:200]}") from error
+    """`encoders`, by view, turn text and pictures into the features that the export takes."""
 
+    def __init__(self, settings: ModelSettings, export: Exported, encoders: Mapping[str, Encoder]) -> None:
+        super().__init__(settings)
+        self._schemas, self._encoders, self._batcher = export.inputs, encoders, Batcher(export.run)
         # The first call optimises the graph, which no client should wait for.
-        example = self._run({name: np.zeros((1, schema.width)) for name, schema in self._schemas.items()})
-        self._output_names = list(example)
-        self.inputs = [
-            _metadata(name, np.zeros((1, schema.width)), **_meaning(schema)) for name, schema in self._schemas.items()
-        ]
+        example = export.run([np.zeros((1, schema.width)) for schema in export.schemas])
+        classes = export.description.get("classes")
+        self.inputs = [_input_metadata(name, view, encoders.get(view.name)) for name, view in self._schemas.items()]
         self.outputs = [
-            _metadata(name, values, classes=description.get("classes") if name == "probabilities" else None)
+            _metadata(name, values, classes=classes if name == "probabilities" else None)
             for name, values in example.items()
         ]
-        return True
+        self._output_types = {name: to_datatype(values.dtype) for name, values in example.items()}
 
     async def predict(self, payload: InferenceRequest) -> InferenceResponse:
-        # In a thread, so that a large request does not hold up small ones and health checks.
-        return await asyncio.to_thread(self._answer, payload)
-
-    def _answer(self, payload: InferenceRequest) -> InferenceResponse:
-        wanted = list(dict.fromkeys(output.name for output in payload.outputs or ())) or self._output_names
-        if unknown := [name for name in wanted if name not in self._output_names]:
-            raise MLServerError(f"Unknown output {quoted(unknown[0])}. The model's outputs are {self._output_names}.")
-        results = self._run(decode_inputs(payload.inputs, self._schemas))
+        names = list(self._output_types)
+        wanted = list(dict.fromkeys(output.name for output in payload.outputs or ())) or names
+        if unknown := [name for name in wanted if name not in names]:
+            raise MLServerError(f"Unknown output {quoted(unknown[0])}. The model's outputs are {names}.")
+        given = (payload.inputs, self._schemas, self._encoders)
+        is_quick = is_quick_to_decode(payload.inputs)
+        matrices = decode_inputs(*given) if is_quick else await asyncio.to_thread(decode_inputs, *given)
+        results = await self._batcher.run(matrices)
         for values in results.values():
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 row = np.argwhere(~np.isfinite(values))[0, 0]
                 raise MLServerError(f"Row {row} has no finite answer: a value is too large, or a needed one is null.")
-        outputs = [_encode(name, results[name]) for name in wanted]
-        return InferenceResponse(model_name=self.name, model_version=self.version, outputs=outputs)
+        return InferenceResponse(
+            model_name=self.name,
+            model_version=self.version,
+            id=str(uuid4()) if payload.id is None else payload.id,
+            outputs=[self._output(name, results[name]) for name in wanted],
+        )
 
-    def _run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        rows = len(next(iter(inputs.values())))
-        parts = [
-            self._signature(**{name: tf.constant(x[start : start + _ROWS_PER_CALL]) for name, x in inputs.items()})
-            for start in range(0, max(rows, 1), _ROWS_PER_CALL)
-        ]
-        return {name: np.concatenate([part[name].numpy() for part in parts]) for name in sorted(parts[0])}
+    def _output(self, name: str, values: np.ndarray) -> ResponseOutput:
+        data: Any = values.ravel().tolist()
+        parameters, datatype = _AS_TEXT if values.dtype == object else _AS_ARRAY, self._output_types[name]
+        return ResponseOutput(name=name, shape=list(values.shape), datatype=datatype, data=data, parameters=parameters)
 
 
-def _meaning(schema: ViewSchema) -> dict[str, Any]:
+_AS_TEXT, _AS_ARRAY = Parameters(content_type="str"), Parameters(content_type="np")
+
+
+def _input_metadata(name: str, schema: ViewSchema, encoder: Encoder | None) -> MetadataTensor:
+    if encoder is not None:
+        return _metadata(name, np.zeros(1, object), view=schema.name, kind=encoder.kind)
     categories = {schema.column_name(position): list(values) for position, values in schema.categories.items()}
-    return {"view": schema.name, "columns": schema.columns and list(schema.columns), "categories": categories}
+    columns = schema.columns and list(schema.columns)
+    return _metadata(name, np.zeros((1, schema.width)), view=schema.name, columns=columns, categories=categories)
 
 
 def _metadata(name: str, example: np.ndarray, **meaning: Any) -> MetadataTensor:
     parameters = Parameters(**{key: value for key, value in meaning.items() if value})
     shape = [-1, *example.shape[1:]]
     return MetadataTensor(name=name, datatype=to_datatype(example.dtype), shape=shape, parameters=parameters)
-
-
-def _encode(name: str, values: np.ndarray) -> ResponseOutput:
-    is_text = values.dtype == object
-    data: Any = [label.decode() for label in values.ravel()] if is_text else values.ravel().tolist()
-    parameters = Parameters(content_type="str" if is_text else "np")
-    datatype = to_datatype(values.dtype)
-    return ResponseOutput(name=name, shape=list(values.shape), datatype=datatype, data=data, parameters=parameters)

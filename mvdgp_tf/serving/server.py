@@ -4,47 +4,34 @@ The `MLServer` class would also open ports for gRPC and metrics, and has no plac
 """
 
 import asyncio
+import gc
 import logging
-import re
 import socket
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import uvicorn
-from fastapi.exceptions import RequestValidationError
 from mlserver.handlers import DataPlane, ModelRepositoryHandlers
 from mlserver.registry import MultiModelRegistry
 from mlserver.repository import SchemalessModelRepository
 from mlserver.rest.app import create_app
 from mlserver.settings import ModelParameters, ModelSettings, Settings
-from mlserver.types import InferenceRequest, InferenceResponse
-from starlette.responses import JSONResponse
+from mlserver.utils import install_uvloop_event_loop
 
+from mvdgp_tf.persistence.signature import is_onnx
+from mvdgp_tf.serving.exported import Exported
 from mvdgp_tf.serving.gate import Gate
+from mvdgp_tf.serving.inputs import Encoder
 from mvdgp_tf.serving.runtime import ExportRuntime
 
 _SHUTDOWN_SECONDS = 10
 # MLServer's settings would otherwise read a .env file in the working folder.
 _NO_DOTENV: dict[str, Any] = {"_env_file": None}
-_FITS_HEADER = re.compile(r"(?! )[ -~]{0,256}(?<! )")
-
-
-class _AnyIdDataPlane(DataPlane):
-    """MLServer repeats a request's id in a header, which not every string fits. Such an id goes in the body alone."""
-
-    async def infer(self, payload: InferenceRequest, name: str, version: str | None = None) -> InferenceResponse:
-        own_id = payload.id
-        if own_id is None or _FITS_HEADER.fullmatch(own_id):
-            return await super().infer(payload, name, version)
-        payload.id = None
-        response = await super().infer(payload, name, version)
-        response.id = own_id
-        return response
 
 
 def serve(
-    folder: Path,
+    export: Exported,
+    encoders: Mapping[str, Encoder],
     name: str,
     version: str,
     listener: socket.socket,
@@ -54,43 +41,32 @@ def serve(
 ) -> None:
     """Answer on a bound socket until SIGINT or SIGTERM. `on_ready` is called once requests can be sent."""
     logging.getLogger("mlserver").setLevel(logging.WARNING)
+    settings = ModelSettings(
+        name=name,
+        implementation=ExportRuntime,
+        platform="onnx_onnxv1" if is_onnx(export.path) else "tensorflow_savedmodel",
+        versions=[version],
+        parameters=ModelParameters(version=version, **_NO_DOTENV),
+        **_NO_DOTENV,
+    )
+    model = ExportRuntime(settings, export, encoders)
 
     async def run() -> None:
-        app = Gate(await _create_app(folder, name, version), name, version, max_request_bytes)
-        config = uvicorn.Config(
-            app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS
-        )
+        app = Gate(await _create_app(model), model, max_request_bytes)
+        options: dict[str, Any] = {"log_level": "warning", "access_log": False, "lifespan": "off", "ws": "none"}
+        config = uvicorn.Config(app, timeout_graceful_shutdown=_SHUTDOWN_SECONDS, **options)
         listener.listen(config.backlog)
+        gc.freeze()  # or every full collection would walk through the imported libraries
         on_ready()
         await uvicorn.Server(config).serve([listener])
 
+    install_uvloop_event_loop()
     asyncio.run(run())
 
 
-async def _create_app(folder: Path, name: str, version: str) -> Any:
-    registry = MultiModelRegistry()
-    await registry.load(
-        ModelSettings(
-            name=name,
-            implementation=ExportRuntime,
-            platform="tensorflow_savedmodel",
-            versions=[version],
-            parameters=ModelParameters(uri=str(folder), version=version, **_NO_DOTENV),
-            **_NO_DOTENV,
-        )
-    )
+async def _create_app(model: ExportRuntime) -> Any:
+    registry = MultiModelRegistry(model_initialiser=lambda _: model)
+    await registry.load(model.settings)
     settings = Settings(debug=False, parallel_workers=0, metrics_endpoint=None, gzip_enabled=False, **_NO_DOTENV)
-    repository = ModelRepositoryHandlers(SchemalessModelRepository(str(folder)), registry)
-    app = create_app(settings, _AnyIdDataPlane(settings, registry), repository)
-    app.add_exception_handler(RequestValidationError, _explain_invalid_request)
-    return app
-
-
-async def _explain_invalid_request(_: Any, error: Any) -> JSONResponse:
-    """The protocol's error object. FastAPI's own answer has another form, and repeats the whole request."""
-    first = error.errors()[0]
-    if first["type"] == "json_invalid":
-        cause = f"The request is not valid JSON: {first['ctx']['error']}, at character {first['loc'][-1]}."
-    else:
-        cause = f"The request does not follow the protocol: {'.'.join(map(str, first['loc']))}: {first['msg']}."
-    return JSONResponse({"error": cause[:500]}, 400)
+    repository = ModelRepositoryHandlers(SchemalessModelRepository(""), registry)
+    return create_app(settings, DataPlane(settings, registry), repository)

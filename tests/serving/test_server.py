@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +57,24 @@ def request(*inputs, **fields):
 SCAN = tensor("scan", [[0.1, 0.2, 0.3]])
 
 
+@contextmanager
+def running(command, folder):
+    """The server's port. It must say nothing but its address, and stop cleanly."""
+    command = [*command, "--port", "0", "--max-request-bytes", "1M"]
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    process = subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True)
+    try:
+        first_line = process.stderr.readline()
+        address = re.match(r"Serving .* at http://127\.0\.0\.1:(\d+)/v2/models/my_model ", first_line)
+        assert address, f"TensorFlow's noise, or a failure: {first_line}"
+        yield int(address[1])
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=60)[1], process.returncode) == ("", 0)
+    finally:
+        process.kill()
+        process.wait()
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     generator, folder = np.random.default_rng(0), tmp_path_factory.mktemp("serving")
@@ -64,20 +83,9 @@ def server(tmp_path_factory):
     model = MvDGPClassifier(pretrain=False, epochs=20, num_inducing=8)
     model.fit(views, np.where(views["scan"][:, 0] > 0, "bénin", "<ill>")).save(folder / "my model.keras")
 
-    command = [sys.executable, "-m", "mvdgp_tf", "serve", "my model.keras", "--port", "0", "--max-request-bytes", "1M"]
-    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
-    process = subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True)
-    try:
-        first_line = process.stderr.readline()
-        address = re.match(r"Serving .* at http://127\.0\.0\.1:(\d+)/v2/models/my_model ", first_line)
-        assert address, f"TensorFlow's noise, or a failure: {first_line}"
-        yield Server(int(address[1]), model)
-        process.send_signal(signal.SIGINT)
-        assert (process.communicate(timeout=60)[1], process.returncode) == ("", 0)
-        assert [path.name for path in folder.iterdir()] == ["my model.keras"]
-    finally:
-        process.kill()
-        process.wait()
+    with running([sys.executable, "-m", "mvdgp_tf", "serve", "my model.keras"], folder) as port:
+        yield Server(port, model)
+    assert [path.name for path in folder.iterdir()] == ["my model.keras"]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +168,7 @@ REFUSALS = [
     (request({**SCAN, "datatype": "BYTES"}), 400, "must be numeric"),
     (request(tensor("scan", [[1, 2, -np.inf]])), 400, "'-Infinity' at row 0, column '2'"),
     (json.dumps(request(SCAN)).replace("0.3", "1e999"), 400, "infinity"),
+    (request(tensor("scan", [[1, 2, 10**400]])), 400, "too large for FP64"),
     (request(tensor("blood_test", [[1, "A"]])), 400, "Send a category as its code"),
     (request(tensor("blood_test", [[1, 2]])), 400, "codes are 0 to 1"),
     (request(SCAN, tensor("blood_test", [[1, 0], [2, 1]])), 400, "'scan' has 1, 'blood_test' has 2"),
@@ -200,3 +209,13 @@ def test_other_routes_are_closed(server):
     assert MODEL in server.ask("/v2/models/other/infer", request(SCAN))[1]["error"]
     assert server.ask(INFER)[0] == 405
     assert server.ask(f"{MODEL}/ready")[0] == 200
+
+
+def test_an_onnx_file_is_served_without_tensorflow(server, tmp_path):
+    server.model.export(tmp_path / "my model.onnx")
+    without = "import runpy, sys; sys.modules['tensorflow'] = None; runpy.run_module('mvdgp_tf', run_name='__main__')"
+    with running([sys.executable, "-c", without, "serve", "my model.onnx"], tmp_path) as port:
+        light = Server(port, server.model)
+        assert light.ask(MODEL)[1]["inputs"] == server.ask(MODEL)[1]["inputs"]
+        expected = server.model.predict_proba({"scan": np.array(SCAN["data"])})
+        np.testing.assert_allclose(light.infer(SCAN)["probabilities"], expected, atol=1e-8)
