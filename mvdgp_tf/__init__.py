@@ -4,8 +4,9 @@
     model.predict_proba({"blood": new_blood})  # views may be missing
     model.save("model.keras")  # and later: mvdgp_tf.load("model.keras")
 
-`MvDGPClassifier` and `MvDGPRegressor` are scikit-learn estimators that need no tuning. `DeepGPLVM` learns a latent
-space without a target. `MvDGP` is the Keras model inside the supervised estimators, and `pretrain` starts it.
+`MvDGPClassifier`, `MvDGPRegressor` and `MvDGPSurvival` are scikit-learn estimators that need no tuning, and
+`cross_validate` tells whether they beat simpler methods on your data. `DeepGPLVM` learns a latent space without a
+target. `MvDGP` is the Keras model inside the supervised estimators, and `pretrain` starts it.
 
 The public names are resolved on first use, so that importing the package does not import TensorFlow.
 """
@@ -21,8 +22,11 @@ _HOMES = {
     "MvDGP": "mvdgp_tf.models.mvdgp",
     "MvDGPClassifier": "mvdgp_tf.estimators.classifier",
     "MvDGPRegressor": "mvdgp_tf.estimators.regressor",
+    "MvDGPSurvival": "mvdgp_tf.estimators.survival",
     "TensorBoard": "mvdgp_tf.training.tensorboard",
     "ViewConcatenate": "mvdgp_tf.layers.concatenate",
+    "Views": "mvdgp_tf.data.container",
+    "cross_validate": "mvdgp_tf.estimators.comparison",
     "load": "mvdgp_tf.persistence.archive",
     "pretrain": "mvdgp_tf.training.pretraining",
     "stream_shards": "mvdgp_tf.training.streaming",

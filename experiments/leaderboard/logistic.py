@@ -4,7 +4,7 @@ scikit-learn's only multinomial L1 solver takes minutes a set, so both penalties
 The tests hold it to scikit-learn's answers.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 
 from experiments.leaderboard.features import Matrix, principal_axes, scaled
 from experiments.leaderboard.sets import Data, Fold, Views
-from experiments.leaderboard.tuning import calibrate, cross_entropy, held_out, out_of_fold
+from experiments.leaderboard.tuning import CALIBRATION_FOLDS, calibrate, cross_entropy, held_out, out_of_fold
 
 
 class Softmax:
@@ -80,8 +80,10 @@ class Softmax:
         return weights
 
 
-def tuned_logits(train: Data, inputs: Iterable[tuple[Matrix, Matrix]], l1: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Logits out of the inner folds and for the new rows, from the scaling and penalty of least inner log loss."""
+def tuned_logits(
+    train: Data, inputs: Iterable[tuple[Matrix, Matrix]], l1: bool, finer: Sequence[Fold] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """Logits out of the inner, or the `finer`, folds and for the new rows, at the settings of least inner log loss."""
     folds, y = train.inner_folds(), train.y
     pairs = [principal_axes(x, new) if isinstance(x, np.ndarray) and not l1 else (x, new) for x, new in inputs]
 
@@ -100,12 +102,23 @@ def tuned_logits(train: Data, inputs: Iterable[tuple[Matrix, Matrix]], l1: bool)
     if len(pairs) > 1 and train.is_costly:
         pairs = [min(pairs, key=lambda pair: path(pair[0], folds[:1])[0])]
     _, place, crossed, x, new = min(((*path(x, folds), x, new) for x, new in pairs), key=lambda trial: trial[0])
-    model = Softmax(x, y, train.classes, l1)
-    # The penalty is a prior, so beside the mean loss it weighs less as rows are added.
-    share = len(folds[0][0]) / len(y)
-    for strength in islice(_strengths(x, y, l1), place + 1):
-        model.fit(strength * (share**0.5 if l1 else share))
-    return crossed, model.logits(new)
+
+    def refit(rows: np.ndarray) -> Softmax:
+        # The penalty is a prior, so beside the mean loss it weighs less as rows are added.
+        model, share = Softmax(x[rows], y[rows], train.classes, l1), len(folds[0][0]) / len(rows)
+        for strength in islice(_strengths(x, y, l1), place + 1):
+            model.fit(strength * (share**0.5 if l1 else share))
+        return model
+
+    if finer:
+        crossed = out_of_fold([refit(rows).logits(x[others]) for rows, others in finer], finer)
+    return crossed, refit(np.arange(len(y))).logits(new)
+
+
+def crossed_and_new(train: Data, new: Views) -> list[np.ndarray]:
+    """The L2 model's probabilities out of fold, to calibrate on, and for the new rows."""
+    folds = train.folds(min(CALIBRATION_FOLDS, np.bincount(train.y).max()))
+    return [softmax(logits, axis=1) for logits in tuned_logits(train, scaled(train.views, new), False, folds)]
 
 
 def logistic(train: Data, new: Views, l1: bool = False) -> np.ndarray:

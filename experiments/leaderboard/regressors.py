@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lars_path
 
 from experiments.leaderboard.features import dense, scaled, squared_distances
-from experiments.leaderboard.sets import Data, Views
+from experiments.leaderboard.sets import Data, Fold, Views
 from experiments.leaderboard.tuning import out_of_fold
 
 Sweep = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -53,21 +53,23 @@ def pls(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def tuned(sweep: Sweep, train: Data, new: Views) -> np.ndarray:
-    return _crossed_and_new(sweep, train, new)[1]
+    return crossed_and_new(sweep, train, new)[1]
 
 
 def late_fusion(train: Data, new: Views) -> np.ndarray:
     """A ridge model per view, summed with non-negative weights that are fitted to their inner predictions."""
     mean = train.y.mean(0)
-    pairs = [_crossed_and_new(ridge, Data({name: x}, train.y, train.groups), new) for name, x in train.views.items()]
+    pairs = [crossed_and_new(ridge, Data({name: x}, train.y, train.groups), new) for name, x in train.views.items()]
     crossed, answers = (np.dstack(side) - mean[:, None] for side in zip(*pairs, strict=True))  # [N, outputs, views]
     weights = [nnls(crossed[:, output], target)[0] for output, target in enumerate((train.y - mean).T)]
     return mean + (answers * weights).sum(2)
 
 
-def _crossed_and_new(sweep: Sweep, train: Data, new: Views) -> tuple[np.ndarray, np.ndarray]:
+def crossed_and_new(
+    sweep: Sweep, train: Data, new: Views, folds: list[Fold] | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Predictions out of the inner folds and for the new rows, at the settings of least inner squared error."""
-    folds, spread = train.inner_folds(), train.y.std(0).clip(1e-12)
+    folds, spread = folds or train.inner_folds(), train.y.std(0).clip(1e-12)
 
     def run(x: np.ndarray, y: np.ndarray, others: np.ndarray) -> np.ndarray:
         centre, mean = x.mean(0), y.mean(0)

@@ -20,24 +20,34 @@ SUITE_CLASSIFICATION = [
     *("movies", "protein_fold", "pie", "wikipedia", "reuters", "hdigit", "cora", "scene15"),
 ]
 SUITE_REGRESSION = ["gasoline", "corn", "gdsc"]
+SUITE_SURVIVAL, SUITE_LABELS = ["gse7390", "tcga_blca", "metabric"], ["emotions", "yeast"]
 WEBKB = [site.capitalize() for site in datasets.WEBKB_SITES]
 PAPERS = [*WEBKB, "MFeat", "Ads"]
-SETS = [*SUITE_REGRESSION, *SUITE_CLASSIFICATION, *PAPERS]
+SETS = [*SUITE_REGRESSION, *SUITE_SURVIVAL, *SUITE_LABELS, *SUITE_CLASSIFICATION, *PAPERS]
 LEFT_ALONE = ["cub", "gasoline", "hdigit", "protein_fold", "reuters", "tcga_acc"]
 """No default may be chosen by its score on these."""
 
 
 @dataclass(frozen=True)
 class Data:
-    """Views [N, D] by name; class codes [N] or float targets [N, outputs]; and perhaps each row's group [N]."""
+    """Views [N, D] by name, y, and perhaps each row's group [N].
+
+    y is class codes [N], float targets [N, outputs], 0/1 labels [N, L], or records with an event and a time.
+    """
 
     views: Views
     y: np.ndarray
     groups: np.ndarray | None = None
 
     @property
+    def task(self) -> str:
+        if self.y.dtype.names:
+            return "survival"
+        return "regression" if self.y.dtype.kind == "f" else "classification" if self.y.ndim == 1 else "labels"
+
+    @property
     def is_regression(self) -> bool:
-        return self.y.dtype.kind == "f"
+        return self.task == "regression"
 
     @property
     def classes(self) -> int:
@@ -46,17 +56,18 @@ class Data:
     @property
     def is_costly(self) -> bool:
         """Whether fits with a part per class are slow. One inner fold then has rows enough for the coarser choices."""
-        return not self.is_regression and len(self.y) * self.classes > 4000
+        return self.task == "classification" and len(self.y) * self.classes > 4000
 
     def take(self, rows: np.ndarray) -> "Data":
         groups = None if self.groups is None else self.groups[rows]
         return Data({name: view[rows] for name, view in self.views.items()}, self.y[rows], groups)
 
     def folds(self, count: int = FOLDS, seed: int = 0) -> list[Fold]:
-        """Shuffled, stratified by class, and with no group on both sides."""
-        plain, grouped = (KFold, GroupKFold) if self.is_regression else (StratifiedKFold, StratifiedGroupKFold)
+        """Shuffled, stratified by class or event, and with no group on both sides."""
+        strata = self.y["event"] if self.task == "survival" else self.y
+        plain, grouped = (KFold, GroupKFold) if strata.ndim > 1 else (StratifiedKFold, StratifiedGroupKFold)
         splitter = (plain if self.groups is None else grouped)(count, shuffle=True, random_state=seed)
-        return list(splitter.split(self.y, self.y, self.groups))
+        return list(splitter.split(strata, strata, self.groups))
 
     def split(self, fold: int, seed: int = 0) -> tuple["Data", "Data"]:
         train, test = self.folds(seed=seed)[fold]
@@ -89,10 +100,12 @@ def load(name: str, folder: Path) -> Data:
     with np.load(path, allow_pickle=False) as file:
         views = {key.removeprefix("view_"): file[key] for key in file if key.startswith("view_")}
         y, groups = file.get("y"), file.get("groups")
+        if "time" in file:
+            y = np.rec.fromarrays([file["event"].astype(bool), file["time"].astype(float)], names=["event", "time"])
     if y is None or not views or any(view.ndim != 2 or len(view) != len(y) for view in views.values()):
         raise ValueError(f"{path} must hold `y`, and arrays `view_NAME` of shape [rows, columns] with as many rows.")
     if y.dtype.kind == "f":
         return Data(views, y.astype(float).reshape(len(y), -1), groups)
-    if y.ndim != 1:
-        raise ValueError(f"`y` in {path} must be classes [rows] or floats, not {y.dtype} of shape {y.shape}.")
+    if y.dtype.names or y.ndim > 1:
+        return Data(views, np.asarray(y) if y.dtype.names else y.astype(int), groups)
     return Data(views, np.unique(y, return_inverse=True)[1], groups)

@@ -10,10 +10,19 @@ from experiments.leaderboard.methods import METHODS, OURS, REFERENCE
 from experiments.leaderboard.sets import FOLDS, LEFT_ALONE, PAPERS, SETS
 from experiments.records import markdown
 
-DIGITS = {"accuracy": 1, "r2": 3, "log loss": 3, "calibration error": 3, "cpu seconds": 1, "seconds": 1}
 TITLES = {"accuracy": "Accuracy, %", "r2": "R²", "log loss": "Log loss", "calibration error": "Calibration error"}
+TITLES |= {"concordance": "Concordance", "brier": "Integrated Brier score"}
+TITLES |= {"label log loss": "Log loss per label", "hamming loss": "Hamming loss"}
+TITLES |= {"covered": "Coverage at 90%", "size": "Size of the 90% sets or intervals"}
 TITLES |= {"cpu seconds": "CPU seconds per fold", "seconds": "Seconds per fold"}
-HIGHER_IS_BETTER = ("accuracy", "r2")
+DIGITS = dict.fromkeys(TITLES, 3) | dict.fromkeys(["accuracy", "covered", "cpu seconds", "seconds"], 1)
+HIGHER_IS_BETTER = ("accuracy", "r2", "concordance")
+TASKS = {
+    "Classification": ["accuracy", "log loss", "calibration error"],
+    "Regression": ["r2"],
+    "Survival": ["concordance", "brier"],
+    "Several labels": ["label log loss", "hamming loss"],
+}
 
 
 def means(runs: pd.DataFrame, score: str) -> pd.DataFrame:
@@ -84,8 +93,7 @@ def standings(runs: pd.DataFrame, scores: list[str], names: pd.Index) -> tuple[i
 
 def report(runs: pd.DataFrame) -> Iterator[str]:
     """Headings and tables, in Markdown."""
-    tasks = {"Classification": ["accuracy", "log loss", "calibration error"], "Regression": ["r2"]}
-    for task, quality in tasks.items():
+    for task, quality in TASKS.items():
         names = means(runs, quality[0]).index
         if names.empty:
             continue
@@ -94,8 +102,9 @@ def report(runs: pd.DataFrame) -> Iterator[str]:
             count, table = standings(part, scores, members)
             if count and (subset in ("all sets", "left alone") or len(members) < len(names)):
                 yield f"### {task}, {subset}: means over {count} of {len(members)}\n\n{markdown(table)}"
-        for score in [*quality, "cpu seconds"]:
-            yield f"### {task} by set: {TITLES[score]}\n\n{markdown(_by_set(means(part, score), score))}"
+        for score in [*quality, "covered", "size", "cpu seconds"]:
+            if not (table := means(part, score)).empty:
+                yield f"### {task} by set: {TITLES[score]}\n\n{markdown(_by_set(table, score))}"
         for score in quality[:2]:
             if not (table := gaps(part, score)).empty:
                 yield f"### {task}, against the best baseline: {TITLES[score]}\n\n{markdown(table)}"
@@ -104,7 +113,7 @@ def report(runs: pd.DataFrame) -> Iterator[str]:
 
 def _by_set(table: pd.DataFrame, score: str) -> pd.DataFrame:
     cells = table.map(_number, score=score)
-    if score != "cpu seconds":
+    if score not in ("covered", "cpu seconds"):
         ranked = table.drop(columns=REFERENCE, errors="ignore").round(DIGITS[score])
         is_best = ranked.rank(axis=1, method="min", ascending=score not in HIGHER_IS_BETTER) == 1
         cells = cells.mask(is_best.reindex(columns=cells.columns, fill_value=False), "**" + cells + "**")

@@ -8,6 +8,9 @@ from scipy.special import log_softmax
 
 from experiments.leaderboard.sets import Fold
 
+CALIBRATION_FOLDS = 10
+"""For conformal prediction. Fewer would leave the inner models weak, and so make the sets too large."""
+
 
 def out_of_fold(parts: Sequence[np.ndarray], folds: Sequence[Fold]) -> np.ndarray:
     """Each fold's predictions for its test rows, put back in the rows' order."""

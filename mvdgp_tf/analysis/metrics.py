@@ -28,6 +28,14 @@ def classification_scores(codes: ArrayLike, probabilities: ArrayLike) -> dict[st
     }
 
 
+def ranking_scores(truth: np.ndarray, ranking: np.ndarray) -> dict[str, float]:
+    """`auc` and `average_precision`, averaged over the columns of `truth` [N, L] that hold both 0 and 1."""
+    pairs = [(y[~np.isnan(y)], by[~np.isnan(y)]) for y, by in zip(truth.T.astype(float), ranking.T, strict=True)]
+    pairs = [(y, by) for y, by in pairs if 0 < y.sum() < len(y)]
+    scorers = {"auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
+    return {name: float(np.mean([score(*pair) for pair in pairs] or np.nan)) for name, score in scorers.items()}
+
+
 def regression_scores(y: ArrayLike, mean: ArrayLike, std: ArrayLike) -> dict[str, float]:
     """`rmse`, `mae`, `r2` and the `coverage` of 95% intervals, for one target. `r2` is NaN if y does not vary."""
     y, mean, std = _same_shape(y=y, mean=mean, std=std)

@@ -13,7 +13,7 @@ from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, 
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import as_weights
-from mvdgp_tf.data.text import as_text
+from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, has_names, is_stream, matched, split_columns
 
 _LOW_MEAN_WEIGHT = 0.02
@@ -45,7 +45,7 @@ def training_data(
     view_columns: Mapping[str, object] | None = None,
     num_data: int | None = None,
 ) -> Training:
-    """Match and check the arguments of `fit`. Rows of weight 0 are gone before anything is learned from the rest.
+    """Match and check the arguments of `fit`. Rows of weight 0 or with no target are gone before all else.
 
     :param view_columns: How to cut X into views, if it is one matrix.
     :param num_data: The number of rows of a `tf.data.Dataset` that does not know it.
@@ -57,7 +57,7 @@ def training_data(
         source = as_source(X, y, sample_weight, num_data=num_data)
         y_is_vector = isinstance(X.element_spec, tuple) and all(len(y.shape) < 2 for y in X.element_spec[1:2])
     else:
-        views, given = _weighty_rows(*matched(X, y=y, sample_weight=sample_weight, groups=groups))
+        views, given = useful_rows(*matched(X, y=y, sample_weight=sample_weight, groups=groups))
         if not has_names(X) and (len(views) == 1 or view_columns is not None):
             matrix = _only_matrix(views)
             features = _features_of(matrix)
@@ -81,13 +81,13 @@ class Intake:
     feature_names_in_: np.ndarray | None = None
 
     def match(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None) -> Given:
-        """The views by name, and the targets and weights in their order. Rows of weight 0 are left out."""
+        """The views by name, and the targets and weights in their order. Rows of weight 0 or no target are left out."""
         if is_stream(X):
             return Given(X, y, sample_weight)
         names = [schema.name for schema in self.schemas]
         is_whole = not has_names(X) and (self.view_columns is not None or len(names) == 1)
         views, given = matched(X, names[:1] if is_whole else names, y=y, sample_weight=sample_weight)
-        views, given = _weighty_rows(views, given, warn=False)
+        views, given = useful_rows(views, given, warn=False)
         if is_whole:
             views = self._split(_only_matrix(views))
         index = next((view.index for view in views.values() if isinstance(view, pd.DataFrame)), None)
@@ -125,21 +125,29 @@ def _features_of(matrix: Matrix) -> dict[str, int | np.ndarray]:
     return {"n_features_in_": matrix.shape[1], "feature_names_in_": np.asarray(columns, dtype=object)}
 
 
-def _weighty_rows(
+def useful_rows(
     views: dict[str, Matrix], given: dict[str, PerRow], *, warn: bool = True
 ) -> tuple[dict[str, Matrix], dict[str, PerRow]]:
-    if given["sample_weight"] is None or not count_rows(views):
+    """Without the rows of weight 0 and, with a warning, those that have no target."""
+    if not (count := count_rows(views)):
         return views, given
-    weights = as_weights(given["sample_weight"], count_rows(views))
-    rows = np.flatnonzero(weights)
-    if not len(rows):
+    weights = as_weights(given["sample_weight"], count)
+    if not (weighty := np.count_nonzero(weights)):
         raise ValueError("sample_weight is zero for every row.")
-    if warn and len(rows) > 1 and weights.sum() < max(1.01, _LOW_MEAN_WEIGHT * len(rows)):
+    if warn and weighty > 1 and weights.sum() < max(1.01, _LOW_MEAN_WEIGHT * weighty):
         warnings.warn(
-            f"sample_weight sums to {weights.sum():.3g} over {len(rows):,} rows. A weight counts rows, so the model "
+            f"sample_weight sums to {weights.sum():.3g} over {weighty:,} rows. A weight counts rows, so the model "
             "sees almost no data and stays unsure. Divide the weights by their mean.",
             stacklevel=4,
         )
+    y = given["y"]
+    lacking = np.zeros(count, bool) if y is None else np.asarray(pd.isna(y)).reshape(count, -1).all(1) & (weights > 0)
+    if lacking.sum() == weighty:
+        raise ValueError("y is NaN in every row, so there is no target.")
+    if lacking.any():
+        names = listed(getattr(y, "index", np.arange(count))[lacking], 4)
+        warnings.warn(f"{lacking.sum():,} row(s) have no target and are left out: {names}.", stacklevel=4)
+    rows = np.flatnonzero((weights > 0) & ~lacking)
     views = {name: take_rows(view, rows) for name, view in views.items()}
     return views, {key: None if value is None else take_rows(value, rows) for key, value in given.items()}
 

@@ -10,6 +10,8 @@ from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.targets import numeric_targets
 from mvdgp_tf.data.views import Matrix
 
+_SAMPLED_CELLS = 100_000
+
 
 class ColumnSummary:
     """Running moments of each column's cells that are not NaN."""
@@ -55,23 +57,35 @@ class ColumnSummary:
         return 1.0 - self.nonzero.sum() / max(self.count.sum(), 1.0)
 
 
+class TargetSummary(ColumnSummary):
+    """Also whether every target `is_whole`, whether their dtype `is_float`, and a uniform `sample` of their rows."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.is_whole, self.is_float = True, False
+        self.sample, self._keys, self._generator = np.empty((0, width)), np.empty(0), np.random.default_rng(0)
+
+    def add(self, rows: Matrix) -> None:
+        super().add(y := numeric_targets(rows))
+        self.is_whole &= np.array_equal(y, np.round(y), equal_nan=True)
+        self.is_float = rows.dtype.kind == "f"
+        keys = np.r_[self._keys, self._generator.random(len(y))]
+        kept = np.argsort(keys)[: _SAMPLED_CELLS // y.shape[1]]
+        self.sample, self._keys = np.r_[self.sample, y][kept], keys[kept]
+
+
 @dataclass(frozen=True)
 class Summary:
     views: tuple[ColumnSummary, ...]
-    y: ColumnSummary
-    y_is_whole: bool
-    """Whether every target is a whole number."""
-    y_is_float: bool
+    y: TargetSummary
 
 
 def summarise(source: Source) -> Summary:
     views = tuple(ColumnSummary(schema.width, schema.categories) for schema in source.schemas)
-    targets, whole, floating = None, True, False
+    targets = None
     for part in source.parts(source.chunk_size):
-        y = numeric_targets(part.y)
-        targets = targets or ColumnSummary(y.shape[1])
-        targets.add(y)
-        whole, floating = whole and bool((y == np.round(y)).all()), part.y.dtype.kind == "f"
+        targets = targets or TargetSummary(part.y.shape[1])
+        targets.add(part.y)
         for summary, view in zip(views, part.views, strict=True):
             summary.add(view)
     if targets is None:
@@ -79,4 +93,6 @@ def summarise(source: Source) -> Summary:
     for summary, schema in zip(views, source.schemas, strict=True):
         if not summary.count.any():
             raise ValueError(f"View {schema.name!r} is NaN in every row, so nothing can be learned from it.")
-    return Summary(views, targets, whole, floating)
+    if not targets.count.all():
+        raise ValueError(f"Column {targets.count.argmin()} of y is NaN in every row, so it can't be learned.")
+    return Summary(views, targets)

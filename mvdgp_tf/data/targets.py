@@ -1,5 +1,6 @@
 """Checks of targets, sample weights and groups."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 
 
 def as_targets(y: Any, rows: int) -> np.ndarray:
-    """Targets as a matrix [N, T] of their own dtype; [N, 0] if there are none."""
+    """Targets as a matrix [N, T] of their own dtype; [N, 0] if there are none. One of several may be NaN."""
     if y is None:
         return np.empty((rows, 0))
     if sparse.issparse(y):
@@ -23,7 +24,11 @@ def as_targets(y: Any, rows: int) -> np.ndarray:
         raise ValueError(f"y has {len(y)} rows, but the views have {rows}.")
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
-    if gaps.any():
+    if y.dtype.names:
+        raise ValueError("y is a structured array. If it holds times and events, use MvDGPSurvival.")
+    if gaps.any() and y.size > len(y):
+        y = np.where(gaps, np.nan, y)
+    elif gaps.any():
         raise ValueError(f"y is NaN at row {np.nonzero(gaps)[0][0]}. Leave out the rows that have no target.")
     if y.dtype.kind == "f" and np.isinf(y).any():
         raise ValueError(f"y is infinity at row {np.nonzero(np.isinf(y))[0][0]}.")
@@ -37,6 +42,35 @@ def numeric_targets(y: np.ndarray) -> np.ndarray:
         return np.asarray(y, dtype=float)
     except (TypeError, ValueError) as error:
         raise ValueError(f"y must be numeric ({error}). MvDGPClassifier takes labels that are text.") from None
+
+
+def is_one_hot(y: np.ndarray) -> bool:
+    """Whether each row of [N, T] has one 1 and otherwise 0s."""
+    return bool(np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all())
+
+
+def is_label_matrix(y: ArrayLike) -> bool:
+    """Whether y has several columns, and nothing but 0, 1 and gaps in them."""
+    cells = np.asarray(y)
+    return cells.ndim == 2 and cells.shape[1] > 1 and set(pd.unique(cells[~pd.isna(cells)])) == {0, 1}
+
+
+def check_labels(y: np.ndarray, count: int) -> np.ndarray:
+    if y.shape[1] != count:
+        raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {count} labels.")
+    if len(invalid := np.argwhere(~np.isin(y, (0, 1)) & ~np.isnan(y))):
+        row, column = invalid[0]
+        raise ValueError(
+            f"Several labels must each be 0, 1 or NaN, but y is {y[row, column]:g} at row {row}, column {column}. "
+            "For one class per row, pass a single column."
+        )
+    return y
+
+
+def as_names(classes: Iterable[object]) -> list[Any]:
+    """Classes or labels as JSON holds them: all numbers, or all text."""
+    names = np.asarray(list(classes))
+    return (names if names.dtype.kind in "biuf" else names.astype(str)).tolist()
 
 
 def as_weights(weights: Any, rows: int) -> np.ndarray:

@@ -25,10 +25,14 @@ Matrix: TypeAlias = Any
 """A NumPy array, a SciPy sparse matrix, a data frame of pandas, polars or Arrow, or an AnnData, [N, D]."""
 
 AnyViews: TypeAlias = Any
-"""A dict of name to matrix, a list of matrices, one matrix, or a MuData."""
+"""A dict of name to matrix, a `Views`, a list of matrices, one matrix, or a MuData."""
 
 PerRow: TypeAlias = Any
 """Targets, weights or groups: an array, a list, a series, a data frame, the name of a column of `obs`, or None."""
+
+
+class NamedViews:
+    """The base of `Views`, which has a dict's `items` but counts rows and so can't be a Mapping."""
 
 
 def as_views(views: AnyViews, names: Sequence[str] | None = None) -> dict[str, Matrix]:
@@ -75,7 +79,7 @@ def matched(
     if "y" in values and labels is not None:
         lacking = places["y"] < 0
         if container is not None:
-            lacking |= pd.DataFrame(values["y"]).isna().any(axis=1).to_numpy()[places["y"]]
+            lacking |= pd.DataFrame(values["y"]).isna().all(axis=1).to_numpy()[places["y"]]
         if len(left := labels[kept & lacking]):
             warnings.warn(f"{len(left):,} sample(s) have no target and are left out: {listed(left, 4)}.", stacklevel=2)
         kept &= ~lacking
@@ -151,8 +155,8 @@ def missing_rows(view: Matrix) -> np.ndarray:
 
 
 def has_names(views: AnyViews) -> bool:
-    """Whether this is a dict of views or a MuData. SciPy's DOK matrix is a dict too."""
-    return is_mudata(views) or (isinstance(views, Mapping) and not sparse.issparse(views))
+    """Whether this is a dict of views, a `Views` or a MuData. SciPy's DOK matrix is a dict too."""
+    return is_mudata(views) or (isinstance(views, Mapping | NamedViews) and not sparse.issparse(views))
 
 
 def is_stream(views: AnyViews) -> bool:

@@ -1,5 +1,6 @@
-"""What the classifier and the regressor share."""
+"""What the supervised estimators share."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
@@ -12,7 +13,9 @@ from gpflow.likelihoods import Likelihood
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from mvdgp_tf.analysis import importance
+from mvdgp_tf.analysis import conformal, importance
+from mvdgp_tf.analysis.assessment import Assessment, kind_of_model
+from mvdgp_tf.analysis.kinds import Kind
 from mvdgp_tf.data.intake import Given, Intake, training_data
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Source, as_source
@@ -83,8 +86,8 @@ class MvDGPEstimator(ModelWrapper):
     :param random_state: the seed. None draws a new one.
     """
 
-    _is_classifier = False
     _model_class = MvDGP
+    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_misfits")
 
     _: KW_ONLY
     view_columns: Mapping[str, Any] | None = None
@@ -116,11 +119,19 @@ class MvDGPEstimator(ModelWrapper):
     verbose: bool = False
     random_state: int | np.random.RandomState | None = 0
 
-    def _learn_targets(self, source: Source) -> tuple[str | Likelihood, dict[str, Any]]:
-        """The likelihood to use, and the fitted attributes that `_encode_targets` needs."""
-        raise TypeError("Use MvDGPClassifier or MvDGPRegressor.")
+    def _learn_targets(self, source: Source, names: Any) -> tuple[str | Likelihood, dict[str, Any]]:
+        """The likelihood to use, and the fitted attributes that `_encode_targets` needs. `names` are y's."""
+        raise TypeError("Use MvDGPClassifier, MvDGPRegressor or MvDGPSurvival.")
 
     def _encode_targets(self, source: Source, fitted: Mapping[str, Any]) -> Source:
+        return source
+
+    def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
+        """How all these targets [N, T] are scored, whichever of them a fit sees."""
+        raise NotImplementedError
+
+    def _weighted(self, source: Source, fitted: Mapping[str, Any]) -> Source:
+        """The encoded rows, with the weights that they have in training."""
         return source
 
     def fit(
@@ -144,14 +155,18 @@ class MvDGPEstimator(ModelWrapper):
         """
         if y is None and not is_stream(X):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        y = self._targets(y, {})
         source, features, y_is_vector = training_data(
-            X, self._targets(y), sample_weight, groups, view_columns=self.view_columns, num_data=self.num_data
+            X, y, sample_weight, groups, view_columns=self.view_columns, num_data=self.num_data
         )
-        likelihood, fitted = self._learn_targets(source)
+        likelihood, fitted = self._learn_targets(source, getattr(y, "columns", None))
+        source = self._encode_targets(source, fitted)
         if validation_data is not None:
-            parts = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
-            given = self._intake(source.schemas, features).match(*parts)
+            views, *rest = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
+            targets = [self._targets(part, fitted) for part in rest[:1]]
+            given = self._intake(source.schemas, features).match(views, *targets, *rest[1:])
             validation_data = self._encode_targets(as_source(*given, schemas=source.schemas), fitted)
+            validation_data = self._weighted(validation_data, fitted)
 
         params = self.get_params(deep=False)
         options = {name: params[name] for name in _MODEL_OPTIONS if params[name] is not None}
@@ -161,16 +176,33 @@ class MvDGPEstimator(ModelWrapper):
             self._seed(),
             **{name: params[name] for name in _RECIPE_OPTIONS},
         )
-        result = recipe.fit(self._encode_targets(source, fitted), validation_data, self._is_classifier, callbacks)
+        result = recipe.fit(self._weighted(source, fitted), validation_data, callbacks)
 
         # Only now, so that a failed fit leaves an earlier one whole.
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fitted | features, model_=result.model, history_=result.history, dnn_=result.dnn)
-        self._y_is_vector = y_is_vector
+        self._y_is_vector, self._misfits = y_is_vector, result.unseen and kind_of_model(self).misfits(*result.unseen)
         return self
 
-    def _targets(self, y: Any) -> Any:
+    def _targets(self, y: Any, fitted: Mapping[str, Any]) -> Any:
+        """Users' y, or None, in a form whose rows can be matched. `fitted` is empty at the start of a fit."""
         return y
+
+    def _calibrate(self, X: AnyViews, y: ArrayLike) -> Any:
+        rows = Assessment(self, X, y)
+        self._misfits = rows.kind.misfits(rows.y, rows.outputs)
+        return self
+
+    def _conformal_limits(self, coverage: float) -> np.ndarray | None:
+        conformal.check_coverage(coverage)
+        if getattr(self, "_misfits", None) is not None:
+            return conformal.limits(self._misfits, coverage)
+        warnings.warn(
+            "This fit held no rows out, so the coverage rests on the model's own uncertainty, with no guarantee. "
+            "Call calibrate with rows that it has not seen.",
+            stacklevel=3,
+        )
+        return None
 
     def _intake(self, schemas: Sequence[ViewSchema], features: Mapping[str, Any]) -> Intake:
         width, names = features["n_features_in_"], features.get("feature_names_in_")
@@ -178,7 +210,7 @@ class MvDGPEstimator(ModelWrapper):
 
     def _matched(self, X: AnyViews, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Given:
         check_is_fitted(self)
-        return self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight)
+        return self._intake(self.model_.schemas, vars(self)).match(X, self._targets(y, vars(self)), sample_weight)
 
     def _fitted_views(self, X: AnyViews) -> AnyViews:
         return self._matched(X).views
@@ -215,10 +247,18 @@ class MvDGPEstimator(ModelWrapper):
         check_is_fitted(self)
         return importance.column_relevance(self.model_)
 
-    def export(self, path: str | PathLike[str]) -> None:
-        """Write a SavedModel that takes each view's raw columns."""
+    def evaluate(self, X: AnyViews, y: ArrayLike) -> dict[str, Any]:
+        """Every score of these rows by name, as `mvdgp evaluate --json` prints them. Use held-out rows."""
         check_is_fitted(self)
-        self.model_.export(path, classes=getattr(self, "classes_", None))
+        return Assessment(self, X, y).scores
+
+    def export(self, path: str | PathLike[str], **notes: Any) -> None:
+        """Write a SavedModel, or ONNX if the name ends in `.onnx`, that takes each view's raw columns.
+
+        `notes` go into the export's description, as JSON.
+        """
+        check_is_fitted(self)
+        self.model_.export(path, classes=getattr(self, "classes_", None), **notes)
 
     def _stored_params(self) -> dict[str, Any]:
         # The model holds a likelihood object, with its values.

@@ -1,30 +1,51 @@
 """The scikit-learn regressor."""
 
+import warnings
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from mvdgp_tf.analysis.kinds import Kind, kind_of
+from mvdgp_tf.data.events import is_survival
 from mvdgp_tf.data.sources import Source
+from mvdgp_tf.data.targets import as_weights, is_label_matrix, numeric_targets
 from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.estimators.base import MvDGPEstimator
-from mvdgp_tf.heads import ClassHead, head_class
+from mvdgp_tf.heads import head_class
 
 
 class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
     __doc__ = f"""Predicts one quantity or several, with their standard deviations, from several views.
 
+    One of several targets may be NaN where it is not known.
+
     {MvDGPEstimator.__doc__}"""
 
     _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "_y_is_vector")
 
-    def _learn_targets(self, source: Source) -> tuple[Any, dict[str, Any]]:
-        if self.likelihood != "auto" and issubclass(head_class(self.likelihood), ClassHead):
-            raise ValueError(f"The likelihood {self.likelihood!r} is for classes. Use MvDGPClassifier.")
+    def _targets(self, y: Any, fitted: Mapping[str, Any]) -> Any:
+        if not fitted and is_survival(y):
+            warnings.warn("y looks like times and events. For censored times, use MvDGPSurvival.", stacklevel=3)
+        elif not fitted and self.likelihood == "auto" and is_label_matrix(y):
+            warnings.warn("y is a 0/1 matrix. For several labels per row, use MvDGPClassifier.", stacklevel=3)
+        return y
+
+    def _learn_targets(self, source: Source, names: Any) -> tuple[Any, dict[str, Any]]:
+        if self.likelihood != "auto" and (outcome := head_class(self.likelihood).outcome) != "numbers":
+            other = "MvDGPSurvival" if outcome == "survival" else "MvDGPClassifier"
+            raise ValueError(f"The likelihood {self.likelihood!r} is for {outcome}. Use {other}.")
         return "gaussian" if self.likelihood == "auto" else deepcopy(self.likelihood), {}
+
+    def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
+        units = np.nanstd(numeric_targets(y), 0) + 1e-300 if y.shape[1] > 1 else [1.0]
+        return kind_of({"outcome": "numbers", "units": units}, names)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self._y_is_vector else values
@@ -36,9 +57,27 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         mean = self._shaped(outputs["mean"])
         return (mean, self._shaped(np.sqrt(outputs["variance"]))) if return_std else mean
 
+    def predict_interval(self, X: AnyViews, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends, in y's shape, of intervals that hold each target in the share `coverage` of rows.
+
+        The share is an average over new rows that are like the training rows. Less certain rows get wider intervals.
+        """
+        mean, std = self.predict(X, return_std=True)
+        limits = self._conformal_limits(coverage)
+        reach = std * (ndtri(0.5 + coverage / 2) if limits is None else limits)
+        return mean - reach, mean + reach
+
+    def calibrate(self, X: AnyViews, y: ArrayLike) -> "MvDGPRegressor":
+        """Base `predict_interval` on these rows, which the fit must not have seen. Its guarantee is then exact."""
+        return self._calibrate(X, y)
+
     def score(self, X: AnyViews, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R². Rows are matched as in `fit`."""
-        return super().score(*self._matched(X, y, sample_weight))
+        """R², averaged over the targets, each on the rows that have it. Rows are matched as in `fit`."""
+        views, y, weights = self._matched(X, y, sample_weight)
+        mean = self.model_.predict(views)
+        truth, weights = np.reshape(np.asarray(y, float), mean.shape), as_weights(weights, len(mean))
+        columns = zip(~np.isnan(truth.T), truth.T, mean.T, strict=True)
+        return float(np.mean([r2_score(a[k], b[k], sample_weight=weights[k]) for k, a, b in columns if k.any()]))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

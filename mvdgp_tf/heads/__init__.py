@@ -6,6 +6,17 @@ A head is a subclass of `Head`. Defining one with a `name` and a `likelihood` cl
 
 from mvdgp_tf.heads.base import Head, Latent, head_class, make_likelihood
 from mvdgp_tf.heads.classification import ClassHead
+from mvdgp_tf.heads.labels import LabelsHead
 from mvdgp_tf.heads.regression import RegressionHead
+from mvdgp_tf.heads.survival import SurvivalHead
 
-__all__ = ["ClassHead", "Head", "Latent", "RegressionHead", "head_class", "make_likelihood"]
+__all__ = [
+    "ClassHead",
+    "Head",
+    "LabelsHead",
+    "Latent",
+    "RegressionHead",
+    "SurvivalHead",
+    "head_class",
+    "make_likelihood",
+]

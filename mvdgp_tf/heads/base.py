@@ -12,7 +12,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflow.likelihoods import Likelihood
 
-from mvdgp_tf.data.summary import ColumnSummary, Summary
+from mvdgp_tf.data.summary import Summary, TargetSummary
+from mvdgp_tf.data.targets import is_one_hot
+from mvdgp_tf.heads.expectations import sum_known
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import TargetScaler
 
@@ -39,6 +41,8 @@ class Head(ABC):
     """
 
     likelihood_class: ClassVar[type[Likelihood]]
+    outcome: ClassVar[str] = "numbers"
+    """The kind of y, which decides how it is scored and shown: "classes", "labels", "numbers" or "survival"."""
     scales_targets: ClassVar[bool] = False
     """Whether y may be standardised, as for a likelihood with a location and a scale."""
     serves_subclasses: ClassVar[bool] = True
@@ -61,7 +65,7 @@ class Head(ABC):
         self.targets = TargetScaler(self.target_width)
 
     @classmethod
-    def default_likelihood(cls, y: ColumnSummary) -> Likelihood:
+    def default_likelihood(cls, y: TargetSummary) -> Likelihood:
         """The likelihood that the head's name stands for, given a summary of the training targets."""
         return cls.likelihood_class()
 
@@ -98,7 +102,11 @@ class Head(ABC):
         if not self.scales_targets:
             return density(f, y)
         standardised = density(f, self.targets.standardise(y))
-        return standardised + tf.cast(self.targets.log_jacobian(), standardised.dtype)
+        return standardised + tf.cast(self.log_jacobian(y), standardised.dtype)
+
+    def log_jacobian(self, y: tf.Tensor) -> tf.Tensor:
+        """[N]: what turns the log density of standardised targets into that of y."""
+        return sum_known(lambda y: tf.zeros_like(y) - tf.math.log(self.targets.scale), y, tf.float64)
 
     def mixture_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
         """The log density of raw targets under the mixture of the samples, [N], in float64."""
@@ -107,7 +115,7 @@ class Head(ABC):
 
     @abstractmethod
     def predict(self, f: Latent) -> tf.Tensor:
-        """Class probabilities [N, C], or means [N, T]."""
+        """Probabilities [N, C], means [N, T] or risks [N]."""
 
     @abstractmethod
     def outputs(self, f: Latent) -> dict[str, tf.Tensor]:
@@ -119,7 +127,7 @@ class Head(ABC):
 
     def description(self, classes: Sequence[object] | None) -> dict[str, Any]:
         """What an export must say for its outputs to be read, as JSON. `classes` are the estimator's, if any."""
-        return {}
+        return {"outcome": self.outcome}
 
     @property
     def dtype(self) -> tf.DType:
@@ -157,9 +165,12 @@ def make_likelihood(choice: str | Likelihood, summary: Summary) -> Likelihood:
     """The given likelihood, or the one of this name. "auto" tells classes from quantities by the training targets."""
     if not isinstance(choice, str):
         return choice
-    if choice.lower() == "auto":
-        y = summary.y
-        labels = summary.y_is_whole and len(y.mean) == 1 and y.low[0] >= 0 and y.high[0] < _MAX_AUTO_CLASSES
-        many = labels and not summary.y_is_float
-        choice = "bernoulli" if labels and y.high[0] < 2 else "softmax" if many else "gaussian"
-    return head_class(choice).default_likelihood(summary.y)
+    return head_class(_guess(summary.y) if choice.lower() == "auto" else choice).default_likelihood(summary.y)
+
+
+def _guess(y: TargetSummary) -> str:
+    if not y.is_whole or y.low.min() < 0 or y.high.max() >= _MAX_AUTO_CLASSES:
+        return "gaussian"
+    if len(y.mean) == 1:
+        return "bernoulli" if y.high[0] < 2 else "gaussian" if y.is_float else "softmax"
+    return "gaussian" if y.high.max() > 1 else "softmax" if is_one_hot(y.sample) else "multilabel"

@@ -1,31 +1,28 @@
 """Heads whose y is a class, 0 to C - 1."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflow import likelihoods
 
-from mvdgp_tf.data.summary import ColumnSummary
+from mvdgp_tf.data.summary import TargetSummary
+from mvdgp_tf.data.targets import as_names, is_one_hot
 from mvdgp_tf.heads.base import Head, Latent
-
-# Gauss-Hermite quadrature for a standard normal, with as many points as GPflow uses.
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
-_WEIGHTS /= _WEIGHTS.sum()
-
-
-def entropy(probabilities: tf.Tensor) -> tf.Tensor:
-    return -tf.reduce_sum(tf.math.xlogy(probabilities, probabilities), -1)
+from mvdgp_tf.heads.expectations import at_nodes, average, binary_entropy, entropy
 
 
 class ClassHead(Head):
     """Uncertainty is in nats: the entropy of the prediction, split into the mean entropy given f and the rest."""
 
+    outcome = "classes"
     target_width = 1
 
     @classmethod
-    def default_likelihood(cls, y: ColumnSummary) -> likelihoods.Likelihood:
+    def default_likelihood(cls, y: TargetSummary) -> likelihoods.Likelihood:
         if not y.std.any():
             raise ValueError("y has only one class, so there is nothing to tell apart.")
         return cls.for_classes(max(len(y.mean) if len(y.mean) > 1 else int(y.high[0]) + 1, 2))
@@ -43,7 +40,7 @@ class ClassHead(Head):
         return max(self.width, 2)
 
     def check_targets(self, y: np.ndarray) -> np.ndarray:
-        if y.shape[1] == self.num_classes and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
+        if y.shape[1] == self.num_classes and is_one_hot(y):
             return y.argmax(1)[:, None].astype(float)
         if y.shape[1] != 1:
             raise ValueError(f"y has {y.shape[1]} columns. Give one column of labels, or {self.num_classes} one-hot.")
@@ -87,6 +84,10 @@ class ClassHead(Head):
         # A mixture of categorical distributions is categorical.
         return tfp.distributions.Categorical(probs=self.predict(f))
 
+    def description(self, classes: Sequence[object] | None) -> dict[str, Any]:
+        names = as_names(range(self.num_classes) if classes is None else classes)
+        return super().description(classes) | {"classes": names}
+
 
 class BernoulliHead(ClassHead, name="bernoulli", likelihood=likelihoods.Bernoulli):
     """Two classes from one output. Expectations over f are by quadrature."""
@@ -96,7 +97,7 @@ class BernoulliHead(ClassHead, name="bernoulli", likelihood=likelihoods.Bernoull
         return likelihoods.Bernoulli(invlink=tf.sigmoid)  # GPflow's default link never goes past 0.999
 
     def _at_nodes(self, f: Latent) -> tf.Tensor:
-        return f.mean + tf.sqrt(f.variance) * _NODES  # [S, N, G]
+        return at_nodes(f.mean[..., 0], f.variance[..., 0])  # [S, N, G]
 
     def _positive(self, f: tf.Tensor) -> tf.Tensor:
         return self.likelihood.invlink(f)
@@ -108,7 +109,7 @@ class BernoulliHead(ClassHead, name="bernoulli", likelihood=likelihoods.Bernoull
         return tf.math.log(1.0 - y + self._positive(f) * (2.0 * y - 1.0))
 
     def expected_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self._log_density(self._at_nodes(f), y) * _WEIGHTS, -1)
+        return average(self._log_density(self._at_nodes(f), y))
 
     def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return self._log_density(f, y)[:, 0]
@@ -117,13 +118,12 @@ class BernoulliHead(ClassHead, name="bernoulli", likelihood=likelihoods.Bernoull
         if self.likelihood.invlink is likelihoods.utils.inv_probit:
             positive = self._positive(f.mean * tf.math.rsqrt(1.0 + f.variance))
         else:
-            positive = tf.reduce_sum(self._positive(self._at_nodes(f)) * _WEIGHTS, -1, keepdims=True)
+            positive = average(self._positive(self._at_nodes(f)))[..., None]
         positive = tf.minimum(positive, 1.0)
         return tf.concat([1.0 - positive, positive], -1)
 
     def expected_entropy(self, f: Latent) -> tf.Tensor:
-        positive = self._positive(self._at_nodes(f))
-        return tf.reduce_sum(entropy(tf.stack([1.0 - positive, positive], -1)) * _WEIGHTS, -1)
+        return average(binary_entropy(self._positive(self._at_nodes(f))))
 
     def distribution(self, f: Latent) -> tfp.distributions.Distribution:
         return tfp.distributions.Bernoulli(probs=self.predict(f)[:, 1])

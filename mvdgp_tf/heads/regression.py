@@ -1,8 +1,8 @@
 """Heads whose y is one or more numbers."""
 
 import math
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,9 +10,11 @@ import tensorflow_probability as tfp
 from gpflow import likelihoods
 from tensorflow_probability import distributions as tfd
 
-from mvdgp_tf.data.summary import ColumnSummary
+from mvdgp_tf.data.summary import TargetSummary
 from mvdgp_tf.heads.base import Head, Latent
+from mvdgp_tf.heads.expectations import at_nodes, average, sum_known
 from mvdgp_tf.layers.parameters import value
+from mvdgp_tf.layers.precision import precision
 
 
 class Support(NamedTuple):
@@ -30,10 +32,39 @@ class RegressionHead(Head, likelihood=likelihoods.Likelihood):
     def check_targets(self, y: np.ndarray) -> np.ndarray:
         if y.shape[1] != self.target_width:
             raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {self.target_width}.")
-        if len(invalid := np.nonzero(~self.support.contains(y))[0]):
+        if len(invalid := np.nonzero(~self.support.contains(y) & ~(np.isnan(y) & self._takes_gaps))[0]):
             name = type(self.likelihood).__name__
             raise ValueError(f"{name} takes {self.support.words}, but y is {y[invalid[0]]} at row {invalid[0]}.")
         return y
+
+    @property
+    def _takes_gaps(self) -> bool:
+        """Whether there are several targets, each with a density of its own."""
+        return self.target_width > 1 and isinstance(self.likelihood, likelihoods.ScalarLikelihood)
+
+    def expected_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
+        return self._with_gaps(super().expected_log_density, average, f, y)
+
+    def log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
+        return self._with_gaps(super().log_density, lambda logs: tf.math.log(average(tf.exp(logs)) + 1e-30), f, y)
+
+    def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        if not self._takes_gaps:
+            return super().point_log_density(f, y)
+        return sum_known(lambda y: self._by_target(f, y), y, f.dtype)
+
+    def _by_target(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        with precision(self.dtype):
+            given = tf.cast(f, self.dtype)
+            return tf.cast(self.likelihood._scalar_log_prob(given[..., :1], given, tf.cast(y, self.dtype)), f.dtype)
+
+    def _with_gaps(self, whole: Callable[..., tf.Tensor], over_f: Callable[..., tf.Tensor], f: Latent, y: Any) -> Any:
+        """GPflow sums over a row's targets, so a row with gaps is integrated here, target by target."""
+        if not self._takes_gaps:
+            return whole(f, y)
+        nodes, unknown = tf.transpose(at_nodes(f.mean, f.variance), [3, 0, 1, 2]), tf.math.is_nan(y)
+        known = sum_known(lambda y: over_f(tf.transpose(self._by_target(nodes, y), [1, 2, 3, 0])), y, f.mean.dtype)
+        return tf.where(tf.reduce_any(unknown, 1), known, whole(f, tf.where(unknown, tf.ones_like(y), y)))
 
     def given(self, f: tf.Tensor) -> tfd.Distribution:
         """p(y | f), which only sampling needs: GPflow's likelihoods can't draw y."""
@@ -66,6 +97,10 @@ class RegressionHead(Head, likelihood=likelihoods.Likelihood):
     def distribution(self, f: Latent) -> tfd.Distribution:
         return _LikelihoodMixture(self, f)
 
+    def description(self, classes: Sequence[object] | None) -> dict[str, Any]:
+        units = self.targets.scale.numpy().tolist() if self.target_width > 1 else [1.0]
+        return super().description(classes) | {"units": units}
+
 
 class LocationScaleHead(RegressionHead, likelihood=likelihoods.HeteroskedasticTFPConditional):
     """A likelihood for which y may be standardised."""
@@ -79,7 +114,7 @@ class GaussianHead(LocationScaleHead, name="gaussian", likelihood=likelihoods.Ga
     serves_subclasses = False
 
     @classmethod
-    def default_likelihood(cls, y: ColumnSummary) -> likelihoods.Likelihood:
+    def default_likelihood(cls, y: TargetSummary) -> likelihoods.Likelihood:
         return likelihoods.Gaussian(np.full(len(y.mean), 0.05).squeeze())
 
     def _noise(self, f: tf.Tensor) -> tf.Tensor:
@@ -88,14 +123,14 @@ class GaussianHead(LocationScaleHead, name="gaussian", likelihood=likelihoods.Ga
 
     def expected_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
         noise = self._noise(f.mean)
-        return tf.reduce_sum(_log_normal(tf.square(tf.cast(y, noise.dtype) - f.mean) + f.variance, noise), -1)
+        return sum_known(lambda y: _log_normal(tf.square(y - f.mean) + f.variance, noise), y, noise.dtype)
 
     def log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
         variance = f.variance + self._noise(f.mean)
-        return tf.reduce_sum(_log_normal(tf.square(tf.cast(y, variance.dtype) - f.mean), variance), -1)
+        return sum_known(lambda y: _log_normal(tf.square(y - f.mean), variance), y, variance.dtype)
 
     def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(_log_normal(tf.square(tf.cast(y, f.dtype) - f), self._noise(f)), -1)
+        return sum_known(lambda y: _log_normal(tf.square(y - f), self._noise(f)), y, f.dtype)
 
     def moments(self, f: Latent) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         zeros = tf.zeros_like(f.mean)
@@ -110,7 +145,7 @@ class StudentTHead(LocationScaleHead, name="student_t", likelihood=likelihoods.S
     """Heavy-tailed noise, for targets with outliers."""
 
     @classmethod
-    def default_likelihood(cls, y: ColumnSummary) -> likelihoods.Likelihood:
+    def default_likelihood(cls, y: TargetSummary) -> likelihoods.Likelihood:
         return likelihoods.StudentT(np.full(len(y.mean), 0.2).squeeze())
 
     def given(self, f: tf.Tensor) -> tfd.Distribution:

@@ -9,7 +9,7 @@ import numpy as np
 from gpflow.likelihoods import Likelihood
 
 from mvdgp_tf.data.sources import Source
-from mvdgp_tf.heads import ClassHead, head_class
+from mvdgp_tf.heads import head_class
 from mvdgp_tf.layers.scaler import ViewScaler
 
 FEWEST_HELD = 10
@@ -26,7 +26,7 @@ class Shape:
 
     @classmethod
     def of(cls, rows: int, scalers: Sequence[ViewScaler], likelihood: Likelihood, outputs: int) -> "Shape":
-        classes = issubclass(head_class(likelihood), ClassHead)
+        classes = head_class(likelihood).outcome in ("classes", "labels")
         return cls(rows, {scaler.schema.name: scaler.width for scaler in scalers}, outputs, classes)
 
     @property

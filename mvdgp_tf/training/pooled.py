@@ -17,11 +17,13 @@ from gpflow.mean_functions import Linear, MeanFunction
 from gpflow.models import SVGP
 from gpflux.layers import GPLayer
 from scipy import linalg
+from scipy.special import logit
 
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.engine.prediction import join_rows
 from mvdgp_tf.engine.replicas import Shard
-from mvdgp_tf.heads import ClassHead, Head, Latent
+from mvdgp_tf.heads import ClassHead, Head, LabelsHead, Latent
 from mvdgp_tf.inference.collapsed import Statistics, assign_best_q
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers.gp_layer import FusedGPLayer, LayerCall
@@ -68,16 +70,17 @@ class Pooled:
         means = np.nan_to_num(np.stack([view.means for view in solution.views], 1))
         with strategy.scope(), precision("float64"):
             stacks = {name: [layer] for name, layer in layers.items()}
-            top = _shared_layer(solution, means.reshape(len(means), -1), guided.seed)
+            top = _shared_layer(solution, means.reshape(len(means), -1), guided)
             settings = {"scalers": scalers, "seed": guided.seed, "propagation": "moments", **options}
-            if len(solution.noise):
-                guided.likelihood.variance = on_log_scale(solution.noise.reshape(guided.likelihood.variance.shape))
-                hold_fixed(guided.likelihood)
+            for name, part in list(vars(guided.likelihood).items()):
+                if isinstance(part, gpflow.Parameter):  # there is at most one
+                    setattr(guided.likelihood, name, on_log_scale(solution.noise.reshape(part.shape)))
+            hold_fixed(guided.likelihood)
             model = MvDGP(stacks, [top], guided.likelihood, **settings)
         model.gaps.covariance.assign(solution.gaps.covariance)
         model.gaps.says.assign(solution.says)
-        if isinstance(model.head, ClassHead):
-            model.gaps.offset.assign(_offset_to_frequencies(model, model.head, solution, rows))
+        if isinstance(model.head, ClassHead | LabelsHead):
+            model.gaps.offset.assign(_offset_to_frequencies(model, solution, rows))
         model.target_scaler.set_weights(guided.target_scaler.get_weights())
         variances = np.stack([view.variances for view in solution.views], 1)
         return cls(model, svgps, _as_rows(model, rows, means, np.nan_to_num(variances), ~np.isnan(variances)))
@@ -90,12 +93,18 @@ class Pooled:
 
     def scorer(self, rows: Rows) -> Callable[[], float]:
         """Gives the current mean negative log density of rows in that form, without running the views' layers."""
-        model, batch = self.model, rows.dense()
-        shard, key = Shard.whole(batch.views, batch.y, has_gaps=False), model.layout.shared_keys[0]
+        head = self.model.head
+        return lambda: -float(np.average(self._map(head.mixture_log_density, rows), weights=rows.weights))
+
+    def outputs(self, rows: Rows) -> dict[str, np.ndarray]:
+        """The model's outputs for rows in that form."""
+        return self._map(lambda f, _: self.model.head.outputs(f), rows)
+
+    def _map(self, read: Callable[[Latent, tf.Tensor], Any], rows: Rows) -> Any:
+        model, key = self.model, self.model.layout.shared_keys[0]
         forward = MomentPass(model.layout, {key: LayerCall(model.layout.layers[key])}, model.fixed_draws())
-        return lambda: (
-            -float(np.average(model.head.mixture_log_density(_shared(forward, shard), shard.y), weights=batch.weights))
-        )
+        shards = (Shard.whole(batch.views, batch.y, has_gaps=False) for batch in rows.batches(model.prediction_rows))
+        return join_rows([read(_shared(forward, shard), shard.y) for shard in shards])
 
 
 class SharedLayerOnly(Variational):
@@ -127,15 +136,19 @@ def _as_rows(model: MvDGP, rows: Rows, means: np.ndarray, variances: np.ndarray,
     return replace(rows, schemas=(ViewSchema("outputs", outputs.shape[1]),), views=(outputs,))
 
 
-def _offset_to_frequencies(model: MvDGP, head: ClassHead, solution: evidence.Solution, rows: Rows) -> np.ndarray:
+def _offset_to_frequencies(model: MvDGP, solution: evidence.Solution, rows: Rows) -> np.ndarray:
     """The views' means [V, Q] at which a row with no view gets the class frequencies. Variance alone evens them out."""
-    counts = np.bincount(rows.y[:, 0].astype(int), rows.weights / rows.weights.mean(), head.num_classes) + 0.5
+    head, weights = model.head, rows.weights / rows.weights.mean()
+    y = np.eye(head.num_classes)[rows.y[:, 0].astype(int)] if isinstance(head, ClassHead) else rows.y
+    shares = (weights @ np.nan_to_num(y) + 0.5) / (weights @ ~np.isnan(y) + 0.5 * getattr(head, "num_classes", 2))
+    # Each output of a softmax is a log probability, and one under the logistic link is log odds.
+    link = np.log if isinstance(head, ClassHead) and head.width > 1 else logit
     variance, draws = solution.says @ solution.gaps.covariance @ solution.says, model.fixed_draws()["head"]
     logits = solution.b
     for _ in range(_OFFSET_STEPS):
         f = Latent(tf.constant(logits[None, None]), tf.constant([[[variance + _RESIDUAL_VARIANCE]]], tf.float64), draws)
-        gap = np.log(counts / counts.sum() / (head.predict(f).numpy()[0] + 1e-12))
-        logits = logits + (gap if head.width > 1 else np.diff(gap)) * np.sqrt(1 + variance / 4)
+        gap = link(shares) - link(np.clip(head.predict(f).numpy()[0], 1e-12, 1 - 1e-12))
+        logits = logits + gap[-head.width :] * np.sqrt(1 + variance / 4)
     return np.linalg.lstsq(solution.A.T, logits - solution.b, rcond=1e-6)[0].reshape(len(solution.views), -1)
 
 
@@ -173,12 +186,12 @@ def _view_layer(
     return layer, svgp
 
 
-def _shared_layer(solution: evidence.Solution, joined: np.ndarray, seed: int) -> FusedGPLayer:
+def _shared_layer(solution: evidence.Solution, joined: np.ndarray, guided: MvDGP) -> FusedGPLayer:
     """The views' weighted sum, which is fixed, plus a GP that starts at its prior."""
     outputs, kernel = len(solution.b), gpflow.kernels.Matern32()
-    kernel.variance = on_log_scale(_RESIDUAL_VARIANCE * min(solution.noise, default=1.0))
+    kernel.variance = on_log_scale(_RESIDUAL_VARIANCE * (solution.noise.min() if guided.head.scales_targets else 1.0))
     kernel.lengthscales = on_log_scale(max(start.spread(joined), 1e-3))
     mean = Linear(solution.A, solution.b)
     hold_fixed(mean)
-    Z = start.inducing_points(joined, min(_RESIDUAL_POINTS, len(joined)), seed)
+    Z = start.inducing_points(joined, min(_RESIDUAL_POINTS, len(joined)), guided.seed)
     return _layer(kernel, Z, mean, outputs, len(joined), _JITTER * float(kernel.variance.numpy()) * 1e3)

@@ -111,7 +111,8 @@ class Pretrainer:
         if noise is not None and noise.trainable:
             rows = dnn.check_rows((self.validation or self.source).sample(self.source.chunk_size, dnn.seed))
             squares = np.square((dnn.predict(rows) - rows.y) / dnn.head.targets.scale.numpy())
-            noise.assign(np.maximum(np.mean(squares, axis=0 if noise.shape.rank else None), 1e-3))
+            error = np.ma.masked_invalid(squares).mean(0 if noise.shape.rank else None)  # a target may have gaps
+            noise.assign(np.maximum(np.ma.filled(error, 1.0), 1e-3))
 
     def fit_svgps(self, method: str) -> None:
         """Stage 2, and the copy."""

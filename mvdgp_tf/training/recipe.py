@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from mvdgp_tf.data.sources import Rows, Source, training_rows
 from mvdgp_tf.engine.strategies import as_strategy, from_chief, synchronise
+from mvdgp_tf.heads import ClassHead, head_class
 from mvdgp_tf.inference.sghmc import SGHMC, Sampler
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.keras import keras
@@ -31,7 +32,7 @@ _MAX_VALIDATION_ROWS = 4096
 _CHAIN_STEPS = 6000
 # The pooled model has its own shape, and is solved in closed form.
 _GUIDED_OPTIONS = ("view_layers", "shared_layers", "covariance", "mean_function", "kernel", "natural_gradient")
-_POOLED_LIKELIHOODS = ("gaussian", "bernoulli", "softmax")
+_POOLED_LIKELIHOODS = ("gaussian", "bernoulli", "softmax", "multilabel", "survival")
 
 Callbacks = Sequence[keras.callbacks.Callback]
 
@@ -40,6 +41,8 @@ class Fitted(NamedTuple):
     model: MvDGP
     history: dict[str, History]
     dnn: MultiViewDNN | None
+    unseen: tuple[np.ndarray, dict[str, np.ndarray]] | None
+    """The targets of some rows, and the model's outputs for them out of sample, if there are such rows."""
 
 
 class _Parts(NamedTuple):
@@ -82,7 +85,8 @@ class Recipe:
         if not 0 < self.validation_fraction < 1:
             raise ValueError(f"validation_fraction must lie between 0 and 1, not {self.validation_fraction!r}.")
 
-    def fit(self, source: Source, validation: Source | None, stratify: bool, callbacks: Callbacks = ()) -> Fitted:
+    def fit(self, source: Source, validation: Source | None, callbacks: Callbacks = ()) -> Fitted:
+        stratify = issubclass(head_class(self.model_options["likelihood"]), ClassHead)
         may_pool = self._may_pool(source)
         if may_pool and not isinstance(source, Rows):
             source = reduce(Rows.append, source.parts(source.chunk_size))
@@ -111,8 +115,7 @@ class Recipe:
         solved = solving.solve(guided, whole, parts.held, self.model_options.get("num_inducing"))
 
         def gains(rival: MvDGP | MultiViewDNN) -> np.ndarray:
-            theirs = rival.log_density(solved.rows.take(np.flatnonzero(solved.held)))
-            theirs -= solved.solution.log_density[solved.held] + guided.target_scaler.log_jacobian().numpy()
+            theirs = rival.log_density(solved.rows.take(np.flatnonzero(solved.held))) - solved.log_density[solved.held]
             return from_chief(guided.distribute_strategy, [theirs])[0]
 
         if self.pretrain != "pooled" and is_clear_gain(
@@ -171,9 +174,9 @@ class Recipe:
             decay=is_variational,
             callbacks=callbacks,
         )
-        return Fitted(
-            model, {**stages.result, "fine_tuning": fine_tuning}, stages.result.dnn if self.pretrain else None
-        )
+        judges = stages.validation and model.check_rows(stages.validation.sample(_MAX_VALIDATION_ROWS, self.seed))
+        history, dnn = {**stages.result, "fine_tuning": fine_tuning}, stages.result.dnn if self.pretrain else None
+        return Fitted(model, history, dnn, judges and (judges.y, model.predict_outputs(judges)))
 
     def _fit_pooled(
         self,
@@ -187,8 +190,7 @@ class Recipe:
         options = plan.POOLED_SAMPLES | {name: self.model_options[name] for name in names if name in self.model_options}
         start = pooled.Pooled.built(solved, stages.model, **options)
         synchronise(model := start.model)
-        loss = -float(solved.solution.log_density.mean() + model.target_scaler.log_jacobian())
-        history = {"dnn": stages.result["dnn"], "svgp": {"loss": [loss]}}
+        history = {"dnn": stages.result["dnn"], "svgp": {"loss": [-float(solved.log_density.mean())]}}
         stages.runner.record("svgp", history["svgp"], svgp_parameters(start.svgps))
 
         train, judges = split(start.out_of_sample, solved.held & (stop_early and validation is None))
@@ -209,7 +211,8 @@ class Recipe:
         )
         model.inference = Variational()
         model.compile(model.optimizer)
-        return Fitted(model, history, stages.result.dnn)
+        unseen = start.out_of_sample.sample(_MAX_VALIDATION_ROWS, self.seed)
+        return Fitted(model, history, stages.result.dnn, (unseen.y, start.outputs(unseen)))
 
     def _plan_chain(self, chain: SGHMC, schedule: plan.Schedule, source: Source) -> plan.Schedule:
         """Give two thirds of the steps to burn-in, and spread the samples over the rest."""

@@ -29,7 +29,7 @@ class Blend:
 def blend(means: np.ndarray, variances: np.ndarray | None, outcome: Outcome, row_weights: np.ndarray) -> Blend:
     """Fit means [K, N, Q] and variances [J, N], whose weights and factors are expected to be about 1."""
     spreads = np.zeros((0, len(row_weights))) if variances is None else variances
-    sizes = [len(means), means.shape[2], len(spreads), outcome.noises]
+    sizes = [len(means), means.shape[2], len(spreads), len(outcome.noise)]
     root = block_diag(  # of the prior's covariance, so that z below is standard normal
         np.c_[np.full(len(means), _LEVEL), _APART * np.eye(len(means))],
         np.diag(np.repeat([_BIAS, _FACTOR, _NOISE], sizes[1:])),
@@ -37,7 +37,8 @@ def blend(means: np.ndarray, variances: np.ndarray | None, outcome: Outcome, row
 
     def values(z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         log_weights, bias, log_factors, log_noise = np.split(root @ z, np.cumsum(sizes[:-1]))
-        return np.exp(log_weights), outcome.base + bias, np.exp(log_factors), np.exp(log_noise) + _LEAST_NOISE
+        noise = outcome.noise * np.exp(log_noise) + _LEAST_NOISE
+        return np.exp(log_weights), outcome.base + bias, np.exp(log_factors), noise
 
     def by_row(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows' log likelihoods [N] and their gradients [N, len(z)]."""

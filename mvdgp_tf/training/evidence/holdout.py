@@ -8,10 +8,12 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+_UNKNOWN = 1e-9
+
 
 @dataclass(frozen=True)
 class Rows:
-    """Target codes [N, Q], weights [N] and group numbers [N]."""
+    """Target codes [N, Q], which are NaN where unknown, weights [N] and group numbers [N]."""
 
     codes: np.ndarray
     weights: np.ndarray
@@ -22,6 +24,17 @@ class Rows:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(self.codes[rows], self.weights[rows], self.groups[rows])
+
+    def by_outputs(self) -> list[tuple[np.ndarray, "Rows"]]:
+        """The outputs that are known in the same rows, each set with rows in which the others weigh next to nothing."""
+        known = ~np.isnan(self.codes)
+        patterns, which = np.unique(known, axis=1, return_inverse=True)
+        sets = [np.flatnonzero(which.ravel() == index) for index in np.argsort(-patterns.sum(0), kind="stable")]
+        weights = [self.weights * np.where(known[:, outputs[0]], 1.0, _UNKNOWN) for outputs in sets]
+        return [
+            (outputs, Rows(np.nan_to_num(self.codes[:, outputs]), part, self.groups))
+            for outputs, part in zip(sets, weights, strict=True)
+        ]
 
     def folds(self, count: int) -> np.ndarray:
         """[count or fewer, N], Boolean: which rows each fold holds. No group is split."""

@@ -1,6 +1,6 @@
 """Three ways to fit the views' layers, each of which gives every view an output that is out of sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -73,14 +73,31 @@ class Member:
 
 def alone(view: View, rows: Rows) -> tuple[Member, np.ndarray, float]:
     """The view's own GP, its out-of-sample variances [n], and the factor on kernel and noise that fits its errors."""
-    rows = rows[view.seen]
-    if len(rows) == len(view.gram):
-        posterior = exact_posterior(view.gram, view.noise, rows)
-    else:
-        posterior = projected_posterior(view.cross(), view.kernel.diagonal(view.x), view.noise, rows)
-    variance = np.maximum(posterior.variance, 0.0)
-    scale = np.mean(np.square(rows.codes - posterior.mean).mean(1) / (variance + view.noise / rows.weights))
-    return replace(Member.zero(view, rows), outputs=posterior.mean, alpha=posterior.alpha), variance, scale + 1e-8
+    rows, cross, variances = rows[view.seen], view.cross(), []
+
+    def fit(part: Rows) -> list[Member]:
+        if len(part) == len(view.gram):
+            posterior = exact_posterior(view.gram, view.noise, part)
+        else:
+            posterior = projected_posterior(cross, view.kernel.diagonal(view.x), view.noise, part)
+        variances.append(np.maximum(posterior.variance, 0.0))
+        return [replace(Member.zero(view, part), outputs=posterior.mean, alpha=posterior.alpha)]
+
+    (member,) = _on_known(fit, rows)
+    if np.isnan(rows.codes).any():  # the layer's outputs share one variance: that given all the rows
+        fit(replace(rows, codes=member.outputs[:, :1]))
+    squares = np.square(rows.codes - member.outputs) / (variances[-1] + view.noise / rows.weights)[:, None]
+    return member, variances[-1], np.nanmean(squares) + 1e-8
+
+
+def _on_known(fit: Callable[[Rows], list[Member]], rows: Rows) -> list[Member]:
+    """Fit each output to the rows in which it is known."""
+    outputs, parts = zip(*rows.by_outputs(), strict=True)
+    order = np.argsort(np.concatenate(outputs))
+    return [
+        Member(*(np.hstack(arrays)[:, order] for arrays in zip(*(vars(one).values() for one in fits), strict=True)))
+        for fits in zip(*map(fit, parts), strict=True)
+    ]
 
 
 def summed(views: Sequence[View], rows: Rows, max_inducing: int) -> list[Member]:
@@ -91,7 +108,11 @@ def summed(views: Sequence[View], rows: Rows, max_inducing: int) -> list[Member]
     total = np.zeros((count, count))
     for view, share in zip(views, shares, strict=True):
         total += share * view.padded_gram(count)
-    gp = Exact(total, noise, rows[:count])
+    return _on_known(lambda part: _terms(Exact(total, noise, part[:count]), views, shares, part), rows)
+
+
+def _terms(gp: Exact, views: Sequence[View], shares: np.ndarray, rows: Rows) -> list[Member]:
+    count = len(gp.rows)
     members = [Member.zero(view, rows) for view in views]
     for view, share, member in zip(views, shares, members, strict=True):
         seen = view.seen[view.seen < count]
@@ -114,16 +135,20 @@ def few_columns(views: Sequence[View], rows: Rows) -> list[Member]:
         x[view.seen, block] = view.x
     scale = np.sqrt(len(x) / (np.einsum("nd,nd->d", x, x) + 1e-20))
     x *= scale
-    # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
-    outputs = np.zeros((len(views), *rows.codes.shape))
-    for held in rows.folds(_FOLDS):
-        coefficients = spike_and_slab(x, rows.codes, rows.weights * ~held)
-        outputs[:, held] = [x[held, block] @ coefficients[block] for block in blocks]
-    coefficients = scale[:, None] * spike_and_slab(x, rows.codes, rows.weights)
-    return [
-        replace(Member.zero(view, rows), outputs=part[view.seen], A=coefficients[block])
-        for view, block, part in zip(views, blocks, outputs, strict=True)
-    ]
+
+    def fit(rows: Rows) -> list[Member]:
+        # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
+        outputs = np.zeros((len(views), *rows.codes.shape))
+        for held in rows.folds(_FOLDS):
+            coefficients = spike_and_slab(x, rows.codes, rows.weights * ~held)
+            outputs[:, held] = [x[held, block] @ coefficients[block] for block in blocks]
+        coefficients = scale[:, None] * spike_and_slab(x, rows.codes, rows.weights)
+        return [
+            replace(Member.zero(view, rows), outputs=part[view.seen], A=coefficients[block])
+            for view, block, part in zip(views, blocks, outputs, strict=True)
+        ]
+
+    return _on_known(fit, rows)
 
 
 def if_better(outputs: np.ndarray | None, own: Member, view: View, rows: Rows) -> Member:
@@ -131,7 +156,7 @@ def if_better(outputs: np.ndarray | None, own: Member, view: View, rows: Rows) -
     rows, nothing = rows[view.seen], Member.zero(view, rows)
     if outputs is None:
         return nothing
-    theirs, ours = (rows.weights * np.square(part - rows.codes).sum(1) for part in (outputs, own.outputs))
+    theirs, ours = (rows.weights * np.nansum(np.square(part - rows.codes), 1) for part in (outputs, own.outputs))
     return replace(nothing, outputs=outputs) if is_clear_gain((ours - theirs) / (ours.mean() + 1e-12)) else nothing
 
 

@@ -11,7 +11,7 @@ from mvdgp_tf.training.evidence.holdout import Rows
 from mvdgp_tf.training.evidence.joining import join
 from mvdgp_tf.training.evidence.kernel import Kernel
 from mvdgp_tf.training.evidence.members import Member, View, alone, few_columns, if_better, summed
-from mvdgp_tf.training.evidence.outcomes import Classes, Numbers, Outcome
+from mvdgp_tf.training.evidence.outcomes import OutcomeOf
 
 Rival = Callable[[int, Scaling, Callable[[np.ndarray], np.ndarray]], np.ndarray | None]
 """From a view's place, its scaling and the outcome's `encode` to another fit's out-of-sample codes [N, Q], if any."""
@@ -46,24 +46,24 @@ class Solution:
     says: np.ndarray  # [V], the weights by which the views' variances reach f
     A: np.ndarray  # [V Q, Q]
     b: np.ndarray  # [Q]
-    noise: np.ndarray  # [T], the variance of each target's Gaussian noise; empty for classes
+    noise: np.ndarray  # [T], the likelihood's positive parameters: noise variances or hazards; empty for classes
     log_density: np.ndarray  # [N], out of sample
 
 
 def solve(
     views: Sequence[np.ndarray],
     y: np.ndarray,
+    outcome_of: OutcomeOf,
     *,
-    classes: int | None,
     weights: np.ndarray | None = None,
     groups: np.ndarray | None = None,
     max_inducing: int = 2048,
     seed: int = 0,
     rival: Rival = lambda *_: None,
 ) -> Solution:
-    """Fit views [N, D], in which a row of NaN is missing, to class indices [N] or standardised targets [N, T].
+    """Fit views [N, D], in which a row of NaN is missing, to targets.
 
-    :param classes: their number, or None for regression.
+    :param outcome_of: says what the targets are, as `Numbers` does.
     :param weights: [N]; a row's noise is divided by its weight.
     :param groups: [N]; rows of one group are left out together.
     :param max_inducing: the most inducing points of a view, which are a random subset of its rows.
@@ -75,7 +75,7 @@ def solve(
     groups = generator.permutation(groups.max() + 1)[groups]
     unit = 1.0 if weights is None else float(np.mean(weights))
     weights = np.ones(len(y)) if weights is None else np.maximum(weights[order] / unit, 1e-8)
-    outcome: Outcome = Numbers(y[order], weights) if classes is None else Classes(y[order], classes, weights, generator)
+    outcome = outcome_of(y[order], weights)
     rows = Rows(outcome.codes, weights, groups[order])
     present = np.stack([~np.isnan(view).all(1)[order] for view in views], 1)  # [N, V]
     if not present.any(0).all():

@@ -1,6 +1,6 @@
 """The choice of each view's scaling, kernel and noise, and of the views' shares in a sum of their kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import expit
@@ -17,6 +17,7 @@ _FIRST_LOG_NOISES = (1.0, -3.0)  # "mostly noise" and "mostly signal" are often 
 # Log noise, the linear part's log odds against the Matern part, and log lengthscale: their priors' means and widths.
 _MEANS, _WIDTHS = np.array([-1.0, 0.0, 0.0]), np.array([3.0, 2.0, 1.0])
 _SHARE_WIDTH = 1.5
+_MOST_SETS = 8  # of outputs that are known in different rows
 _COLUMN_WIDTH, _ROWS_PER_COLUMN = 2.0, 20
 
 
@@ -43,17 +44,19 @@ def misfit_gradient(gp: Exact) -> np.ndarray:
 
 def tune_view(raw: np.ndarray, rows: Rows) -> tuple[Scaling, Kernel, float]:
     """The scaling of raw [N, D], and the kernel and noise that suit its first rows, for which there are `rows`."""
-    sample, trials = raw[: len(rows)], []
+    sample, trials, sets = raw[: len(rows)], [], _known_sets(rows)
     for scaling in propose(raw):
         gram = view_kernel(_MEANS, raw.shape[1])(scaling.normalised(sample).apply(sample))
-        trials += [(misfit(Exact(gram, np.exp(log), rows)), scaling, log) for log in _FIRST_LOG_NOISES]
+        for log in _FIRST_LOG_NOISES:
+            total = sum(misfit(Exact(gram[np.ix_(known, known)], np.exp(log), part)) for known, part in sets)
+            trials.append((total, scaling, log))
     _, scaling, log_noise = min(trials, key=lambda trial: trial[0])
     scaling = scaling.normalised(raw)
     # A lengthscale per column would fit the labels of wide data, unseen by leave-one-out, so its prior narrows.
     width = _COLUMN_WIDTH * np.exp(-_ROWS_PER_COLUMN * raw.shape[1] / len(rows))
     columns = raw.shape[1] if width > 0.1 else 0
     means, widths = np.r_[_MEANS, np.zeros(columns)], np.r_[_WIDTHS, np.full(columns, width)]
-    loss = view_loss(scaling.apply(sample), rows)
+    loss = _over_sets(lambda known, part: view_loss(scaling.apply(sample[known]), part), rows)
     logs = _most_probable(loss, means, widths, log_noise, evaluations=10 + round(12 * width))
     return scaling, view_kernel(logs, raw.shape[1]), np.exp(logs[0])
 
@@ -96,7 +99,8 @@ def tune_sum(grams: Sequence[np.ndarray], noises: Sequence[float], rows: Rows) -
     """The shares [V] and the noise for a sum of the views' kernel matrices, each [N, N]."""
     means = np.r_[np.log(noises).mean(), np.full(len(grams), -np.log(len(grams)))]
     widths = np.r_[_WIDTHS[0], np.full(len(grams), _SHARE_WIDTH)]
-    values = np.exp(_most_probable(sum_loss(grams, rows), means, widths, means[0], evaluations=12))
+    loss = _over_sets(lambda known, part: sum_loss([gram[np.ix_(known, known)] for gram in grams], part), rows)
+    values = np.exp(_most_probable(loss, means, widths, means[0], evaluations=12))
     return values[1:], values[0]
 
 
@@ -118,6 +122,22 @@ def view_kernel(logs: np.ndarray, columns: int) -> Kernel:
     share, length = expit(logs[1]), np.exp(logs[2])
     relative = np.exp(logs[3:]) if len(logs) > 3 else np.ones(columns)
     return Kernel(_CONSTANT, share * length**2, 1 - share, length * relative)
+
+
+def _known_sets(rows: Rows) -> list[tuple[np.ndarray, Rows]]:
+    """For the best known sets of outputs, the numbers of the rows that have them, and those rows."""
+    sets = [(np.flatnonzero(~np.isnan(rows.codes[:, outputs[0]])), part) for outputs, part in rows.by_outputs()]
+    return [(known, part[known]) for known, part in sets[:_MOST_SETS] if len(known)]
+
+
+def _over_sets(loss_of: Callable[[np.ndarray, Rows], Loss], rows: Rows) -> Loss:
+    losses = [loss_of(*pair) for pair in _known_sets(rows)]
+
+    def total(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        values, gradients = zip(*(loss(logs) for loss in losses), strict=True)
+        return sum(values), np.sum(gradients, 0)
+
+    return total
 
 
 def _evidence_share(rows: Rows) -> float:

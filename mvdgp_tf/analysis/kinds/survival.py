@@ -1,0 +1,44 @@
+"""Right-censored times: y is [N, 2], the time and the event."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mvdgp_tf.analysis import survival_metrics
+from mvdgp_tf.analysis.kinds.base import Kind, Outputs
+from mvdgp_tf.data.events import check_events
+from mvdgp_tf.data.targets import numeric_targets
+
+
+@dataclass(frozen=True, eq=False)
+class Survival(Kind):
+    outcome, main_score, prediction = "survival", "concordance", "risk"
+    task = "the time to an event"
+
+    times: np.ndarray
+    """[K]: those of the output "survival"."""
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return check_events(numeric_targets(y))
+
+    def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
+        return {
+            "concordance": survival_metrics.concordance(y, outputs["risk"]),
+            "integrated_brier_score": survival_metrics.integrated_brier_score(y, outputs["survival"], self.times),
+        }
+
+    def uncertainty(self, outputs: Outputs) -> np.ndarray:
+        return outputs["risk_std"]
+
+    def median_times(self, outputs: Outputs) -> np.ndarray:
+        """[N]: the first of the times at which half of such rows have had their event; NaN if that is later."""
+        return np.r_[self.times, np.nan][np.sum(outputs["survival"] > 0.5, 1)]
+
+    def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        curves = {f"survival_{time:.10g}": part for time, part in zip(self.times, outputs["survival"].T, strict=True)}
+        risk = {"risk": outputs["risk"], "risk_std": outputs["risk_std"], "median_time": self.median_times(outputs)}
+        return risk | curves
+
+    def strata(self, y: np.ndarray) -> np.ndarray:
+        return y[:, 1].astype(int)

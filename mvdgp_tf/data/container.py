@@ -1,0 +1,63 @@
+"""Named views that scikit-learn can split by row."""
+
+from collections.abc import ItemsView, KeysView, ValuesView
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mvdgp_tf.data.frames import take_rows
+from mvdgp_tf.data.views import AnyViews, Matrix, NamedViews, as_views, count_rows
+
+
+class Views(NamedViews):
+    """A dict of views that acts as one table, for `cross_val_score`, `GridSearchCV` and `train_test_split`.
+
+    `views["genes"]` is a view, `views[rows]` the same views with those rows, and `len(views)` the number of rows.
+    Views that have an index are matched by it, here and once. scikit-learn splits y by position, so give it in the
+    order of `index`.
+
+    :param views: a dict of name to matrix, a list of matrices, or a MuData.
+    """
+
+    def __init__(self, views: AnyViews) -> None:
+        self._views = as_views(views)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The rows, and the columns of all views."""
+        return len(self), sum(view.shape[1] for view in self.values())
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' labels, or their numbers if no view has any."""
+        return next((view.index for view in self.values() if isinstance(view, pd.DataFrame)), pd.RangeIndex(len(self)))
+
+    def keys(self) -> KeysView[str]:
+        return self._views.keys()
+
+    def values(self) -> ValuesView[Matrix]:
+        return self._views.values()
+
+    def items(self) -> ItemsView[str, Matrix]:
+        return self._views.items()
+
+    def __len__(self) -> int:
+        return count_rows(self._views)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._views
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return self._views[key]
+        rows = np.atleast_1d(np.arange(len(self))[key])  # scikit-learn's key is (rows, ...)
+        return Views({name: _rows_of(view, rows) for name, view in self.items()})
+
+    def __repr__(self) -> str:
+        widths = ", ".join(f"{name}: {view.shape[1]:,}" for name, view in self.items())
+        return f"Views({len(self):,} rows; columns {widths})"
+
+
+def _rows_of(view: Matrix, rows: np.ndarray) -> Matrix:
+    return view.iloc[rows] if isinstance(view, pd.DataFrame) else take_rows(view, rows)
