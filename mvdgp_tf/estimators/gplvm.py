@@ -95,7 +95,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         steps = plan.default_latent_steps(rows.num_rows, self.batch_size)
         epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
         with as_strategy(self.strategy).scope():
-            model = LatentModel(rows.schemas, design)
+            model = LatentModel(rows.schemas, design, rows.whole_rows())
             settings = (design, self.batch_size, epochs, self.learning_rate, earlier and int(earlier.step))
             runner = StageRunner(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
             if earlier is None:

@@ -53,15 +53,17 @@ class LatentModel(ViewModel):
     """A q(x) for every training row and a `Decoder` for every view. `fit` takes the `NumberedRows` of those rows.
 
     `loss` is the negative bound per row, in the data's units.
+
+    :param whole_rows: for each view, whether a training row has all its cells or none. Then steps cost far less.
     """
 
     likelihood, kl_weight = "gaussian", 1.0
     num_samples, prediction_samples = 1, 32
     prediction_rows = 128  # keeps psi2 in the processor's cache
 
-    def __init__(self, schemas: Sequence[ViewSchema], design: Design) -> None:
+    def __init__(self, schemas: Sequence[ViewSchema], design: Design, whole_rows: Sequence[bool] = ()) -> None:
         super().__init__(schemas, design.seed, design.num_data, dtype="float64", name="deep_gplvm")
-        self.design = design
+        self.design, self.whole_rows = design, tuple(whole_rows) or (False,) * len(schemas)
         self.decoders = [
             Decoder(
                 (design.n_components, *design.hidden_layers, schema.width),
@@ -174,7 +176,7 @@ class LatentModel(ViewModel):
         """The paper's loop: fit the batch's q(x), then give the bound in which q(u) and the kernels take a step."""
         rows, ys = tf.cast(shard.y[:, 0], tf.int64), self.standardise(shard.views)
         rates = tf.fill([self.design.local_steps], tf.constant(_LOCAL_RATE, tf.float64))
-        decoders = [decoder.posterior(pooled=shard.present is None) for decoder in self.decoders]
+        decoders = [part.posterior(pooled=whole) for part, whole in zip(self.decoders, self.whole_rows, strict=True)]
         fixed = tf.nest.map_structure(lambda x: tf.stop_gradient(x) if isinstance(x, tf.Tensor) else x, decoders)
         state = maximise(lambda q: self.row_bounds(fixed, q, ys, noise[0]), self.latents.read(rows), rates)
         divergence = tf.add_n([decoder.prior_kl() for decoder in self.decoders])

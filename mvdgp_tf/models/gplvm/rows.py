@@ -19,6 +19,11 @@ class NumberedRows(Rows):
     def of(cls, rows: Rows) -> "NumberedRows":
         return cls(rows.schemas, rows.views, np.arange(rows.num_rows, dtype=float)[:, None], rows.weights)
 
+    def whole_rows(self) -> list[bool]:
+        """For each view, whether every row has all its cells or none."""
+        gaps = ([np.isnan(view) for view in part.dense().views] for part in self.parts(self.chunk_size))
+        return np.all([[(view == view[:, :1]).all() for view in part] for part in gaps], 0).tolist()
+
     def num_batches(self, batch_size: int) -> int:
         per_pass = super().num_batches(batch_size)
         return per_pass * -(-_STEPS_PER_EPOCH // per_pass)

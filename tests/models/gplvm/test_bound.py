@@ -34,7 +34,7 @@ def random_decoder(widths, covariance, generator):
 def one_step(views, covariance="shared", batch=slice(None)):
     """A model after one natural-gradient step of size 1, from a q(u) far from its optimum."""
     rows = NumberedRows.of(Rows.checked(views, None, None, None))
-    model = LatentModel(rows.schemas, Design(N, Q, (), M, covariance, 1.0, 2, 0))
+    model = LatentModel(rows.schemas, Design(N, Q, (), M, covariance, 1.0, 2, 0), rows.whole_rows())
     initialise(model, rows)
     for layer in model.gp_layers:
         layer.q_mu.assign(np.ones(layer.q_mu.shape))
@@ -73,10 +73,13 @@ def test_a_full_batch_step_of_size_one_gives_the_bound_of_bayesian_gplvm(y):
 
 
 def test_views_with_gaps_give_the_sum_of_their_columns_bounds_on_the_observed_rows(y):
-    complete, gappy = y[:, :3], y[:, 3:].copy()
-    gappy[:7, 0] = gappy[4:12, 1] = np.nan
-    model, rows, _ = one_step([complete, gappy], "full")
-    fit, kl = gpflow_terms(model, 0, complete)
+    whole, gappy = y[:, :3].copy(), y[:, 3:].copy()
+    whole[-3:] = gappy[:7, 0] = gappy[4:12, 1] = np.nan
+    model, rows, _ = one_step([whole, gappy], "full")
+    assert rows.whole_rows() == [True, False]
+    fit, _ = gpflow_terms(model, 0, whole)
+    mean, variance = (part.numpy() for part in unpack(model.latents.values))
+    kl = 0.5 * np.sum(mean**2 + variance - np.log(variance) - 1)
     fit += sum(gpflow_terms(model, 1, gappy, [column])[0] for column in range(2))
     assert queries.elbo(model, rows) == pytest.approx(fit - kl, abs=1e-6)
 
