@@ -19,7 +19,7 @@ from mvdgp_tf.keras import keras
 FIXED_RATES = (0.003, 0.01, 0.03, 0.1, 0.3)
 PROBLEMS: dict[str, Any] = {
     "motion capture": (lambda: pd.concat(load_mocap()), {"epochs": 5}),
-    "oil flow": (lambda: load_oil_flow().views, {"n_components": 10, "epochs": 15}),
+    "oil flow": (lambda: load_oil_flow().views, {"n_components": 10, "num_inducing": 32, "epochs": 15}),
 }
 
 

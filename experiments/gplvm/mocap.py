@@ -98,7 +98,7 @@ def ours(depth: int, robust: bool, folder: Path) -> dict[str, float]:
     return scores(partial(fitted(depth, folder).set_params(robust=robust).impute, return_std=True))
 
 
-def on_subset(size: int, robust: bool, folder: Path) -> dict[str, float]:
+def on_subset(size: int, folder: Path) -> dict[str, float]:
     generator, path = np.random.default_rng(0), folder / f"subset{size}.npz"
     subset = frames("train").to_numpy()[generator.choice(len(frames("train")), size, replace=False)]
     if not path.exists():
@@ -108,7 +108,7 @@ def on_subset(size: int, robust: bool, folder: Path) -> dict[str, float]:
     model = bayesian_gplvm.as_latent_model(parameters, subset)
 
     def impute(gappy: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        ((mean, variance),) = queries.infer(model, Rows.checked(gappy, None, None, model.schemas), robust=robust).views
+        ((mean, variance),) = queries.infer(model, Rows.checked(gappy, None, None, model.schemas), robust=False).views
         return mean, np.sqrt(variance)
 
     return {**scores(impute), "fit cpu seconds": float(parameters["seconds"])}
@@ -168,8 +168,8 @@ def main() -> None:
     for robust, depths in ((True, DEPTHS), (False, [1])):
         for depth in depths:
             records.once({"model": f"DeepGPLVM, depth {depth}", "robust": robust}, ours, depth, robust, folder)
-        for size in SUBSETS:
-            records.once({"model": f"BayesianGPLVM, {size} frames", "robust": robust}, on_subset, size, robust, folder)
+    for size in SUBSETS:
+        records.once({"model": f"BayesianGPLVM, {size} frames", "robust": False}, on_subset, size, folder)
     Records("mocap_costs").once({"timed": "step"}, step_times)
     plot(fitted(1, folder)).savefig(RESULTS / "mocap.png", dpi=80)
     print(

@@ -21,9 +21,9 @@ from mvdgp_tf.data.views import AnyViews, as_views, is_stream
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.inference.natural_gradient import check_rate
-from mvdgp_tf.models import plan
-from mvdgp_tf.models.gplvm import queries
+from mvdgp_tf.models.gplvm import defaults, queries
 from mvdgp_tf.models.gplvm.factors import Factors, read_factors
+from mvdgp_tf.models.gplvm.imputation import build_bridges, impute
 from mvdgp_tf.models.gplvm.model import Design, LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
 from mvdgp_tf.models.gplvm.start import carry_over, initialise
@@ -49,7 +49,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     :param local_steps: on a batch's q(x), before each step on the rest.
     :param epochs: an epoch is the fewest whole passes over the rows that make 50 steps.
     :param robust: infer a new row's q(x) at a noise level of the row's own, so that a row unlike the
-        training rows gets a cautious answer. False uses the bound as it is.
+        training rows gets a cautious answer, and fill a whole missing view by regression on the others.
+        False uses the bound as it is.
     :param warm_start: a fitted model goes on training, on the same rows or on others, in place of starting afresh.
     :param num_inducing: per layer.
     :param batch_size: the rows in a step, over all devices.
@@ -61,7 +62,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     """
 
     _model_class = LatentModel
-    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_form", "_factors")
+    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_form", "_factors", "_bridges")
 
     n_components: int | None = None
     hidden_layers: Sequence[int] = ()
@@ -92,7 +93,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         if earlier is not None:
             design = self._with_shape_of(earlier.design, design)
             latents = queries.infer(earlier, self._rows(X), robust=False)
-        steps = plan.default_latent_steps(rows.num_rows, self.batch_size)
+        steps = defaults.steps(rows.num_rows, self.batch_size)
         epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
         with as_strategy(self.strategy).scope():
             model = LatentModel(rows.schemas, design, rows.whole_rows())
@@ -106,7 +107,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         history = runner.fit("gplvm", model, rows, self.batch_size, epochs, self.learning_rate, callbacks=callbacks)
 
         self.model_, self.history_, self._form = model, history, _form_of(X)
-        self._factors = read_factors(model, rows)
+        self._factors, self._bridges = read_factors(model, rows), build_bridges(model, rows)
         self.n_features_in_ = sum(schema.width for schema in rows.schemas)
         self.__dict__.pop("feature_names_in_", None)
         if self._form == "matrix" and rows.schemas[0].columns:
@@ -129,12 +130,12 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         check_rate(self.rate)
 
     def _design(self, rows: int, columns: int) -> Design:
-        components = int(self.n_components or plan.default_components(rows, columns))
+        components = int(self.n_components or defaults.components(rows, columns))
         return Design(
             num_data=rows,
             n_components=components,
             hidden_layers=tuple(map(int, self.hidden_layers)),
-            num_inducing=min(int(self.num_inducing or plan.default_latent_inducing(rows, components)), rows),
+            num_inducing=min(int(self.num_inducing or defaults.inducing_points(rows, components)), rows),
             covariance=self.covariance,
             rate=self.rate if isinstance(self.rate, str) else float(self.rate),
             local_steps=int(self.local_steps),
@@ -237,20 +238,13 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         return queries.decode(self.model_, latents)
 
     def impute(self, X: AnyViews, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
-        """X with its gaps filled by the decoder's mean under each row's q(x). A view that was left out is added.
+        """X with its gaps filled. A view that was left out is added.
 
         The standard deviations include the noise, and are 0 in the observed cells.
         """
         rows = self._rows(X)
         given = as_views(X, [schema.name for schema in rows.schemas])
-        filled = [view.copy() for view in rows.dense().views]
-        deviations = [np.zeros_like(view) for view in filled]
-        gappy = np.flatnonzero(np.any([np.isnan(view).any(1) for view in filled], 0))
-        if len(gappy):
-            inferred = queries.infer(self.model_, rows.take(gappy), robust=bool(self.robust))
-            for view, deviation, (mean, variance) in zip(filled, deviations, inferred.views, strict=True):
-                gaps = np.isnan(view[gappy])
-                view[gappy], deviation[gappy] = np.where(gaps, mean, view[gappy]), np.sqrt(variance) * gaps
+        filled, deviations = impute(self.model_, vars(self).get("_bridges"), rows, robust=bool(self.robust))
 
         def like_input(views: list[np.ndarray]) -> Any:
             pairs = zip(views, rows.schemas, strict=True)

@@ -21,6 +21,9 @@ from mvdgp_tf.models.gplvm.model import SEARCH_SAMPLES, LatentModel, LatentPoste
 from mvdgp_tf.persistence.export import export_function
 
 _RATES = np.geomspace(2.0, 0.3, 30)
+_UNSEEN_MISFIT = 5.0
+"""A novel row's q(x) absorbs most of its misfit in the observed cells, and none in the gaps. The factor between them
+was chosen on clips held out of the motion capture training set."""
 
 Moments = tuple[np.ndarray, np.ndarray]
 """A view's mean and variance, [N, D] each, in the data's units and with the noise."""
@@ -111,7 +114,9 @@ def _infer(model: LatentModel, robust: bool, posterior: LatentPosterior, shard: 
     draws, noises = model.prediction_draws(), None
     if robust:
         views = zip(model.errors(decoders, packed, ys, draws), decoders, strict=True)
-        noises = [_row_noise(*view, parts.noise) for view, parts in views]
+        noises = [
+            parts.noise + _UNSEEN_MISFIT * (_row_noise(*view, parts.noise) - parts.noise) for view, parts in views
+        ]
     mean, variance = unpack(packed)
     bound = model.row_bounds(decoders, packed, ys, draws)
     return Inferred(mean, variance, bound, predict(model, decoders, mean, variance, noises))

@@ -1,0 +1,105 @@
+"""Predicts a view that a row lacks altogether, by GP regression from the views that it has.
+
+Under q(x) alone, all that two views have in common must pass through their shared dimensions. Training gives those the
+values that suit both views, so they promise more than one view can tell, and it drops weak links altogether. Here each
+view is reduced to the directions in which its decoder varies, and leave-one-out errors decide how far to trust a link.
+
+N counts rows, A the training rows that are kept, D a view's columns and K its directions. Views are standardised.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+from sklearn.metrics.pairwise import euclidean_distances
+
+KEPT_ROWS = 1000
+_FEWEST_ROWS = 5
+_BASIS_ROWS = 200
+_WIDTHS = (0.25, 1.0, 4.0)  # of the RBF kernel, in units of the inputs' total variance
+_PENALTIES = np.geomspace(1e-4, 1e3, 22)
+_CONSTANT = 10.0  # a feature so large that the intercept is hardly penalised
+
+
+class Bridgehead(TypedDict):
+    """A view's part in the regressions, in a form that a file can hold."""
+
+    axes: np.ndarray  # [K, D], orthonormal
+    scores: np.ndarray  # [A, K]; NaN in the rows that lack the view
+    remainder: np.ndarray  # [D], the variance off the axes
+
+
+def bridgehead(y: np.ndarray, decoded: np.ndarray, noise: float, count: int) -> Bridgehead:
+    """From training rows with gaps, the decoder's means at their q(x), both [A, D], and its noise variance."""
+    present = ~np.isnan(y).all(1)
+    axes = np.linalg.svd(decoded, full_matrices=False)[2][:count]
+    filled = np.where(np.isnan(y), decoded, y)
+    scores = filled @ axes.T
+    remainder = np.square(filled - scores @ axes)[present].sum(0) / max(present.sum() - len(axes), 1)
+    # These rows chose the axes, so a new row is granted at least the noise that lies off them.
+    floor = noise * np.maximum(1.0 - np.square(axes).sum(0), 0.0)
+    return Bridgehead(
+        axes=axes, scores=np.where(present[:, None], scores, np.nan), remainder=np.maximum(remainder, floor)
+    )
+
+
+def cross(
+    heads: Sequence[Bridgehead], filled: Sequence[np.ndarray], present: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    """For each absent view and each set of present ones: the view, the rows, and their means and variances.
+
+    Nothing is given where too few training rows link the views.
+
+    :param filled: the rows without gaps, [N, D] for each view.
+    :param present: [N, views].
+    """
+    for pattern in np.unique(present[present.any(1) & ~present.all(1)], axis=0):
+        rows, given = np.flatnonzero((present == pattern).all(1)), np.flatnonzero(pattern)
+        weights = {view: heads[view]["axes"].shape[1] ** -0.5 for view in given}
+        known = np.hstack([weights[view] * heads[view]["scores"] for view in given])
+        new = np.hstack([weights[view] * filled[view][rows] @ heads[view]["axes"].T for view in given])
+        for view in np.flatnonzero(~pattern):
+            head = heads[view]
+            linked = ~np.isnan(head["scores"][:, 0]) & ~np.isnan(known).all(1)
+            if linked.sum() >= _FEWEST_ROWS:
+                fit = regress(np.nan_to_num(known[linked]), head["scores"][linked], new)
+                variance = np.sum((fit.errors.T @ fit.errors @ head["axes"]) * head["axes"], 0) / linked.sum()
+                yield view, rows, fit.mean @ head["axes"], fit.novelty[:, None] * variance + head["remainder"]
+
+
+class Regression(NamedTuple):
+    mean: np.ndarray  # [N, K]
+    errors: np.ndarray  # [A, K], leaving one out
+    novelty: np.ndarray  # [N], a row's predictive variance over that of a typical training row
+
+
+def regress(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Regression:
+    """With the kernel whose leave-one-out error is least: a linear one, or one of some RBF kernels."""
+    both = np.vstack([x, new]) / np.sqrt(max(x.var(0).sum(), 1e-12))
+    basis = np.linspace(0, len(x) - 1, min(len(x), _BASIS_ROWS)).astype(int)
+    distances = euclidean_distances(both, both[basis], squared=True)
+    candidates = [both, *(_rbf_features(np.exp(-0.5 * distances / width), basis) for width in _WIDTHS)]
+    fits = (ridge(features[: len(x)], y, features[len(x) :]) for features in candidates)
+    return min(fits, key=lambda fit: np.square(fit.errors).sum())
+
+
+def ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Regression:
+    """With an intercept, at the penalty whose leave-one-out error is least. `RidgeCV` would give no variances."""
+    x, new = (np.pad(part, [(0, 0), (0, 1)], constant_values=_CONSTANT) for part in (x, new))
+    spectrum, rotation = np.linalg.eigh(x.T @ x)
+    x, new = x @ rotation, new @ rotation
+    moment, squares = x.T @ y, np.square(x)
+
+    def at(penalty: float) -> Regression:
+        inverse = 1.0 / (spectrum + penalty)
+        weights, slack = inverse[:, None] * moment, 1.0 - squares @ inverse
+        novelty = (1.0 + np.square(new) @ inverse) / np.mean(1.0 / slack)
+        return Regression(new @ weights, (y - x @ weights) / slack[:, None], novelty)
+
+    return min(map(at, _PENALTIES), key=lambda fit: np.square(fit.errors).sum())
+
+
+def _rbf_features(kernel: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Features whose products are the Nyström approximation, from the kernel between all rows and those in `basis`."""
+    spectrum, vectors = np.linalg.eigh(kernel[basis])
+    return kernel @ (vectors / np.sqrt(np.maximum(spectrum, 1e-8)))
