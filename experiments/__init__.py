@@ -1,6 +1,7 @@
 """Benchmarks and the papers' experiments, in folders by purpose. Their runs are kept in `results/`.
 
 python -m experiments.leaderboard    the defaults beside tuned baselines
+python -m experiments.explanations   markers, conflicts and the value of a view, where the truth is known
 python -m experiments.speed          a training step beside GPflux's and GPyTorch's
 python -m experiments.NAME           the script NAME.py of paper/, speed/ or gplvm/
 """

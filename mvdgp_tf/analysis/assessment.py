@@ -5,11 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from mvdgp_tf.analysis.contributions import Explanation, explain
 from mvdgp_tf.analysis.kinds import Kind, Numbers, kind_of
+from mvdgp_tf.analysis.markers import find_markers
 from mvdgp_tf.data.schema import encode
-from mvdgp_tf.data.targets import as_targets
-from mvdgp_tf.data.views import AnyViews, count_rows, is_stream, missing_rows
+from mvdgp_tf.data.targets import as_groups, as_targets
+from mvdgp_tf.data.views import AnyViews, Matrix, count_rows, is_stream, missing_rows
 
 
 def network_of(model: Any) -> Any:
@@ -40,13 +43,16 @@ class Assessment:
         y: As `kind.targets` gives it; None if it is not known.
     """
 
-    def __init__(self, model: Any, views: AnyViews, y: Any = None, target_names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, model: Any, views: AnyViews, y: Any = None, target_names: Sequence[str] | None = None, groups: Any = None
+    ) -> None:
         self.model, self.network = model, network_of(model)
         self.kind = kind_of_model(model, target_names or names_of_targets(y))
         if is_stream(views):
             raise TypeError("Pass the views as matrices, not as a tf.data.Dataset.")
         if model is not self.network:
-            views, y, _ = model._matched(views, y)
+            views, y, _, groups = model._matched(views, y, None, groups)
+        self.groups = as_groups(groups)
         self.views = encode(views, self.network.schemas)
         self.num_rows = count_rows(self.views)
         if not self.num_rows:
@@ -63,6 +69,16 @@ class Assessment:
     @cached_property
     def missing(self) -> dict[str, np.ndarray]:
         return {name: missing_rows(view) for name, view in self.views.items()}
+
+    def take(self, rows: np.ndarray) -> dict[str, Matrix]:
+        return {name: view[rows] for name, view in self.views.items()}
+
+    def explain(self, rows: np.ndarray) -> Explanation:
+        return explain(self.network, self.kind, self.take(rows))
+
+    def markers(self, false_discovery_rate: float = 0.05) -> pd.DataFrame:
+        views, schemas = list(self.views.values()), self.network.schemas
+        return find_markers(views, schemas, *self.kind.codes(self.y), self.groups, false_discovery_rate)
 
     @cached_property
     def scores(self) -> dict[str, Any]:

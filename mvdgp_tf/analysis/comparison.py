@@ -10,6 +10,9 @@ import pandas as pd
 from scipy import stats
 
 from mvdgp_tf.analysis.kinds import Kind, Outputs
+from mvdgp_tf.analysis.pages import write_page
+from mvdgp_tf.analysis.plots import plot_intervals
+from mvdgp_tf.analysis.quality import quality
 from mvdgp_tf.analysis.scores import SCORES
 
 OURS, CHANCE, LINEAR, FOREST = "MvDGP", "no inputs", "tuned linear model", "random forest"
@@ -130,9 +133,33 @@ class Comparison:
 
     def write_report(self, path: str | PathLike[str], *, title: str = "Cross-validation") -> None:
         """Write one HTML page: the findings, the scores with their intervals, and our errors out of fold."""
-        from mvdgp_tf.analysis.report import write_comparison  # matplotlib is slow to import
+        answers, main = self._answers, SCORES[self.main_score]
+        table: dict[str, list[Any]] = {"Method": list(self.scores.index)}
+        for name in self.scores:
+            cells = zip(
+                *(map(SCORES[name].show, part[name]) for part in (self.scores, self.lower, self.upper)), strict=True
+            )
+            table[SCORES[name].title] = ["{} ({} to {})".format(*cell) for cell in cells]
+        middle, *ends = (part[self.main_score].to_numpy() for part in (self.scores, self.lower, self.upper))
+        write_page(
+            path,
+            "comparison.html",
+            title=title,
+            findings=self.findings,
+            task=answers.kind.task,
+            rows=len(self.index),
+            groups=int(answers.groups.max() + 1),
+            folds=self._folds,
+            main=main,
+            intervals=plot_intervals(table["Method"], middle, np.array(ends), main.title),
+            scores=table,
+            quality=quality(answers.kind, answers.y[answers.tested], answers.outputs[OURS]),
+        )
 
-        write_comparison(self, self._answers, self._folds, path, title)
+    def to_frame(self) -> pd.DataFrame:
+        """Our answers out of fold as `mvdgp predict` writes them, with the rows' `index`."""
+        outputs = {key: self._answers.by_row(key) for key in self._answers.outputs[OURS]}
+        return pd.DataFrame(self._answers.kind.columns(outputs), self.index)
 
 
 _VERBS = {"better": "beat", "worse": "lost to", "tie": "can't be told apart from"}

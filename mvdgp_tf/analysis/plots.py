@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from mvdgp_tf.analysis import metrics
+from mvdgp_tf.analysis.survival_metrics import kaplan_meier
 
 _SIZE = (4.8, 3.6)
 _BLUE, _ORANGE, _GREY = "#2a6fb0", "#d9741c", "#9aa1a9"
@@ -62,7 +63,9 @@ def plot_coverage(y: ArrayLike, mean: ArrayLike, std: ArrayLike, names: Sequence
     lines = []
     for index, target in enumerate(targets):
         style = {"color": _COLOURS[index]} if few else {"color": _BLUE, "alpha": 0.3}
-        lines += axes.plot(levels, [metrics.coverage(target[0], target[1], target[2], at) for at in levels], **style)
+        truth, centre, spread = np.array(target)[:, ~np.isnan(target[0])]
+        shares = [metrics.coverage(truth, centre, spread, at) if len(truth) else np.nan for at in levels]
+        lines += axes.plot(levels, shares, **style)
     if few and len(targets) > 1:
         _legend(axes, lines, names or range(len(targets)), loc="upper left")
     return figure
@@ -115,6 +118,48 @@ def plot_importance(scores: Mapping[str, float], label: str = "Importance", top:
     return figure
 
 
+def plot_confusion(matrix: ArrayLike, names: Sequence[object]) -> Figure:
+    """Counts [C, C] of actual classes, in rows, by predicted ones. The shade is the share of the actual class."""
+    counts = np.asarray(matrix)
+    shares, side = counts / np.maximum(counts.sum(1, keepdims=True), 1), np.clip(0.36 * len(counts), 2.4, 4.5)
+    figure, axes = _single("Predicted", "Actual", (max(side + 1.4, _SIZE[0]), side + 0.9))
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    labels = [_plain(name, 16) for name in names] if len(counts) <= 25 else []
+    turned = {"rotation": 45, "ha": "right"} if sum(map(len, labels)) > 24 else {}
+    axes.set_xticks(range(len(labels)), labels, fontsize="small", **turned)
+    axes.set_yticks(range(len(labels)), labels, fontsize="small")
+    for (row, column), count in np.ndenumerate(counts if len(counts) <= 12 else []):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, f"{count:,}" if count else "", ha="center", va="center", color=colour, fontsize="small")
+    return figure
+
+
+def plot_survival(y: np.ndarray, risk: np.ndarray, survival: np.ndarray, times: np.ndarray) -> Figure:
+    """For each third of the rows by risk, the mean of their curves [N, K] beside what was seen, y [N, 2]."""
+    figure, axes = _single("Time", "No event yet")
+    thirds, grid = np.array_split(np.argsort(risk, kind="stable"), 3), np.linspace(0, times[-1], 300)
+    for rows, name, colour in zip(thirds, ("low", "middle", "high"), (_BLUE, _GREY, _ORANGE), strict=True):
+        if len(rows):
+            axes.step(grid, kaplan_meier(y[rows], grid), where="post", color=colour, label=f"{name} risk")
+            axes.plot(np.r_[0, times], np.r_[1, survival[rows].mean(0)], "--", color=colour, linewidth=1)
+    axes.set_ylim(0, 1.02)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False)
+    return figure
+
+
+def plot_intervals(names: Sequence[str], values: np.ndarray, ends: np.ndarray, label: str) -> Figure:
+    """A point for each name, the first in colour, with a line between its `ends` [2, len(names)]."""
+    figure, axes = _single(_plain(label, 80), "", (_SIZE[0] + 0.6, 0.9 + 0.3 * len(names)))
+    colours = [_BLUE] + ["#505a64"] * (len(names) - 1)
+    axes.hlines(range(len(names)), *ends, colors=colours)
+    axes.scatter(values, range(len(names)), c=colours, zorder=3)
+    axes.set_yticks(range(len(names)), list(map(_plain, names)))
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    return figure
+
+
 def plot_embedding(
     embedding: ArrayLike, *, labels: ArrayLike | None = None, values: ArrayLike | None = None, name: str = ""
 ) -> Figure:
@@ -125,7 +170,7 @@ def plot_embedding(
     embedding = np.asarray(embedding, float)
     rows = _sample(len(embedding), _MAX_POINTS)
     points, explained = _principal_components(embedding[rows])
-    figure, axes = _single(f"Component 1 ({explained[0]:.0%})", f"Component 2 ({explained[1]:.0%})", (7.2, 4.4))
+    figure, axes = _single(f"Component 1 ({explained[0]:.0%})", f"Component 2 ({explained[1]:.0%})", (5.6, 3.8))
     style = {"s": 16, "alpha": 0.8, "linewidths": 0}
     if labels is not None:
         _scatter_classes(axes, points, np.asarray(labels)[rows], style)

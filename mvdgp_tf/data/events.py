@@ -91,3 +91,8 @@ class Intervals:
         """[K]: the hazard that each interval adds if all rows have one risk, as in Kaplan and Meier's curve."""
         survived, struck = (weights @ part for part in self.exposure(y))
         return np.log1p((struck + 0.01) / (survived + 0.5))
+
+    def residuals(self, y: np.ndarray, hazards: np.ndarray) -> np.ndarray:
+        """[N, 1]: the log likelihood's slope in the risk at 0, which is the martingale residual in discrete time."""
+        survived, struck = self.exposure(y)
+        return (struck @ (hazards / np.expm1(hazards)) - survived @ hazards)[:, None]

@@ -29,11 +29,12 @@ class Training(NamedTuple):
 
 
 class Given(NamedTuple):
-    """Users' data for a fitted model, with the rows matched. The order is that of `as_source`'s arguments."""
+    """Users' data for a fitted model, with the rows matched."""
 
     views: AnyViews
     y: PerRow
     sample_weight: PerRow
+    groups: PerRow = None
 
 
 def training_data(
@@ -80,19 +81,19 @@ class Intake:
     n_features_in_: int
     feature_names_in_: np.ndarray | None = None
 
-    def match(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None) -> Given:
+    def match(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
         """The views by name, and the targets and weights in their order. Rows of weight 0 or no target are left out."""
         if is_stream(X):
             return Given(X, y, sample_weight)
         names = [schema.name for schema in self.schemas]
         is_whole = not has_names(X) and (self.view_columns is not None or len(names) == 1)
-        views, given = matched(X, names[:1] if is_whole else names, y=y, sample_weight=sample_weight)
+        views, given = matched(X, names[:1] if is_whole else names, y=y, sample_weight=sample_weight, groups=groups)
         views, given = useful_rows(views, given, warn=False)
         if is_whole:
             views = self._split(_only_matrix(views))
         index = next((view.index for view in views.values() if isinstance(view, pd.DataFrame)), None)
         views = {name: _with_categories(view, self.schemas[names.index(name)], index) for name, view in views.items()}
-        return Given(views, given["y"], given["sample_weight"])
+        return Given(views, **given)
 
     def _split(self, X: Matrix) -> dict[str, Matrix]:
         given, wanted = column_names(X), [name for schema in self.schemas for name in schema.columns or ()]

@@ -13,13 +13,14 @@ from gpflow.likelihoods import Likelihood
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from mvdgp_tf.analysis import conformal, importance
+from mvdgp_tf.analysis import conformal
 from mvdgp_tf.analysis.assessment import Assessment, kind_of_model
 from mvdgp_tf.analysis.kinds import Kind
 from mvdgp_tf.data.intake import Given, Intake, training_data
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Source, as_source
-from mvdgp_tf.data.views import AnyViews, is_stream
+from mvdgp_tf.data.views import AnyViews, PerRow, is_stream
+from mvdgp_tf.estimators.explaining import Explaining
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
 from mvdgp_tf.models.mvdgp import MvDGP
@@ -48,7 +49,7 @@ class Uncertainty(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class MvDGPEstimator(ModelWrapper):
+class MvDGPEstimator(Explaining, ModelWrapper):
     """A multi-view deep GP behind scikit-learn's interface: one `fit` builds, pre-trains and fine-tunes it.
 
     Every option may be left out. One that is None is chosen from the training rows.
@@ -165,7 +166,7 @@ class MvDGPEstimator(ModelWrapper):
             views, *rest = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
             targets = [self._targets(part, fitted) for part in rest[:1]]
             given = self._intake(source.schemas, features).match(views, *targets, *rest[1:])
-            validation_data = self._encode_targets(as_source(*given, schemas=source.schemas), fitted)
+            validation_data = self._encode_targets(as_source(*given[:3], schemas=source.schemas), fitted)
             validation_data = self._weighted(validation_data, fitted)
 
         params = self.get_params(deep=False)
@@ -208,44 +209,35 @@ class MvDGPEstimator(ModelWrapper):
         width, names = features["n_features_in_"], features.get("feature_names_in_")
         return Intake(type(self).__name__, schemas, self.view_columns, width, names)
 
-    def _matched(self, X: AnyViews, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> Given:
+    def _matched(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
         check_is_fitted(self)
-        return self._intake(self.model_.schemas, vars(self)).match(X, self._targets(y, vars(self)), sample_weight)
+        return self._intake(self.model_.schemas, vars(self)).match(
+            X, self._targets(y, vars(self)), sample_weight, groups
+        )
 
     def _fitted_views(self, X: AnyViews) -> AnyViews:
         return self._matched(X).views
 
     def _scored(self, X: AnyViews, y: Any) -> Source:
-        views, y, _ = self._matched(X, y)
+        views, y, *_ = self._matched(X, y)
         return self._encode_targets(self.model_.source(views, y), vars(self))
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
+        """Without the last axis, if the prediction is one number per row."""
         return values
 
     def predict_uncertainty(self, X: AnyViews) -> Uncertainty:
         """Each row's `total` uncertainty, split into noise (`aleatoric`) and what the model lacks (`epistemic`)."""
         views = self._fitted_views(X)
         outputs = self.model_.predict_outputs(views)
-        aleatoric, epistemic = self._shaped(outputs["aleatoric"]), self._shaped(outputs["epistemic"])
+        parts = outputs["aleatoric"], outputs["epistemic"]
+        aleatoric, epistemic = (self._shaped(part) if part.ndim > 1 else part for part in parts)
         return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
 
     def log_density(self, X: AnyViews, y: ArrayLike | None = None) -> np.ndarray:
         """Each row's log predictive density."""
         source = self._scored(X, y)
         return self.model_.log_density(source)
-
-    def view_importance(self, X: AnyViews, y: ArrayLike | None = None, *, averaged: bool = True) -> dict[str, float]:
-        """For each view, how much the mean log density of these rows falls without it. Use held-out rows.
-
-        The fall is `averaged` over which other views are present; with False they all are.
-        """
-        source = self._scored(X, y)
-        return importance.view_importance(self.model_, source, averaged=averaged)
-
-    def column_relevance(self) -> dict[str, dict[str, float]]:
-        """For each view, its columns' shares, by name, of how strongly its first layer responds to them."""
-        check_is_fitted(self)
-        return importance.column_relevance(self.model_)
 
     def evaluate(self, X: AnyViews, y: ArrayLike) -> dict[str, Any]:
         """Every score of these rows by name, as `mvdgp evaluate --json` prints them. Use held-out rows."""

@@ -141,7 +141,7 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
 
     def score(self, X: AnyViews, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy; for several labels, the share of rows whose known labels are all right."""
-        views, y, sample_weight = self._matched(X, y, sample_weight)
+        views, y, sample_weight, _ = self._matched(X, y, sample_weight)
         if not self._has_labels:
             return super().score(views, y, sample_weight)
         labels = check_labels(numeric_targets(as_targets(y, count_rows(views))), len(self.classes_))

@@ -157,7 +157,8 @@ class _Study:
     def _outputs(self, model: Any, train: np.ndarray, test: np.ndarray) -> Outputs:
         views = self._views(model.model_.view_names, test)
         if isinstance(self.kind, Survival):
-            return {"risk": model.predict(views), "survival": model.predict_survival(views, self.kind.times)}
+            risk, std = model.predict(views, return_std=True)
+            return {"risk": risk, "risk_std": std, "survival": model.predict_survival(views, self.kind.times)}
         outputs = Assessment(model, views, self.y.iloc[test] if self.kind.outcome == "numbers" else None).outputs
         if isinstance(self.kind, Classes) and len(model.classes_) < len(self.kind.names):
             seen, count = np.unique(self.targets[train]), len(self.kind.names)

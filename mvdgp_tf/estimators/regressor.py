@@ -48,7 +48,7 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         return kind_of({"outcome": "numbers", "units": units}, names)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
-        return values[:, 0] if self._y_is_vector else values
+        return values[..., 0] if self._y_is_vector else values
 
     def predict(self, X: AnyViews, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """The mean of y, in y's units and shape; with `return_std`, its standard deviation too, noise included."""
@@ -73,7 +73,7 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
 
     def score(self, X: AnyViews, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², averaged over the targets, each on the rows that have it. Rows are matched as in `fit`."""
-        views, y, weights = self._matched(X, y, sample_weight)
+        views, y, weights, _ = self._matched(X, y, sample_weight)
         mean = self.model_.predict(views)
         truth, weights = np.reshape(np.asarray(y, float), mean.shape), as_weights(weights, len(mean))
         columns = zip(~np.isnan(truth.T), truth.T, mean.T, strict=True)

@@ -35,6 +35,9 @@ class MvDGPSurvival(MvDGPEstimator):
     def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
         return kind_of({"outcome": "survival", "times": Intervals.of(y).ends})
 
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        return values[..., 0]
+
     def predict(self, X: AnyViews, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Each row's risk, [N]: the log of its hazard ratio, so higher is sooner. `return_std` adds its uncertainty."""
         views = self._fitted_views(X)
@@ -58,7 +61,7 @@ class MvDGPSurvival(MvDGPEstimator):
 
     def score(self, X: AnyViews, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Harrell's concordance: 0.5 is chance, and 1 puts all events in the right order."""
-        views, y, weights = self._matched(X, y, sample_weight)
+        views, y, weights, _ = self._matched(X, y, sample_weight)
         return concordance(np.asarray(y), self.model_.predict(views), as_weights(weights, len(y)))
 
     def __sklearn_tags__(self) -> Tags:

@@ -99,6 +99,11 @@ class ViewMemory(keras.layers.Layer):
     def remembered(self) -> tf.Tensor:
         return self.rows[: self._count()]
 
+    def examples_by_view(self, widths: Sequence[int]) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each view's outputs [K, width] for the remembered rows, and that they have them all, [K, V]."""
+        rows = self.remembered().numpy()
+        return np.split(rows, np.cumsum(widths)[:-1], 1), np.ones((len(rows), len(widths)), bool)
+
     def donors(self, quantiles: tf.Tensor, order: tf.Tensor | None = None) -> Donors:
         """The rows that lie at `quantiles` [S, N or 1], from 0 to 1, of the memory in this order; in their dtype."""
         rows, count = tf.cast(self.rows, quantiles.dtype), self._count()

@@ -45,6 +45,12 @@ class FactorisedPosterior(NamedTuple):
             q_mu, factors = tf.matmul(axes, q_mu, transpose_a=True), tf.sqrt(tf.nn.relu(variances))[:, None]
         return cls(basis, q_mu, factors, prior_mean)
 
+    def mean_only(self) -> "FactorisedPosterior":
+        """The same mean at a cost that is linear in the inducing points. Its variance means nothing."""
+        q_mu = self.q_mu if self.q_mu.shape.rank == 2 else tf.reduce_mean(self.q_mu, 0)
+        basis = self.basis._replace(whitening=tf.matmul(q_mu, self.basis.whitening, transpose_a=True))
+        return self._replace(basis=basis, q_mu=tf.eye(q_mu.shape[1], dtype=q_mu.dtype), factors=None)
+
     def __call__(self, x: tf.Tensor) -> Moments:
         samples, rows = x.shape[0], flatten(x)
         (A, prior), prior_mean = self.basis.features(rows), self.prior_mean(rows)

@@ -27,7 +27,7 @@ class SampledPass(NamedTuple):
     donors: Donors | ExactDonors | None = None
 
     @staticmethod
-    def make_gaps(layout: Layout) -> ViewMemory:
+    def make_gaps(layout: Layout, by_class: bool) -> ViewMemory:
         return ViewMemory(sum(layout.view_widths), layout.dtype)
 
     def for_training(self, gaps: ViewMemory, has_gaps: bool) -> "SampledPass":
@@ -48,6 +48,16 @@ class SampledPass(NamedTuple):
         """The last layer's Gaussian, and the views' outputs, [S, N, width] each, with missing views filled in."""
         outputs = self.layout.view_outputs(shard, self.draws["head"].dtype, self._sample, self.donors)
         return self.shared(outputs), outputs
+
+    def by_view(self, shard: Shard) -> list[tf.Tensor]:
+        """Each view's outputs, [S or 1, N, width], for `join`."""
+        return self.layout.view_outputs(shard, self.draws["head"].dtype, self._sample, None)
+
+    def join(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> Latent:
+        """The rest of the pass, had each row only the views that are `present` [N, V]."""
+        assert self.donors is not None
+        zeros = tf.zeros_like(self.draws["donor"])
+        return self.shared(self.donors.fill([output + zeros for output in outputs], present))
 
     def shared(self, outputs: Sequence[tf.Tensor]) -> Latent:
         *hidden, last = self.layout.shared_keys
@@ -72,7 +82,7 @@ class MomentPass(NamedTuple):
     """The model's `ViewPool`."""
 
     @staticmethod
-    def make_gaps(layout: Layout) -> ViewPool:
+    def make_gaps(layout: Layout, by_class: bool) -> ViewPool:
         depths = {len(keys) for keys in (*layout.view_keys.values(), layout.shared_keys)}
         if depths != {1} or len(set(layout.view_widths)) > 1:
             raise ValueError("Moments can be passed on only from one layer per view of one width, to one shared layer.")
@@ -80,7 +90,7 @@ class MomentPass(NamedTuple):
             ("shared", "float64")
         }:
             raise ValueError("Moments can be passed on only by float64 layers whose outputs share a covariance.")
-        return ViewPool(len(layout.view_keys), layout.view_widths[0])
+        return ViewPool(len(layout.view_keys), layout.view_widths[0], by_class)
 
     def for_training(self, gaps: ViewPool, has_gaps: bool) -> "MomentPass":
         return self._replace(gaps=gaps)
@@ -92,6 +102,16 @@ class MomentPass(NamedTuple):
         """The last layer's Gaussian, and the views' means, [1, N, Q] each, with missing views filled in."""
         means, variance = self.gaps.call(*self.view_moments(shard), shard.present)
         return self.shared(means, variance), tf.unstack(means[None], axis=2)
+
+    def by_view(self, shard: Shard) -> list[tf.Tensor]:
+        """Each view's means and then their variance, [1, N, Q + 1], for `join`."""
+        means, variances = self.view_moments(shard)
+        return tf.unstack(tf.concat([means, variances[..., None]], 2)[None], axis=2)
+
+    def join(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> Latent:
+        """The rest of the pass, had each row only the views that are `present` [N, V]."""
+        moments = tf.stack(list(outputs), 2)[0]
+        return self.shared(*self.gaps.call(moments[..., :-1], moments[..., -1], present))
 
     def view_moments(self, shard: Shard) -> Moments:
         """[N, V, Q] and [N, V]."""

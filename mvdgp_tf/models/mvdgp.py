@@ -96,7 +96,7 @@ class MvDGP(ViewModel):
         self.layout, self.num_data = layout, num_data or shared_layers[-1].num_data
         self.head = head_class(likelihood)(likelihood, parameters.output_width(shared_layers[-1]))
         self.scalers, self.concatenate = layout.scalers, layout.concatenate
-        self.propagation, self.gaps = propagation, PASSES[propagation].make_gaps(layout)
+        self.propagation, self.gaps = propagation, PASSES[propagation].make_gaps(layout, self._by_class)
         self.likelihood, self.target_scaler = likelihood, self.head.targets
         self.gp_layers = list(layout.layers.values())
         self.num_samples, self.prediction_samples = int(num_samples), int(prediction_samples)
@@ -198,8 +198,13 @@ class MvDGP(ViewModel):
             key: self.inference.posterior(layer, dtype, samples, for_export or self._samples_at(key) > 1)
             for key, layer in layout.layers.items()
         }
-        by_class = isinstance(self.head, ClassHead) and self.head.width > 1
-        return PASSES[self.propagation](layout, layers, self.fixed_draws(dtype)).for_prediction(self.gaps, by_class)
+        return PASSES[self.propagation](layout, layers, self.fixed_draws(dtype)).for_prediction(
+            self.gaps, self._by_class
+        )
+
+    @property
+    def _by_class(self) -> bool:
+        return isinstance(self.head, ClassHead) and self.head.width > 1
 
     def _samples_at(self, key: str) -> int:
         return 1 if self.propagation == "moments" or key in self.layout.first_keys else self.prediction_samples

@@ -42,6 +42,7 @@ from mvdgp_tf.training.twins import copy_into, twin_of
 _JITTER = 1e-9  # of the kernel's mean variance: collinear views need their directions of small variance
 _RESIDUAL_POINTS = 64
 _OFFSET_STEPS = 15
+_DOUBTS, _DOUBT_ROWS, _PRICE_OF_DOUBT = (0.1, 0.01, 0.001), 2000, 0.002  # nats per row
 _RESIDUAL_VARIANCE = 0.05  # of the noise's, or in squared logits: fine-tuning raises it if there is more to learn
 
 
@@ -77,13 +78,25 @@ class Pooled:
                     setattr(guided.likelihood, name, on_log_scale(solution.noise.reshape(part.shape)))
             hold_fixed(guided.likelihood)
             model = MvDGP(stacks, [top], guided.likelihood, **settings)
-        model.gaps.covariance.assign(solution.gaps.covariance)
-        model.gaps.says.assign(solution.says)
+        variances = np.stack([view.variances for view in solution.views], 1)
+        examples = np.random.default_rng(guided.seed).permutation(np.dstack([means, variances]))
+        model.gaps.assign(solution.gaps.covariance, solution.says, solution.b, examples)
         if isinstance(model.head, ClassHead | LabelsHead):
             model.gaps.offset.assign(_offset_to_frequencies(model, solution, rows))
         model.target_scaler.set_weights(guided.target_scaler.get_weights())
-        variances = np.stack([view.variances for view in solution.views], 1)
-        return cls(model, svgps, _as_rows(model, rows, means, np.nan_to_num(variances), ~np.isnan(variances)))
+        return cls(model, svgps, rows)._with_doubt(means, np.nan_to_num(variances), ~np.isnan(variances))
+
+    def _with_doubt(self, means: np.ndarray, variances: np.ndarray, present: np.ndarray) -> "Pooled":
+        """With the most suspicion of swapped views that costs next to nothing on the training rows, which are sound."""
+        model, rows = self.model, self.out_of_sample
+
+        def loss_at(doubt: float) -> float:
+            model.gaps.doubt.assign(doubt)
+            return self.scorer(_as_rows(model, rows, means, variances, present).sample(_DOUBT_ROWS, model.seed))()
+
+        limit = loss_at(0.0) + _PRICE_OF_DOUBT
+        model.gaps.doubt.assign(next((doubt for doubt in _DOUBTS if loss_at(doubt) < limit), 0.0))
+        return replace(self, out_of_sample=_as_rows(model, rows, means, variances, present))
 
     def unseen(self, rows: Rows) -> Rows:
         """Other rows in that form."""
@@ -194,4 +207,6 @@ def _shared_layer(solution: evidence.Solution, joined: np.ndarray, guided: MvDGP
     mean = Linear(solution.A, solution.b)
     hold_fixed(mean)
     Z = start.inducing_points(joined, min(_RESIDUAL_POINTS, len(joined)), guided.seed)
-    return _layer(kernel, Z, mean, outputs, len(joined), _JITTER * float(kernel.variance.numpy()) * 1e3)
+    # A power of ten: it is a constant of the fine-tuning graph, which the folds of a cross-validation then share.
+    jitter = 10.0 ** round(np.log10(1e3 * _JITTER * float(kernel.variance.numpy())))
+    return _layer(kernel, Z, mean, outputs, len(joined), jitter)

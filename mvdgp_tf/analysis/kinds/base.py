@@ -1,7 +1,7 @@
 """What every kind of outcome provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -41,6 +41,14 @@ class Kind(ABC):
     def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
         """Those of a predictions file."""
 
+    @abstractmethod
+    def codes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The outcome as numbers [N, Q] on which a column's slope means something, and their names [Q]."""
+
+    @abstractmethod
+    def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
+        """[N]: the log Bayes factor for two different samples, -log sum_y p(y | one) p(y | others) / p(y)."""
+
     def uncertainty(self, outputs: Outputs) -> np.ndarray:
         """[N], to rank the rows by."""
         total = outputs["aleatoric"] + outputs["epistemic"]
@@ -57,3 +65,16 @@ class Kind(ABC):
     def _uncertainty_columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
         parts = {name: outputs[name].reshape(len(outputs[name]), -1).mean(1) for name in ("aleatoric", "epistemic")}
         return {"uncertainty": self.uncertainty(outputs), **parts}
+
+
+def discrete_conflict(one: np.ndarray, others: np.ndarray, nothing: np.ndarray) -> np.ndarray:
+    """`Kind.conflict` for probabilities on the last axis."""
+    return -np.log(np.sum(one * others / (nothing + 1e-300), -1) + 1e-300)
+
+
+def normal_conflict(means: Sequence[np.ndarray], variances: Sequence[np.ndarray]) -> np.ndarray:
+    """`Kind.conflict` for the three normal distributions, in that order."""
+    a, b = ((mean - means[2]) / np.sqrt(variances[2]) for mean in means[:2])
+    u, v = (np.minimum(variance / variances[2], 1.0) for variance in variances[:2])
+    shared = u + v - u * v
+    return 0.5 * (np.log(shared) + (np.square(a - b) - a**2 * v - b**2 * u) / shared)

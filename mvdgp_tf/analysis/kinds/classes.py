@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import confusion_matrix
 
 from mvdgp_tf.analysis import metrics
-from mvdgp_tf.analysis.kinds.base import Kind, Outputs
+from mvdgp_tf.analysis.kinds.base import Kind, Outputs, discrete_conflict
 
 
 class Classes(Kind):
@@ -48,6 +48,13 @@ class Classes(Kind):
         probabilities = outputs["probabilities"]
         by_class = {f"probability_{name}": column for name, column in zip(self.names, probabilities.T, strict=True)}
         return {"prediction": self.names[probabilities.argmax(1)], **by_class, **self._uncertainty_columns(outputs)}
+
+    def codes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        shown = slice(int(len(self.names) == 2), None)  # of two classes, the second
+        return np.eye(len(self.names))[y][:, shown], self.names[shown]
+
+    def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
+        return discrete_conflict(*(part["probabilities"] for part in (one, others, nothing)))
 
     def strata(self, y: np.ndarray) -> np.ndarray:
         return y

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import confusion_matrix, log_loss
 
 from mvdgp_tf.analysis import metrics
-from mvdgp_tf.analysis.kinds.base import Kind, Outputs
+from mvdgp_tf.analysis.kinds.base import Kind, Outputs, discrete_conflict
 from mvdgp_tf.data.targets import check_labels, numeric_targets
 
 
@@ -46,6 +46,13 @@ class Labels(Kind):
         parts = {"prediction": (outputs["probabilities"] > 0.5).astype(int), "probability": outputs["probabilities"]}
         by_label = {f"{key}_{name}": part[:, i] for key, part in parts.items() for i, name in enumerate(self.names)}
         return by_label | self._uncertainty_columns(outputs)
+
+    def codes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return y, self.names
+
+    def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
+        yes = [part["probabilities"] for part in (one, others, nothing)]
+        return discrete_conflict(*(np.dstack([1 - p, p]) for p in yes)).sum(1)
 
     def misfits(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
         """A set must hold all of a row's labels, so the least likely of them counts."""

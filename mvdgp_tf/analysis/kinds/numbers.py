@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mvdgp_tf.analysis import metrics
-from mvdgp_tf.analysis.kinds.base import Kind, Outputs
+from mvdgp_tf.analysis.kinds.base import Kind, Outputs, normal_conflict
 from mvdgp_tf.data.targets import numeric_targets
 
 
@@ -47,6 +47,13 @@ class Numbers(Kind):
         parts |= {name: outputs[name] for name in ("aleatoric", "epistemic")}
         suffixes = [f"_{name}" for name in self.names] if len(self.names) > 1 else [""]
         return {f"{key}{suffix}": part[:, i] for key, part in parts.items() for i, suffix in enumerate(suffixes)}
+
+    def codes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return y, self.names
+
+    def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
+        parts = one, others, nothing
+        return normal_conflict([part["mean"] for part in parts], [part["variance"] for part in parts]).sum(1)
 
     def misfits(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
         return np.abs(y - outputs["mean"]) / np.sqrt(outputs["variance"])

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from mvdgp_tf.analysis import survival_metrics
-from mvdgp_tf.analysis.kinds.base import Kind, Outputs
-from mvdgp_tf.data.events import check_events
+from mvdgp_tf.analysis.kinds.base import Kind, Outputs, normal_conflict
+from mvdgp_tf.data.events import Intervals, check_events
 from mvdgp_tf.data.targets import numeric_targets
 
 
@@ -39,6 +39,15 @@ class Survival(Kind):
         curves = {f"survival_{time:.10g}": part for time, part in zip(self.times, outputs["survival"].T, strict=True)}
         risk = {"risk": outputs["risk"], "risk_std": outputs["risk_std"], "median_time": self.median_times(outputs)}
         return risk | curves
+
+    def codes(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Over the share of events, a residual's slope is one Newton step towards the log hazard ratio."""
+        intervals = Intervals.of(y)
+        return intervals.residuals(y, intervals.hazards(y, np.ones(len(y)))) / y[:, 1].mean(), self.names
+
+    def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
+        parts = one, others, nothing
+        return normal_conflict([part["risk"] for part in parts], [part["risk_std"] ** 2 for part in parts])
 
     def strata(self, y: np.ndarray) -> np.ndarray:
         return y[:, 1].astype(int)

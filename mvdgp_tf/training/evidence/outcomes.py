@@ -132,16 +132,11 @@ class Events:
     def __init__(self, y: np.ndarray, weights: np.ndarray, intervals: Intervals) -> None:
         self.intervals, self.noise = intervals, intervals.hazards(y, weights)
         self.survived, self.struck = intervals.exposure(y)
-        self.scale = np.sqrt(np.average(self._residuals(y) ** 2, 0, weights)) + 1e-12
+        self.scale = np.sqrt(np.average(intervals.residuals(y, self.noise) ** 2, 0, weights)) + 1e-12
         self.codes = self.encode(y)
 
-    def _residuals(self, y: np.ndarray) -> np.ndarray:
-        """The log likelihood's slope at the risk 0: the martingale residual, in discrete time."""
-        survived, struck = self.intervals.exposure(y)
-        return (struck @ (self.noise / np.expm1(self.noise)) - survived @ self.noise)[:, None]
-
     def encode(self, y: np.ndarray) -> np.ndarray:
-        return self._residuals(y) / self.scale
+        return self.intervals.residuals(y, self.noise) / self.scale
 
     def density(self, mean: np.ndarray, variance: np.ndarray | None, noise: np.ndarray) -> Density:
         f, weights, by_variance = _at_nodes(mean, variance)

@@ -1,0 +1,88 @@
+"""The estimators' methods that say why: by view, by column and by row."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from mvdgp_tf.analysis import by_view, importance
+from mvdgp_tf.analysis.assessment import Assessment, kind_of_model
+from mvdgp_tf.analysis.contributions import Explanation, explain
+from mvdgp_tf.data.sources import Source
+from mvdgp_tf.data.views import AnyViews, PerRow, has_names
+
+
+class Explaining:
+    """A part of `MvDGPEstimator`, which provides what is declared here."""
+
+    model_: Any
+    _fitted_views: Callable[[AnyViews], AnyViews]
+    _scored: Callable[[AnyViews, Any], Source]
+    _shaped: Callable[[np.ndarray], np.ndarray]
+
+    def view_importance(self, X: AnyViews, y: ArrayLike | None = None, *, averaged: bool = True) -> dict[str, float]:
+        """For each view, how much the mean log density of these rows falls without it. Use held-out rows.
+
+        The fall is `averaged` over which other views are present; with False they all are.
+        """
+        source = self._scored(X, y)
+        return importance.view_importance(self.model_, source, averaged=averaged)
+
+    def column_relevance(self) -> dict[str, dict[str, float]]:
+        """For each view, its columns' shares, by name, of how strongly its first layer responds to them."""
+        check_is_fitted(self)
+        return importance.column_relevance(self.model_)
+
+    def column_importance(
+        self, X: AnyViews, y: PerRow, *, groups: PerRow = None, false_discovery_rate: float = 0.05
+    ) -> pd.DataFrame:
+        """The markers: a row per column, the one that goes most clearly with the outcome first.
+
+        It tests the rows that you pass, not the model's fit to them, so the training rows will do. Correlated columns
+        each get full credit. Where nothing stands out, no row is `selected`.
+
+        :param groups: a label per row, such as its patient. A group counts as one row.
+        :param false_discovery_rate: the share of the selected columns that may be expected to be false.
+        :return: `view`; `column`, its name or position; `target`, the class, label or target that it goes with most;
+            `importance`, -log10 of the p-value; `effect`, the change in that class's probability, that target or the
+            log hazard per standard deviation, and `uncertainty`, its standard error; `q_value`; `selected`; and
+            `pattern`, the way in which it matters. A text column also has the `category` that matters most.
+        """
+        check_is_fitted(self)
+        if y is None:
+            raise ValueError("column_importance needs the rows' targets, y.")
+        return Assessment(self, X, y, groups=groups).markers(false_discovery_rate)
+
+    def explain(self, X: AnyViews) -> Explanation:
+        """Each view's and each column's contribution to each row's prediction. They add up to it."""
+        views = self._fitted_views(X)
+        return explain(self.model_, kind_of_model(self), views, self._shaped)
+
+    def predict_by_view(self, X: AnyViews) -> dict[str, np.ndarray]:
+        """For each view, what `predict_proba`, or else `predict`, says from that view alone."""
+        views = self._fitted_views(X)
+        return dict(zip(self.model_.view_names, self._shaped(by_view.predictions(self.model_, views)), strict=True))
+
+    def view_conflict(self, X: AnyViews) -> pd.DataFrame:
+        """[N, views]: how far each view contradicts the row's others, as after a swap of samples.
+
+        It is the log of the odds that the view is of another sample, from an even start: below 0 it agrees, and above
+        3 it is worth a check. It is NaN for a missing view, and for a row's only one.
+        """
+        return self._table_by_view(by_view.conflicts, X)
+
+    def view_value(self, X: AnyViews) -> pd.DataFrame:
+        """[N, views]: how much each row's uncertainty is expected to fall if a missing view is obtained.
+
+        That is the entropy in nats, the variance of y, or the risk's standard deviation. It is NaN for a present view.
+        """
+        return self._table_by_view(by_view.values, X)
+
+    def _table_by_view(self, measure: Callable[..., np.ndarray], X: AnyViews) -> pd.DataFrame:
+        views = self._fitted_views(X)
+        frames = [view for view in views.values() if isinstance(view, pd.DataFrame)] if has_names(views) else []
+        values = measure(self.model_, kind_of_model(self), views)
+        return pd.DataFrame(values, frames[0].index if frames else None, self.model_.view_names)
