@@ -13,20 +13,57 @@ from mvdgp_tf.data.schema import ViewSchema, describe, encode
 from mvdgp_tf.data.targets import as_groups, as_targets, as_weights
 from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, is_stream, matched
 
+SPARSE_WIDTH = 4096
+"""A narrower sparse view is multiplied as fast when its batches are made dense."""
 _CELLS_PER_CHUNK = 2_000_000
 _INFINITE, _UNKNOWN = -1, -2  # tf.data's cardinalities
 
 
-class Batch(NamedTuple):
-    """Dense float64 rows. Sparse views become dense only here, a batch at a time."""
+class Share(NamedTuple):
+    """The replicas from `first` up to `stop` among all `replicas`. Each takes an even run of a global batch's rows."""
 
-    views: tuple[Any, ...]  # [N, D] each, raw
+    first: Any = 0
+    stop: Any = 1
+    replicas: int = 1
+
+    def bounds(self, rows: Any) -> tuple[Any, Any]:
+        """Where their rows start and stop, as numbers or as tensors."""
+        start, stop = ((rows * replica + self.replicas - 1) // self.replicas for replica in (self.first, self.stop))
+        return start, stop
+
+
+class Whole(NamedTuple):
+    """What a worker's share must know of the global batch."""
+
+    start: int
+    rows: int
+    complete: bool
+
+
+class Batch(NamedTuple):
+    """Float64 rows: a global batch, or one worker's share of it."""
+
+    views: tuple[Any, ...]  # [N, D] each, raw; dense, unless a sparse view was asked to stay so
     y: Any  # [N, T]; T is 0 without targets
     weights: Any  # [N]
+    whole: Whole | None = None
 
     @property
     def complete(self) -> bool:
-        return not any(np.isnan(view).any() for view in self.views)
+        """Whether no cell is NaN. All workers must agree on it, since it picks the graph."""
+        if self.whole is not None:
+            return self.whole.complete
+        return not any(np.isnan(np.sum(view.data if sparse.issparse(view) else view)) for view in self.views)
+
+    def placed(self) -> Whole:
+        return self.whole or Whole(0, len(self.weights), self.complete)
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Batches of one size, end to end. `whole` is that of each."""
+        views = tuple(map(_stacked, zip(*(batch.views for batch in batches), strict=True)))
+        y, weights = (np.concatenate(parts) for parts in zip(*(batch[1:3] for batch in batches), strict=True))
+        return cls(views, y, weights, batches[0].placed()._replace(complete=all(batch.complete for batch in batches)))
 
 
 class Source(ABC):
@@ -54,8 +91,20 @@ class Source(ABC):
         """A source whose `parts` have this size even if it is a stream."""
         return self
 
-    def batches(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Batch]:
-        return (part.dense() for part in self.parts(batch_size, seed))
+    def batches(
+        self, batch_size: int, seed: Sequence[int] | None = None, share: Share | None = None, keep_sparse: bool = False
+    ) -> Iterator[Batch]:
+        """The `parts`, or this worker's share of each."""
+        if share is None:
+            return (part.batch(keep_sparse) for part in self.parts(batch_size, seed))
+        shares = self.shares(batch_size, seed, share)
+        return (rows.batch(keep_sparse)._replace(whole=whole) for rows, whole in shares)
+
+    def shares(self, batch_size: int, seed: Sequence[int] | None, share: Share) -> Iterator[tuple["Rows", Whole]]:
+        """A source that can skip the other workers' rows overrides this."""
+        for part in self.parts(batch_size, seed):
+            start, stop = share.bounds(part.num_rows)
+            yield part.take(slice(start, stop)), Whole(start, part.num_rows, not part.has_gaps.any())
 
     @property
     def chunk_size(self) -> int:
@@ -95,6 +144,16 @@ class Rows(Source):
             span = slice(start, start + batch_size)
             yield self.take(span if order is None else order[span])
 
+    def shares(self, batch_size: int, seed: Sequence[int] | None, share: Share) -> Iterator[tuple["Rows", Whole]]:
+        for part in replace(self, views=(np.arange(self.num_rows),)).parts(batch_size, seed):
+            (places,), (start, stop) = part.views, share.bounds(part.num_rows)
+            yield self.take(places[start:stop]), Whole(start, len(places), not self.has_gaps[places].any())
+
+    @cached_property
+    def has_gaps(self) -> np.ndarray:
+        """Which rows have a NaN, [N]."""
+        return np.isnan(sum(np.ravel(view.sum(1)) for view in self.views))
+
     def map(self, change: Callable[["Rows"], "Rows"]) -> "Rows":
         return change(self)
 
@@ -110,18 +169,24 @@ class Rows(Source):
         if (self.groups is None) != (other.groups is None):
             raise ValueError("Rows that have groups can't be joined to rows that have none.")
         groups = None if self.groups is None or other.groups is None else np.append(self.groups, other.groups)
-        views = tuple(
-            sparse.vstack([sparse.csr_matrix(part) for part in pair], format="csr")
-            if any(sparse.issparse(part) for part in pair)
-            else np.concatenate(pair)
-            for pair in zip(self.views, other.views, strict=True)
-        )
+        views = tuple(map(_stacked, zip(self.views, other.views, strict=True)))
         y, weights = np.concatenate([self.y, other.y]), np.append(self.weights, other.weights)
         return Rows(self.schemas, views, y, weights, groups)
 
     def dense(self) -> Batch:
-        views = tuple(np.asarray(view.toarray() if sparse.issparse(view) else view, float) for view in self.views)
-        return Batch(views, np.asarray(self.y, float), self.weights)
+        return self.batch(keep_sparse=False)
+
+    def batch(self, keep_sparse: bool) -> Batch:
+        def converted(view: Matrix, schema: ViewSchema) -> Matrix:
+            if not sparse.issparse(view):
+                return np.asarray(view, float)
+            if keep_sparse and schema.width >= SPARSE_WIDTH and not schema.categories:
+                view = sparse.csr_matrix(view, dtype=float, copy=True)
+                view.sum_duplicates()
+                return view
+            return np.asarray(view.toarray(), float)
+
+        return Batch(tuple(map(converted, self.views, self.schemas)), np.asarray(self.y, float), self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,8 +214,15 @@ class Stream(Source):
     def has_known_length(self) -> bool:
         return int(self.dataset.cardinality()) not in (_INFINITE, _UNKNOWN)
 
+    @property
+    def _files(self) -> Any:
+        """The reader that `stream_shards` leaves on its dataset. It knows the rows, and can skip other workers'."""
+        return getattr(self.dataset, "shard_files", None)
+
     @cached_property
     def _counts(self) -> tuple[int, int]:
+        if self._files is not None:
+            return self._files.num_rows, int(self.dataset.cardinality())
         if self.num_data is None and int(self.dataset.cardinality()) == _INFINITE:
             raise ValueError("The dataset repeats for ever. Give num_data, its number of rows, or drop .repeat().")
         limit = np.inf if self.has_known_length or self.num_data is None else self.num_data
@@ -171,15 +243,19 @@ class Stream(Source):
     def parts(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Rows]:
         endless = int(self.dataset.cardinality()) == _INFINITE
         bounded = endless or (self.num_data is not None and not self.has_known_length)
-        return self.read(self.dataset.take(self._counts[1]) if bounded else self.dataset)
+        return map(self._rows, self.dataset.take(self._counts[1]) if bounded else self.dataset)
 
-    def read(self, dataset: Any) -> Iterator[Rows]:
-        for element in dataset:
-            views, y, weights = (_to_numpy(part) for part in _unpack(element))
-            rows = Rows.checked(views, y, weights, self.schemas)
-            for change in self.changes:
-                rows = change(rows)
-            yield rows
+    def shares(self, batch_size: int, seed: Sequence[int] | None, share: Share) -> Iterator[tuple[Rows, Whole]]:
+        if self._files is None:
+            return super().shares(batch_size, seed, share)
+        return ((self._rows(element), whole) for element, whole in self._files.read(share))
+
+    def _rows(self, element: Any) -> Rows:
+        views, y, weights = (_to_numpy(part) for part in _unpack(element))
+        rows = Rows.checked(views, y, weights, self.schemas)
+        for change in self.changes:
+            rows = change(rows)
+        return rows
 
     def map(self, change: Callable[[Rows], Rows]) -> "Stream":
         mapped = replace(self, changes=(*self.changes, change))
@@ -188,6 +264,8 @@ class Stream(Source):
         return mapped
 
     def rebatched(self, batch_size: int) -> "Stream":
+        if self._files is not None:
+            return replace(self, dataset=replace(self._files, batch_size=batch_size).dataset())
         rows, batches = self._counts
         # One pass first, so that no batch of an endless stream runs into the next pass.
         one_pass = self.dataset.take(batches)
@@ -246,6 +324,12 @@ def training_rows(source: Source) -> int:
     return source.num_rows
 
 
+def _stacked(parts: Sequence[Matrix]) -> Matrix:
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack([sparse.csr_matrix(part) for part in parts], format="csr")
+    return np.concatenate(parts)
+
+
 def _unpack(element: Any) -> tuple[Any, Any, Any]:
     """As in Keras, a tuple at the top is (views, y, weights), never several views."""
     parts = element if isinstance(element, tuple) else (element,)
@@ -268,6 +352,6 @@ def _to_numpy(value: Any) -> Any:
         return [_to_numpy(view) for view in value]
     if hasattr(value, "dense_shape"):
         return sparse.csr_matrix((value.values.numpy(), value.indices.numpy().T), shape=tuple(value.shape))
-    if value is None:
-        return None
+    if value is None or isinstance(value, np.ndarray):
+        return value
     return np.char.decode(value.numpy().astype(bytes)) if value.dtype.name == "string" else value.numpy()

@@ -7,13 +7,11 @@ optimiser, so callbacks and checkpoints see nothing different.
 from collections.abc import Sequence
 
 import tensorflow as tf
-from tensorflow.python.eager.context import anonymous_name
 
 from mvdgp_tf.engine.replicas import all_reduce
 from mvdgp_tf.keras import keras, place_in_optimizer, rate_schedule
 
 _EXTRAS = ("amsgrad", "weight_decay", "clipnorm", "clipvalue", "global_clipnorm", "use_ema")
-_SMALL_VARIABLE = 40_000  # elements
 
 
 def apply_gradients(
@@ -23,9 +21,19 @@ def apply_gradients(
     if type(optimizer) is not keras.optimizers.Adam or any(getattr(optimizer, extra) for extra in _EXTRAS):
         optimizer.apply_gradients(zip(gradients, variables, strict=True))
         return
-    gradients = all_reduce([tf.convert_to_tensor(gradient) for gradient in gradients])
+    totals = all_reduce([tf.convert_to_tensor(gradient) for gradient in gradients])
+    if isinstance(tf.distribute.get_strategy(), tf.distribute.experimental.CentralStorageStrategy):
+        tf.distribute.get_replica_context().merge_call(
+            lambda strategy, parts: _update(optimizer, strategy.experimental_local_results(parts)[0], variables),
+            args=(totals,),
+        )
+    else:  # every replica updates its own copy: that is what `handle` refers to
+        _update(optimizer, totals, variables)
 
-    # Every replica now has the same gradients, and each updates its own copy: that is what `handle` refers to.
+
+def _update(
+    optimizer: keras.optimizers.Optimizer, gradients: Sequence[tf.Tensor], variables: Sequence[tf.Variable]
+) -> None:
     iterations, rate = tf.convert_to_tensor(optimizer.iterations), optimizer.learning_rate
     if schedule := rate_schedule(optimizer):
         rate = tf.cast(schedule(iterations), rate.dtype)
@@ -34,19 +42,10 @@ def apply_gradients(
     slots = optimizer.variables[1:]  # after the count of steps, each variable's two moments
     for gradient, variable in zip(gradients, variables, strict=True):
         m, v = slots[2 * place_in_optimizer(optimizer, variable) :][:2]
-        _update(variable, gradient, m=m.handle, v=v.handle, **scalars[variable.dtype])
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle, grad=gradient, m=m.handle, v=v.handle, **scalars[variable.dtype]
+        )
     tf.raw_ops.AssignVariableOp(resource=optimizer.iterations.handle, value=iterations + 1)
-
-
-def _update(variable: tf.Variable, gradient: tf.Tensor, **state: tf.Tensor) -> None:
-    if not 1 < variable.shape.num_elements() <= _SMALL_VARIABLE:
-        tf.raw_ops.ResourceApplyAdam(var=variable.handle, grad=gradient, **state)
-        return
-    # That kernel wakes the thread pool for any array, which costs more than a small update. AMSGrad's does not, and
-    # with its running maximum at zero it computes the same.
-    maximum = tf.raw_ops.VarHandleOp(dtype=variable.dtype, shape=variable.shape, shared_name=anonymous_name())
-    tf.raw_ops.AssignVariableOp(resource=maximum, value=tf.zeros_like(gradient))
-    tf.raw_ops.ResourceApplyAdamWithAmsgrad(var=variable.handle, grad=gradient, vhat=maximum, **state)
 
 
 def _scalars(

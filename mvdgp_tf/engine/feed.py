@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from mvdgp_tf.data.sources import Batch, Rows, Source
 from mvdgp_tf.engine.guard import DivergenceGuard
+from mvdgp_tf.engine.strategies import own_share
 from mvdgp_tf.engine.trainer import Logs, Trainer
 from mvdgp_tf.keras import keras
 
@@ -25,6 +26,7 @@ class Feed(keras.callbacks.Callback):
         self._trainer, self._source, self._batch_size, self._shuffle = trainer, source, batch_size, shuffle
         self._whole_passes, self.steps_per_epoch = steps is None, steps or source.num_batches(batch_size)
         self._batches: Iterator[Batch] = iter(())
+        self._share = own_share(trainer.model.distribute_strategy)
         self.guard = DivergenceGuard(trainer.guarded_variables(), lambda: trainer.means()[0])
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -39,19 +41,19 @@ class Feed(keras.callbacks.Callback):
 
     def train_function(self, step_numbers: tf.data.Iterator) -> Logs:
         """What Keras's loop calls: `steps_per_execution` steps."""
-        for _ in range(min(self._trainer.steps_per_execution, self._steps_left)):
-            with self.guard.step():
-                logs = self._trainer.train_on(self._next_batch())
-            self._steps_left -= 1
+        batches = [self._next_batch(ahead) for ahead in range(min(self._trainer.steps_per_execution, self._steps_left))]
+        with self.guard.steps(len(batches)):
+            logs = self._trainer.train_on_each(batches)
+        self._steps_left -= len(batches)
         if not self._steps_left:
             self.guard.check_loss()
         return logs
 
-    def _next_batch(self) -> Batch:
+    def _next_batch(self, steps_ahead: int) -> Batch:
         batch = next(self._batches, None)
         if batch is None:
-            seed = (self.model.seed, int(self.model.step.numpy())) if self._shuffle else None
-            self._batches = self._source.batches(self._batch_size, seed)
+            seed = (self.model.seed, int(self.model.step.numpy()) + steps_ahead) if self._shuffle else None
+            self._batches = self._source.batches(self._batch_size, seed, self._share, self.model.keeps_sparse)
             batch = next(self._batches, None)
         if batch is None:
             raise ValueError("The dataset ran out and yields nothing when it is read again.")

@@ -22,11 +22,12 @@ class DivergenceGuard:
         self._good = self._copy()
 
     @contextmanager
-    def step(self) -> Iterator[None]:
-        """Wraps a training step. A copy costs about a step, so it is frequent only at the start, where fits blow up."""
-        candidate = self._copy() if self._steps in (1, 2, 4, 16) or self._steps % _INTERVAL == 0 else None
+    def steps(self, count: int) -> Iterator[None]:
+        """Wraps training steps. A copy costs about a step, so it is frequent only at the start, where fits blow up."""
+        is_due = any(step in (1, 2, 4, 16) or step % _INTERVAL == 0 for step in range(self._steps, self._steps + count))
+        candidate = self._copy() if is_due else None
         yield
-        self._steps += 1
+        self._steps += count
         if candidate is not None:
             self.check_loss()
             self._good = candidate

@@ -14,14 +14,18 @@ from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import numeric_targets
 from mvdgp_tf.data.views import AnyViews
+from mvdgp_tf.engine.devices import device_of
 from mvdgp_tf.engine.feed import Feed, split_off_last, step_numbers, weigh_classes
 from mvdgp_tf.engine.metrics import MetricChoices, Metrics
 from mvdgp_tf.engine.prediction import callback_list, join_rows, map_batches
 from mvdgp_tf.engine.replicas import Result, Shard
+from mvdgp_tf.engine.reuse import Structure
+from mvdgp_tf.engine.strategies import is_distributed
 from mvdgp_tf.engine.tracing import BatchFunction
 from mvdgp_tf.engine.trainer import Inference, Logs, Terms, Trainer
 from mvdgp_tf.heads import Head, Latent
 from mvdgp_tf.keras import keras, rate_schedule, refuse_keras3
+from mvdgp_tf.layers.precision import exact_products
 
 DEFAULT_BATCH_SIZE = 32
 # Keras's options for its own data loaders, which have nothing to act on here.
@@ -40,6 +44,8 @@ class Runtime:
     metrics: Metrics = field(default_factory=Metrics)
     cache: dict[Hashable, Any] = field(default_factory=dict)
     eager: bool = False
+    choices: dict[str, Any] = field(default_factory=dict)
+    """What `compile` was told about XLA and the steps per call."""
     trainer: Trainer | None = None
     feed: Feed | None = None
 
@@ -50,7 +56,11 @@ class ViewModel(keras.Model):
     head: Head
     prediction_samples = 1
     prediction_rows = 4096
-    """The most rows that a replica predicts at once."""
+    """The most rows that a CPU predicts at once."""
+    takes_sparse = False
+    """Whether `training_terms` and `latent` take a sparse view."""
+    suits_xla = False
+    """Whether the step is known to compile, so that a GPU may do that unasked."""
 
     def __init__(self, schemas: Sequence[ViewSchema], seed: int, num_data: int | None, **kwargs: object) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -79,6 +89,10 @@ class ViewModel(keras.Model):
         """Those that training may change, which a checkpoint must hold."""
         return self.all_variables()
 
+    def structure(self, training: bool) -> Structure | None:
+        """What the graphs of training or of prediction depend on, or None if that can't be told."""
+        return None
+
     def posterior(self) -> Any:
         """Everything that prediction needs and the input does not change, as a nest."""
         return ()
@@ -95,6 +109,15 @@ class ViewModel(keras.Model):
     def view_names(self) -> list[str]:
         """The views that the model takes, in the order in which a list of matrices is read."""
         return [schema.name for schema in self.schemas]
+
+    @property
+    def keeps_sparse(self) -> bool:
+        """XLA has no sparse product, and would compile anew for each count of cells."""
+        return self.takes_sparse and not self.jit_compile
+
+    def shared_structure(self, training: bool) -> Structure | None:
+        """`structure`, unless the graphs hold a strategy's collectives or a metric's state."""
+        return None if is_distributed(self.distribute_strategy) or self.metrics else self.structure(training)
 
     def source(
         self, views: AnyViews, y: ArrayLike | None = None, weights: ArrayLike | None = None, **options: Any
@@ -114,8 +137,16 @@ class ViewModel(keras.Model):
             self.runtime.cache[key] = build()
         return self.runtime.cache[key]
 
-    def batch_function(self, key: Hashable, function: Callable[..., Cached]) -> BatchFunction[Cached]:
-        return self.cached(key, lambda: BatchFunction(function, self.runtime.eager))
+    def batch_function(
+        self, key: Hashable, function: Callable[..., Cached], shared: bool = False
+    ) -> BatchFunction[Cached]:
+        """It is `shared` with other models if it predicts, and depends on nothing but the key and the model."""
+
+        def structure() -> Structure | None:
+            known = self.shared_structure(training=False) if shared else None
+            return known and known._replace(settings=(key, known.settings))
+
+        return self.cached(key, lambda: BatchFunction(function, self.runtime.eager, structure))
 
     def all_variables(self) -> list[tf.Variable]:
         """`variables`, found once: Keras searches GPflow's modules afresh each time, which is slow."""
@@ -137,22 +168,29 @@ class ViewModel(keras.Model):
         metrics: MetricChoices = None,
         *,
         weighted_metrics: MetricChoices = None,
-        jit_compile: bool = False,
+        jit_compile: bool | None = None,
         **options: Any,
     ) -> None:
         """As in Keras, but without a loss. Metrics score the predicted probabilities or means.
 
-        Take optimisers and metrics from `mvdgp_tf.keras`. `jit_compile` compiles the loss and its gradient with XLA.
+        Take optimisers and metrics from `mvdgp_tf.keras`. `jit_compile` compiles the step with XLA; by default that is
+        done on a GPU, for the built-in layers. `steps_per_execution` steps run in one call, without the host.
         """
         if loss is not None:
             raise ValueError("The model brings its own loss, which follows from its likelihood. Leave `loss` out.")
         refuse_keras3(optimizer, "optimizers")
-        eager, steps = bool(options.get("run_eagerly")), options.get("steps_per_execution") or 1
+        eager, steps = bool(options.get("run_eagerly")), options.pop("steps_per_execution", None)
+        steps = 1 if steps in (None, "auto") else int(steps)
+        choices = {"jit_compile": None if jit_compile is None else bool(jit_compile), "steps_per_execution": steps}
+        if jit_compile is None:
+            jit_compile = device_of(self.distribute_strategy).xla and self.suits_xla
         with self.distribute_strategy.scope():
-            super().compile(keras.optimizers.get(optimizer), **options)
+            super().compile(keras.optimizers.get(optimizer), steps_per_execution=steps, **options)
             rate_schedule(self.optimizer)
-            self.runtime = Runtime(Metrics(getattr(self, "head", None), metrics, weighted_metrics), eager=eager)
-            self.runtime.trainer = Trainer(self, bool(jit_compile), eager, 1 if steps == "auto" else steps)
+            self.jit_compile = bool(jit_compile) and not eager
+            scores = Metrics(getattr(self, "head", None), metrics, weighted_metrics)
+            self.runtime = Runtime(scores, eager=eager, choices=choices)
+            self.runtime.trainer = Trainer(self, self.jit_compile, eager, steps)
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
@@ -260,11 +298,12 @@ class ViewModel(keras.Model):
             self.reset_metrics()
             trainer.reset()
         with self.distribute_strategy.scope():
-            return _as_keras_returns(trainer.train_on(rows.dense()), return_dict)
+            return _as_keras_returns(trainer.train_on(rows.batch(self.keeps_sparse)), return_dict)
 
     def call(self, inputs: AnyViews, training: bool = False) -> tf.Tensor:
         """What `predict` returns, for dense tensors, and differentiable."""
-        return self.head.predict(self.latent(self.posterior(), Shard.of_tensors(self.schemas, inputs)))
+        with exact_products():
+            return self.head.predict(self.latent(self.posterior(), Shard.of_tensors(self.schemas, inputs)))
 
     def predict(
         self,
@@ -284,7 +323,7 @@ class ViewModel(keras.Model):
         listeners, parts = callback_list(self, callbacks, verbose, steps), []
         listeners.on_predict_begin()
         for step, result in enumerate(
-            islice(map_batches(self, "predict", read, self.inputs_only(x), batch_size), steps)
+            islice(map_batches(self, "predict", read, self.inputs_only(x), batch_size, standard=True), steps)
         ):
             listeners.on_predict_batch_begin(step)
             parts.append(result.rows)
@@ -311,7 +350,7 @@ class ViewModel(keras.Model):
             rows = tf.cast(tf.size(shard.weights), tf.float64)
             return Result(tf.stack([-tf.reduce_sum(shard.weights * densities), rows]), densities)
 
-        return map_batches(self, ("score", metrics), read, source, batch_size)
+        return map_batches(self, ("score", metrics), read, source, batch_size, standard=True)
 
     def evaluate(
         self,

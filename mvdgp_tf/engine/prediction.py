@@ -1,19 +1,21 @@
 """The one path on which any model answers for rows: in batches, on every replica, from its cached posterior."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.data.sources import Rows, Source
 from mvdgp_tf.engine import replicas
+from mvdgp_tf.engine.devices import device_of
 from mvdgp_tf.engine.replicas import Result, Shard
 from mvdgp_tf.engine.strategies import is_distributed
 from mvdgp_tf.keras import keras, refuse_keras3
+from mvdgp_tf.layers.precision import exact_products
 
 if TYPE_CHECKING:
     from mvdgp_tf.engine.model import ViewModel
@@ -29,22 +31,35 @@ def current_posterior(model: "ViewModel") -> Any:
     if not kept or not all(
         np.may_share_memory(*pair) or np.array_equal(*pair) for pair in zip(kept, values, strict=True)
     ):
-        posterior = model.posterior()
+        with exact_products():
+            posterior = model.posterior()
         model.runtime.cache["posterior"] = values, posterior
     return posterior
 
 
 def map_batches(
-    model: "ViewModel", name: Hashable, read: Callable[[Any, Shard], Result], source: Source, batch_size: int | None
+    model: "ViewModel",
+    name: Hashable,
+    read: Callable[[Any, Shard], Result],
+    source: Source,
+    batch_size: int | None,
+    standard: bool = False,
 ) -> Iterator[Result]:
-    """`read(posterior, shard)` for each batch, spread over the replicas and traced once under `name`."""
+    """`read(posterior, shard)` for each batch, spread over the replicas and traced once under `name`.
+
+    A `standard` one is a fixed function of the model's `latent`. It may get sparse views, and serve other models.
+    """
     strategy, posterior = model.distribute_strategy, current_posterior(model)
-    function = model.batch_function(name, lambda batch, given: replicas.run(strategy, partial(read, given), batch))
+    function = model.batch_function(
+        name, lambda batch, given: replicas.run(strategy, partial(read, given), batch), standard
+    )
     # Larger batches are no faster, and a stream's may not fit in memory once every row has its samples.
-    size = batch_size or min(model.prediction_rows, source.chunk_size) * strategy.num_replicas_in_sync
-    is_one_batch = isinstance(source, Rows) and source.num_rows <= size
-    parts = [source] if is_one_batch else (piece for part in source.parts(size) for piece in part.parts(size))
-    calls = (function.bind(part.dense(), posterior) for part in parts)  # type: ignore[attr-defined]
+    factor = model.cached("device", lambda: device_of(strategy)).batch_factor * strategy.num_replicas_in_sync
+    size = batch_size or min(model.prediction_rows, source.chunk_size) * factor
+    parts: Iterable[Rows] = (piece for part in source.parts(size) for piece in part.parts(size))
+    if is_one_batch := isinstance(source, Rows) and source.num_rows <= size:
+        parts = [cast(Rows, source)]
+    calls = (function.bind(part.batch(standard and model.takes_sparse), posterior) for part in parts)
     if is_one_batch or function.runs_eagerly or model.metrics or is_distributed(strategy):
         yield from (call() for call in calls)
         return

@@ -1,6 +1,6 @@
 """Runs a function on each replica's share of a global batch, so that the number of replicas changes no result.
 
-Every worker is handed the same global batch, and each replica takes its own run of rows from it.
+A worker is handed the global batch, or its own share of it, and each of its replicas takes a run of rows from that.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -10,19 +10,22 @@ import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.sources import Share
 from mvdgp_tf.engine.strategies import is_distributed
 
 
 class Shard(NamedTuple):
     """A global batch, or one replica's rows of it. There may be none."""
 
-    views: tuple[tf.Tensor, ...]  # [N, D] each, raw, float64
+    views: tuple[tf.Tensor, ...]  # [N, D] each, raw, float64; sparse only for a model that `keeps_sparse`
     y: tf.Tensor  # [N, T]
     weights: tf.Tensor  # [N]
     present: tf.Tensor | None
     """[N, V]: which views each row has. None promises that no cell is NaN, which spares the work on gaps."""
     start: tf.Tensor  # the first row's place in the global batch
     global_rows: tf.Tensor
+    noise: Any = None
+    """The step's random numbers, if they were drawn ahead."""
 
     @classmethod
     def whole(
@@ -32,7 +35,7 @@ class Shard(NamedTuple):
         rows = tf.shape(views[0] if weights is None else weights)[0]
         y = tf.zeros([rows, 0], tf.float64) if y is None else y
         weights = tf.ones([rows], tf.float64) if weights is None else weights
-        present = tf.stack([~tf.reduce_all(tf.math.is_nan(view), 1) for view in views], 1) if has_gaps else None
+        present = tf.stack([_has_a_number(view) for view in views], 1) if has_gaps else None
         return cls(tuple(views), y, weights, present, tf.constant(0), rows)
 
     @classmethod
@@ -55,6 +58,26 @@ class Shard(NamedTuple):
         y, weights = (None if part is None else tf.cast(part, tf.float64) for part in (y, weights))
         return cls.whole(views, y[:, None] if y is not None and y.shape.rank == 1 else y, weights, has_gaps=True)
 
+    def cut(self, first: tf.Tensor, stop: tf.Tensor) -> "Shard":
+        """Its rows from `first` up to `stop`."""
+
+        def of(part: tf.Tensor | None) -> tf.Tensor | None:
+            if not isinstance(part, tf.SparseTensor):
+                return None if part is None else part[first:stop]
+            corner, size = (tf.cast(pair, tf.int64) for pair in ([first, 0], [stop - first, part.shape[1]]))
+            low, high = tf.unstack(tf.searchsorted(part.indices[:, 0], corner[0] + tf.stack([0, size[0]])), 2)
+            return tf.SparseTensor(part.indices[low:high] - corner, part.values[low:high], [size[0], part.shape[1]])
+
+        views, y, weights, present = tf.nest.map_structure(of, self[:4])
+        return Shard(views, y, weights, present, self.start + first, self.global_rows)
+
+
+def _has_a_number(view: tf.Tensor) -> tf.Tensor:
+    if not isinstance(view, tf.SparseTensor):
+        return ~tf.reduce_all(tf.math.is_nan(view), 1)
+    empty = tf.cast(tf.math.is_nan(view.values), tf.float64)
+    return tf.math.unsorted_segment_sum(empty, view.indices[:, 0], view.dense_shape[0]) < view.shape[1]
+
 
 class Result(NamedTuple):
     """What a replica returns."""
@@ -69,13 +92,11 @@ def run(strategy: tf.distribute.Strategy, function: Callable[[Shard], Result], b
     """Call `function` on every replica's share of `batch` and combine the results, in cross-replica context."""
     if not is_distributed(strategy):
         return function(batch)
-    rows, replicas = batch.global_rows, strategy.num_replicas_in_sync
 
     def on_replica() -> Result:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        start, stop = (rows * replica + replicas - 1) // replicas, (rows * (replica + 1) + replicas - 1) // replicas
-        views, y, weights, present = tf.nest.map_structure(lambda x: x if x is None else x[start:stop], batch[:4])
-        return function(Shard(views, y, weights, present, start, rows))
+        start, stop = Share(replica, replica + 1, strategy.num_replicas_in_sync).bounds(batch.global_rows)
+        return function(batch.cut(start - batch.start, stop - batch.start))
 
     result = strategy.run(on_replica)
     return Result(
@@ -101,7 +122,7 @@ def row_noise(
 ) -> tf.Tensor:
     """Stateless draws [N, *shape] that depend only on the key and on each row's place in the global batch.
 
-    Philox fills rows in order, so a longer draw begins with the shorter one; XLA gives the same values too.
+    Philox fills rows in order, so a longer draw begins with the shorter one.
     """
     stop = shard.start + tf.shape(shard.weights)[0]
     return draw([stop, *shape], key, dtype=dtype, alg="philox")[shard.start :]

@@ -1,8 +1,11 @@
 """Choosing a `tf.distribute` strategy, and keeping its workers in step."""
 
+from functools import cache
+
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.data.sources import Share
 from mvdgp_tf.keras import keras
 
 
@@ -12,9 +15,15 @@ def as_strategy(choice: tf.distribute.Strategy | str | None) -> tf.distribute.St
         return choice
     if choice not in (None, "auto"):
         raise ValueError(f"strategy must be None, 'auto' or a tf.distribute.Strategy, not {choice!r}.")
-    if choice == "auto" and not tf.distribute.has_strategy() and len(tf.config.list_logical_devices("GPU")) > 1:
-        return tf.distribute.MirroredStrategy()
+    if choice == "auto" and not tf.distribute.has_strategy() and len(gpus := tf.config.list_logical_devices("GPU")) > 1:
+        return _mirrored(*gpus)
     return tf.distribute.get_strategy()
+
+
+@cache
+def _mirrored(*devices: object) -> tf.distribute.Strategy:
+    """One for the process. A second would number its collectives as the first did, and abort if their shapes differ."""
+    return tf.distribute.MirroredStrategy()
 
 
 def is_distributed(strategy: tf.distribute.Strategy) -> bool:
@@ -28,6 +37,15 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
     if resolver is None or resolver.task_type in (None, "", "chief"):
         return True
     return resolver.task_id == 0 and "chief" not in resolver.cluster_spec().as_dict()
+
+
+def own_share(strategy: tf.distribute.Strategy) -> Share | None:
+    """This worker's replicas, if there are other workers."""
+    if not is_distributed(strategy) or len(strategy.extended.worker_devices) >= strategy.num_replicas_in_sync:
+        return None
+    ids = strategy.experimental_distribute_values_from_function(lambda context: context.replica_id_in_sync_group)
+    own = [int(replica) for replica in strategy.experimental_local_results(ids)]
+    return Share(min(own), max(own) + 1, strategy.num_replicas_in_sync)
 
 
 def from_chief(strategy: tf.distribute.Strategy, values: list[np.ndarray]) -> list[np.ndarray]:

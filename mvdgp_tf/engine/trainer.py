@@ -1,6 +1,8 @@
 """The training step of any model, and the part in it that a method of inference may take over."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,13 +11,16 @@ import tensorflow as tf
 from mvdgp_tf.data.sources import Batch
 from mvdgp_tf.engine import adam, replicas
 from mvdgp_tf.engine.replicas import Result, Shard
+from mvdgp_tf.engine.reuse import Structure
+from mvdgp_tf.engine.strategies import is_distributed
 from mvdgp_tf.engine.tracing import BatchFunction
-from mvdgp_tf.keras import keras
+from mvdgp_tf.keras import keras, rate_schedule
 
 if TYPE_CHECKING:
     from mvdgp_tf.engine.model import ViewModel
 
 Logs = dict[str, Any]
+_as_graph = partial(tf.function, autograph=False)
 
 
 class Terms(NamedTuple):
@@ -45,6 +50,9 @@ class Inference(keras.layers.Layer):
     It is a layer so that its state is among the model's weights.
     """
 
+    needs_the_host = False
+    """Whether `train_on` does more than run the step's graph."""
+
     def __init__(self, **kwargs: object) -> None:
         super().__init__(**{**kwargs, "dtype": "float64"})
         self.built = True
@@ -70,13 +78,58 @@ class Trainer:
     """Takes a model's training steps, from one `compile` to the next. The loss stays on the device between steps."""
 
     def __init__(self, model: "ViewModel", jit_compile: bool, eager: bool, steps_per_execution: int) -> None:
-        self.model, self.steps_per_execution, self._jit_compile = model, steps_per_execution, jit_compile
-        self.optimiser_step: BatchFunction[Logs] = BatchFunction(model.train_step, eager)
+        self.model, self.steps_per_execution = model, steps_per_execution
+        # XLA can't take collectives on every device, so under a strategy it gets the loss and its gradient only.
+        self._compiles_gradient = jit_compile and is_distributed(model.distribute_strategy)
+        self._compiles_step = jit_compile and not self._compiles_gradient
+        self.optimiser_step: BatchFunction[Logs] = BatchFunction(self._step, eager, self._structure)
+        self._several_steps: BatchFunction[Logs] = BatchFunction(self._loop, eager, self._structure)
         self.num_data = tf.Variable(float(model.num_data or 1), dtype=tf.float64, trainable=False)
         self._totals = tf.Variable(np.zeros(3), trainable=False)  # of the loss, the data term and the rows
 
     def train_on(self, batch: Batch) -> Logs:
         return self.model.inference.train_on(self, batch)
+
+    def train_on_each(self, batches: Sequence[Batch]) -> Logs:
+        """Up to `steps_per_execution` steps in one call. The logs are those after the last."""
+        if self.steps_per_execution == 1 or self.optimiser_step.runs_eagerly or self.model.inference.needs_the_host:
+            return [self.train_on(batch) for batch in batches][-1]
+        # A collective in a loop must keep its shape, so a short last batch gets a call of its own.
+        runs = [list(run) for _, run in groupby(batches, lambda batch: batch.placed().rows)]
+        return [self._several_steps(Batch.joined(run), tf.constant(len(run))) for run in runs][-1]
+
+    def _step(self, batch: Shard) -> Logs:
+        if not self._compiles_step:
+            return self.model.train_step(batch)
+        # XLA makes other random numbers from the same key, so it is handed them.
+        return _as_graph(self.model.train_step, jit_compile=True)(batch._replace(noise=self.model.draw_noise(batch)))
+
+    def _loop(self, joined: Shard, count: tf.Tensor) -> Logs:
+        rows = tf.size(joined.weights) // count
+
+        @_as_graph
+        def step(index: tf.Tensor) -> Logs:
+            return self._step(joined.cut(index * rows, (index + 1) * rows)._replace(start=joined.start))
+
+        traced = step.get_concrete_function(tf.TensorSpec([], tf.int32))
+        blank = {name: tf.zeros(part.shape, part.dtype) for name, part in traced.structured_outputs.items()}
+        loop = (lambda index, _: index < count), (lambda index, _: (index + 1, traced(index)))
+        return tf.while_loop(*loop, (0, blank), parallel_iterations=1)[1]
+
+    def _structure(self) -> Structure | None:
+        model, optimizer = self.model, self.model.optimizer
+        is_plain = type(optimizer) is keras.optimizers.Adam and not rate_schedule(optimizer)
+        if not is_plain or "train_step" in vars(model) or (known := model.shared_structure(training=True)) is None:
+            return None
+        names = {id(variable): name for name, variable in known.variables.items()}
+        order = tuple(names.get(id(variable)) for variable in self.optimised_variables())
+        settings = repr(optimizer.get_config() | {"learning_rate": None})
+        state = [*optimizer.variables, optimizer.learning_rate, self.num_data, self._totals]
+        return Structure(
+            (known.settings, settings, order, self._compiles_step),
+            {**known.variables, **{f"trainer {index}": variable for index, variable in enumerate(state)}},
+            known.parts,
+        )
 
     def reset(self) -> None:
         self._totals.assign(np.zeros(3), read_value=False)
@@ -133,11 +186,9 @@ class Trainer:
             return loss, terms, tape.gradient(loss, variables, unconnected_gradients="zero")
 
         def on_replica(shard: Shard) -> Result:
-            # Keras would compile the whole step, whose collectives XLA can't take.
-            route = (
-                tf.function(differentiate, jit_compile=True, autograph=False) if self._jit_compile else differentiate
-            )
-            loss, terms, gradients = route(shard, model.draw_noise(shard), tf.convert_to_tensor(self.num_data))
+            route = _as_graph(differentiate, jit_compile=True) if self._compiles_gradient else differentiate
+            noise = model.draw_noise(shard) if shard.noise is None else shard.noise
+            loss, terms, gradients = route(shard, noise, tf.convert_to_tensor(self.num_data))
             model.runtime.metrics.update(shard, terms.prediction)
             return Result((loss, tf.reduce_sum(terms.fit), learn(gradients)), terms.rows)
 

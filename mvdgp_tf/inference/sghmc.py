@@ -50,6 +50,7 @@ class SGHMC(Variational):
     """
 
     has_bound = False
+    needs_the_host = True
 
     def __init__(self, layers: Sequence[GPLayer], samples: int, settings: Sampler) -> None:
         if not all(map(is_fused, layers)):

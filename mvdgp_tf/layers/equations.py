@@ -4,15 +4,13 @@ N counts rows, M inducing points and Q outputs. `factors` is q(u)'s covariance a
 transposed triangles [P, M, M], where P is Q or 1 if the outputs share one; or standard deviations [M, Q].
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.layers.routines import WithGradient, call_routine
+
 Moments = tuple[tf.Tensor, tf.Tensor]
 """The means [..., Q] and variances [..., Q or 1] of a layer's outputs."""
-
-WithGradient = tuple[tf.Tensor, Callable[[tf.Tensor], tuple[tf.Tensor, ...]]]
 
 
 def marginal_mean(A: tf.Tensor, q_mu: tf.Tensor, prior_mean: tf.Tensor | None) -> tf.Tensor:
@@ -21,17 +19,26 @@ def marginal_mean(A: tf.Tensor, q_mu: tf.Tensor, prior_mean: tf.Tensor | None) -
     return mean if prior_mean is None else mean + prior_mean
 
 
-def marginal_variance(A: tf.Tensor, factors: tf.Tensor | None, prior: tf.Tensor, rows: int | None = None) -> tf.Tensor:
+def marginal_variance(A: tf.Tensor, factors: tf.Tensor | None, prior: tf.Tensor) -> tf.Tensor:
     """Equation 11: k(x, x) - |A|^2 + |A q_sqrt|^2, [N, Q or 1], from A [N, M] and k(x, x), [] or [N, 1].
 
-    Without `factors`, u is known exactly. Training gives `rows`, the N to expect, which picks the fastest route.
+    Without `factors`, u is known exactly.
     """
     if factors is None:
-        return tf.maximum(prior - tf.reshape(_sum_of_squares(A), [-1, 1]), variance_floor(A.dtype))
-    many = (rows or 0) >= 3 * A.shape[1] and factors.shape[0] > 1
-    route = _diagonal_variance if factors.shape.rank == 2 else _dense_variance_of_many if many else _dense_variance
-    # A hand-written gradient can't be exported, so only training gets it.
-    return route(A, factors, prior)[0] if rows is None else tf.custom_gradient(route)(A, factors, prior)
+        return tf.maximum(prior - _sum_of_squares(A, keepdims=True), variance_floor(A.dtype))
+    return _variance(False, A, factors, prior)[0]
+
+
+def marginals(many_rows: bool, A: tf.Tensor, prior: tf.Tensor, q_mu: tf.Tensor, factors: tf.Tensor) -> WithGradient:
+    """Equations 10, without m(x), and 11, for training. With `many_rows`, by the route that suits N well above M."""
+    variance, from_variance = _variance(many_rows, A, factors, prior)
+
+    def backward(d_mean: tf.Tensor, d_variance: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        dA, d_factors, d_prior = from_variance(d_variance)
+        dA += tf.matmul(d_mean, q_mu, transpose_b=True)
+        return dA, d_prior, tf.matmul(A, d_mean, transpose_a=True), d_factors
+
+    return (marginal_mean(A, q_mu, None), variance), backward
 
 
 def reparameterised_sample(moments: Moments, draws: tf.Tensor) -> tf.Tensor:
@@ -42,7 +49,7 @@ def reparameterised_sample(moments: Moments, draws: tf.Tensor) -> tf.Tensor:
 
 def whitened_kl(q_mu: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
     """A layer's term in equation 15: KL[q(u) || N(0, I)] = (|q_mu|^2 + |q_sqrt|^2 - M Q) / 2 - log det q_sqrt."""
-    return (_diagonal_kl if factors.shape.rank == 2 else _dense_kl)(q_mu, factors)
+    return call_routine(_diagonal_kl if factors.shape.rank == 2 else _dense_kl, (), (q_mu, factors))
 
 
 def variance_floor(dtype: tf.DType) -> float:
@@ -50,8 +57,14 @@ def variance_floor(dtype: tf.DType) -> float:
     return 1e-5 if dtype == tf.float32 else 1e-12
 
 
-def _sum_of_squares(x: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.square(x), -1)
+def _sum_of_squares(x: tf.Tensor, keepdims: bool = False) -> tf.Tensor:
+    return tf.reduce_sum(tf.square(x), -1, keepdims)
+
+
+def _variance(many_rows: bool, A: tf.Tensor, factors: tf.Tensor, prior: tf.Tensor) -> WithGradient:
+    if factors.shape.rank == 2:
+        return _diagonal_variance(A, factors, prior)
+    return (_dense_variance_of_many if many_rows else _dense_variance)(A, factors, prior)
 
 
 def _sum_like(d_result: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
@@ -63,7 +76,7 @@ def _dense_variance(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> With
     count, size, _ = upper.shape
     stacked = tf.reshape(upper, [count * size, size])  # all outputs' factors in one product
     spread = tf.reshape(tf.matmul(A, stacked, transpose_b=True), [-1, count, size])
-    unexplained = variance - tf.reshape(_sum_of_squares(A), [-1, 1])
+    unexplained = variance - _sum_of_squares(A, keepdims=True)
     result = tf.maximum(_sum_of_squares(spread) + unexplained, variance_floor(A.dtype))
 
     def backward(d_result: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -78,17 +91,22 @@ def _dense_variance(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> With
 
 def _dense_variance_of_many(A: tf.Tensor, upper: tf.Tensor, variance: tf.Tensor) -> WithGradient:
     """`_dense_variance` as k(x, x) + a' (S - I) a. Forming S costs M^3, but saves one of three large products."""
+    count, size, _ = upper.shape
     covariance = tf.matmul(upper, upper, transpose_a=True)
-    rows = tf.expand_dims(A, 0)  # [1, N, M]
-    images = tf.matmul(rows, tf.linalg.set_diag(covariance, tf.linalg.diag_part(covariance) - 1.0))  # [P, N, M]
-    result = tf.maximum(tf.transpose(tf.reduce_sum(images * rows, 2)) + variance, variance_floor(A.dtype))
+    excess = tf.reshape(tf.linalg.set_diag(covariance, tf.linalg.diag_part(covariance) - 1.0), [count * size, size])
+    images = tf.reshape(tf.matmul(A, excess, transpose_b=True), [-1, count, size])
+    rows = tf.expand_dims(A, 1)  # [N, 1, M]
+    # Products of single rows sum in one pass, with no result of the size of `images`.
+    spread = tf.reshape(tf.matmul(rows, images, transpose_b=True), [-1, count])
 
     def backward(d_result: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        twice = tf.expand_dims(tf.transpose(2.0 * d_result), 2)  # [P, N, 1]
-        twice_d_covariance = tf.matmul(twice * rows, rows, transpose_a=True)
-        return tf.reduce_sum(twice * images, 0), tf.matmul(upper, twice_d_covariance), _sum_like(d_result, variance)
+        twice = tf.expand_dims(2.0 * d_result, 1)  # [N, 1, P]
+        weighted = tf.reshape(tf.matmul(twice, rows, transpose_a=True), [-1, count * size])
+        twice_d_covariance = tf.reshape(tf.matmul(weighted, A, transpose_a=True), upper.shape)
+        dA = tf.reshape(tf.matmul(twice, images), [-1, size])
+        return dA, tf.matmul(upper, twice_d_covariance), _sum_like(d_result, variance)
 
-    return result, backward
+    return tf.maximum(spread + variance, variance_floor(A.dtype)), backward
 
 
 def _diagonal_variance(A: tf.Tensor, deviations: tf.Tensor, variance: tf.Tensor) -> WithGradient:
@@ -104,7 +122,6 @@ def _diagonal_variance(A: tf.Tensor, deviations: tf.Tensor, variance: tf.Tensor)
     return result, backward
 
 
-@tf.custom_gradient
 def _dense_kl(q_mu: tf.Tensor, upper: tf.Tensor) -> WithGradient:
     copies = q_mu.shape[1] / upper.shape[0]
     diagonal = tf.linalg.diag_part(upper)
@@ -118,6 +135,7 @@ def _dense_kl(q_mu: tf.Tensor, upper: tf.Tensor) -> WithGradient:
     return result, backward
 
 
-def _diagonal_kl(q_mu: tf.Tensor, deviations: tf.Tensor) -> tf.Tensor:
+def _diagonal_kl(q_mu: tf.Tensor, deviations: tf.Tensor) -> WithGradient:
     squares = tf.nn.l2_loss(q_mu) + tf.nn.l2_loss(deviations)
-    return squares - tf.reduce_sum(tf.math.log(deviations)) - 0.5 * np.prod(q_mu.shape)
+    result = squares - tf.reduce_sum(tf.math.log(deviations)) - 0.5 * np.prod(q_mu.shape)
+    return result, lambda d_result: (d_result * q_mu, d_result * (deviations - tf.math.reciprocal(deviations)))

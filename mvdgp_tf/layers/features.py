@@ -4,25 +4,24 @@ The three usual stationary kernels take a route of few operations with a hand-wr
 N counts rows, D input columns and M inducing points.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import gpflow
-import numpy as np
 import tensorflow as tf
 from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
-from mvdgp_tf.layers.equations import WithGradient
 from mvdgp_tf.layers.parameters import value
+from mvdgp_tf.layers.routines import WithGradient
+from mvdgp_tf.layers.sparse import Input, SparseRows, as_dense, product, weighted_sums
 
 Profile = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 """From s = -r^2 / 2 to a kernel of unit variance and its derivative in s."""
 
-# Up to this width Kuu is built in float64 whatever the dtype: close points in few dimensions are what breaks a
-# float32 Cholesky, and the cost is small.
-_EXACT_GRAM_WIDTH = 128
+NARROW_WIDTH = 128
+"""Up to this width Kuu is built in float64 whatever the dtype: close points in few dimensions are what breaks a
+float32 Cholesky, and the cost is small."""
 
 
 def _squared_exponential(s: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -59,9 +58,9 @@ class StationaryBasis(NamedTuple):
     whitening: tf.Tensor  # [M, M], variance * L^-1
     variance: tf.Tensor  # []
 
-    def features(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def features(self, x: Input) -> tuple[tf.Tensor, tf.Tensor]:
         """A [N, M] and the prior variance [], from x [N, D]."""
-        unit_kernel, _ = _cross_kernel(self, x * self.inverse_lengthscales)
+        unit_kernel, _ = _cross_kernel(self, x * self.inverse_lengthscales, self.points.shape[1] <= NARROW_WIDTH)
         return tf.matmul(unit_kernel, self.whitening, transpose_b=True), self.variance
 
 
@@ -72,9 +71,9 @@ class KernelBasis(NamedTuple):
     points: InducingPoints
     whitening: tf.Tensor  # [M, M], L^-1
 
-    def features(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def features(self, x: Input) -> tuple[tf.Tensor, tf.Tensor]:
         """A [N, M] and the prior variance [N, 1], from x [N, D]."""
-        rows = tf.cast(x, self.points.Z.dtype)
+        rows = tf.cast(as_dense(x), self.points.Z.dtype)
         cross, prior = self.kernel(rows, value(self.points.Z)), self.kernel(rows, full_cov=False)
         A = tf.matmul(tf.cast(cross, x.dtype), tf.cast(self.whitening, x.dtype), transpose_b=True)
         return A, tf.reshape(tf.cast(prior, x.dtype), [-1, 1])
@@ -96,45 +95,37 @@ def basis_of(kernel: Kernel, points: InducingPoints, jitter: float) -> Basis:
     """Factorise Kuu + jitter I, in float64."""
     if has_profile(kernel):
         values = (tf.cast(value(part), tf.float64) for part in (points.Z, kernel.lengthscales, kernel.variance))
-        return _factorise(PROFILES[type(kernel)], jitter, *values)[0]
+        return _factorise(PROFILES[type(kernel)], points.Z.shape[1] <= NARROW_WIDTH, jitter, *values)[0]
     identity = tf.eye(points.Z.shape[0], dtype=tf.float64)
     factor = tf.linalg.cholesky(tf.cast(kernel(value(points.Z)), tf.float64) + jitter * identity)
     return KernelBasis(kernel, points, tf.linalg.triangular_solve(factor, identity))
 
 
-def features(kernel: Kernel, points: InducingPoints, jitter: float, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """`basis_of(...).features(x)` for training: in x's dtype, and by the route whose gradient is cheapest."""
-    if not has_profile(kernel):
-        return basis_of(kernel, points, jitter).features(x)
-    Z, lengthscales, variance = map(value, (points.Z, kernel.lengthscales, kernel.variance))
-    return _stationary_features(PROFILES[type(kernel)], jitter, x, Z, lengthscales, variance), variance
-
-
 def _factorise(
-    profile: Profile, jitter: float, Z: tf.Tensor, lengthscales: tf.Tensor, variance: tf.Tensor
+    profile: Profile, narrow: bool, jitter: float, Z: tf.Tensor, lengthscales: tf.Tensor, variance: tf.Tensor
 ) -> tuple[StationaryBasis, tf.Tensor]:
     """The basis, and the slope of the unit kernel between inducing points, [M, M]."""
-    dtype, (size, width) = Z.dtype, Z.shape
+    dtype, size = Z.dtype, Z.shape[0]
     inverse_lengthscales = tf.math.reciprocal(lengthscales)
     points = Z * inverse_lengthscales
-    exact = tf.cast(points, tf.float64) if width <= _EXACT_GRAM_WIDTH else points
+    exact = tf.cast(points, tf.float64) if narrow else points
     gram = tf.cast(tf.matmul(exact, exact, transpose_b=True), tf.float64)
     half_norms = -0.5 * tf.linalg.diag_part(gram)
     unit_kernel, slope = profile(tf.nn.bias_add(gram, half_norms) + tf.reshape(half_norms, [size, 1]))
     diagonal = tf.fill([size], 1.0 + jitter / tf.cast(variance, tf.float64))
     unit_factor = tf.cast(tf.linalg.cholesky(tf.linalg.set_diag(unit_kernel, diagonal)), dtype)
-    scale = tf.sqrt(variance) * np.eye(size, dtype=dtype.as_numpy_dtype)
+    scale = tf.linalg.tensor_diag(tf.fill([size], tf.sqrt(variance)))
     whitening = tf.raw_ops.MatrixTriangularSolve(matrix=unit_factor, rhs=scale)
     basis = StationaryBasis(profile, inverse_lengthscales, points, tf.cast(half_norms, dtype), whitening, variance)
     return basis, tf.cast(slope, dtype)
 
 
-def _cross_kernel(basis: StationaryBasis, scaled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _cross_kernel(basis: StationaryBasis, scaled: Input, narrow: bool) -> tuple[tf.Tensor, tf.Tensor]:
     """The unit kernel between inputs over the lengthscales, [N, D], and the inducing points, with its slope; [N, M]."""
-    half_norms = -0.5 * tf.reduce_sum(tf.square(scaled), 1, keepdims=True)
-    size, width = basis.points.shape
-    if width > size:
-        products = tf.matmul(scaled, basis.points, transpose_b=True)
+    is_sparse, size = isinstance(scaled, SparseRows), basis.points.shape[0]
+    half_norms = -0.5 * (scaled.squared().row_sums() if is_sparse else tf.reduce_sum(tf.square(scaled), 1, True))
+    if is_sparse or not narrow:
+        products = product(scaled, basis.points, transposed=True)
         return basis.profile(tf.nn.bias_add(products, basis.half_norms) + half_norms)
     # Two more columns let the product add both norms, which saves two passes over [N, M].
     left = tf.concat([scaled, half_norms, tf.ones_like(half_norms)], 1)
@@ -142,41 +133,38 @@ def _cross_kernel(basis: StationaryBasis, scaled: tf.Tensor) -> tuple[tf.Tensor,
     return basis.profile(tf.matmul(left, right, transpose_b=True))
 
 
-def _stationary_features(profile: Profile, jitter: float, *inputs: tf.Tensor) -> tf.Tensor:
-    """A = Kfu L^-T, [N, M], from x, Z, the lengthscales and the variance."""
+def stationary_features(
+    profile: Profile, narrow: bool, jitter: float, x: Input, Z: tf.Tensor, lengthscales: tf.Tensor, variance: tf.Tensor
+) -> WithGradient:
+    """A = Kfu L^-T, [N, M], for training. The lengthscales are [D]. Sparse rows get no gradient."""
+    basis, inducing_slope = _factorise(profile, narrow, jitter, Z, lengthscales, variance)
+    scaled, points, whitening = x * basis.inverse_lengthscales, basis.points, basis.whitening
+    unit_kernel, cross_slope = _cross_kernel(basis, scaled, narrow)
+    A = tf.matmul(unit_kernel, whitening, transpose_b=True)
 
-    @tf.custom_gradient
-    def forward(x: tf.Tensor, Z: tf.Tensor, lengthscales: tf.Tensor, variance: tf.Tensor) -> WithGradient:
-        basis, inducing_slope = _factorise(profile, jitter, Z, lengthscales, variance)
-        scaled, points, whitening = x * basis.inverse_lengthscales, basis.points, basis.whitening
-        unit_kernel, cross_slope = _cross_kernel(basis, scaled)
-        A = tf.matmul(unit_kernel, whitening, transpose_b=True)
+    def backward(dA: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        # Through the Cholesky: 2 dKuu = -L^-T S L^-1, where S mirrors the lower triangle of dA' A.
+        products = tf.matmul(dA, A, transpose_a=True)
+        diagonal, lower = tf.linalg.diag_part(products), tf.linalg.band_part(products, -1, 0)
+        mirrored = tf.linalg.set_diag(lower + tf.transpose(lower), diagonal)
+        twice_dKuu = tf.matmul(whitening, tf.matmul(mirrored, whitening), transpose_a=True) * (-1.0 / variance)
+        trace = tf.reduce_sum(tf.linalg.diag_part(twice_dKuu))
+        d_variance = 0.5 * (tf.reduce_sum(diagonal) - trace * jitter / variance) / variance
 
-        def backward(dA: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            # Through the Cholesky: 2 dKuu = -L^-T S L^-1, where S mirrors the lower triangle of dA' A.
-            # S is half + half'. A second product is cheaper than a transpose, and a mask than `band_part`.
-            size = A.shape[1]
-            half = tf.matmul(dA, A, transpose_a=True) * (np.tri(size) - 0.5 * np.eye(size))
-            diagonal = tf.linalg.diag_part(half)
-            mirrored = tf.matmul(half, whitening) + tf.matmul(half, whitening, transpose_a=True)
-            twice_dKuu = tf.matmul(whitening, mirrored, transpose_a=True) * (-1.0 / variance)
-            trace = tf.reduce_sum(tf.linalg.diag_part(twice_dKuu))
-            d_variance = (tf.reduce_sum(diagonal) - trace * (0.5 * jitter) / variance) / variance
+        # Through s = x.z - |x|^2 / 2 - |z|^2 / 2. A point's distance to itself has no gradient.
+        d_cross = tf.matmul(dA, whitening) * cross_slope  # [N, M]
+        d_inducing = tf.linalg.set_diag(twice_dKuu * inducing_slope, tf.zeros_like(diagonal))  # [M, M]
+        pull, push = tf.reduce_sum(d_cross, 0) + tf.reduce_sum(d_inducing, 1), tf.reduce_sum(d_cross, 1, keepdims=True)
+        from_rows = weighted_sums(d_cross, scaled)  # [M, D]
+        d_points = from_rows + tf.matmul(tf.linalg.set_diag(d_inducing, -pull), points)
 
-            # Through s = x.z - |x|^2 / 2 - |z|^2 / 2. A point's distance to itself has no gradient.
-            d_cross = tf.matmul(dA, whitening) * cross_slope  # [N, M]
-            d_inducing = tf.linalg.set_diag(twice_dKuu * inducing_slope, tf.zeros_like(diagonal))  # [M, M]
-            pull = tf.reduce_sum(d_cross, 0) + tf.reduce_sum(d_inducing, 1)
-            d_points = tf.matmul(d_cross, scaled, transpose_a=True)
-            d_points += tf.matmul(tf.linalg.set_diag(d_inducing, -pull), points)
-            d_scaled = tf.matmul(d_cross, points) - tf.reduce_sum(d_cross, 1, keepdims=True) * scaled
+        inverse = basis.inverse_lengthscales
+        if isinstance(scaled, SparseRows):
+            dx = None
+            stretch = tf.reduce_sum((d_points + from_rows) * points, 0) - weighted_sums(push, scaled.squared())[0]
+        else:
+            d_scaled = tf.matmul(d_cross, points) - push * scaled
+            dx, stretch = d_scaled * inverse, tf.reduce_sum(d_points * points, 0) + tf.reduce_sum(d_scaled * scaled, 0)
+        return dx, d_points * inverse, -stretch * inverse, d_variance
 
-            stretch = tf.reduce_sum(d_points * points, 0) + tf.reduce_sum(d_scaled * scaled, 0)  # [D]
-            if math.prod(lengthscales.shape) == 1:
-                stretch = tf.reshape(tf.reduce_sum(stretch), lengthscales.shape)
-            inverse = basis.inverse_lengthscales
-            return d_scaled * inverse, d_points * inverse, -stretch * inverse, d_variance
-
-        return A, backward
-
-    return forward(*inputs)
+    return A, backward

@@ -1,6 +1,7 @@
 """GPflux's `GPLayer` by a faster route, and the way in which a model calls any `GPLayer`."""
 
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import NamedTuple
 
 import gpflow
@@ -14,8 +15,8 @@ from gpflux.layers import GPLayer
 from gpflux.sampling.sample import Sample, efficient_sample
 
 from mvdgp_tf.keras import replace_part
-from mvdgp_tf.layers.equations import Moments, marginal_mean, marginal_variance, variance_floor, whitened_kl
-from mvdgp_tf.layers.features import features
+from mvdgp_tf.layers.equations import Moments, marginals, variance_floor, whitened_kl
+from mvdgp_tf.layers.features import NARROW_WIDTH, PROFILES, Profile, basis_of, has_profile, stationary_features
 from mvdgp_tf.layers.mean_functions import PriorMean
 from mvdgp_tf.layers.parameters import (
     TransposedTriangle,
@@ -27,6 +28,8 @@ from mvdgp_tf.layers.parameters import (
 )
 from mvdgp_tf.layers.posterior import FactorisedPosterior, Posterior, cast_tensors, flatten, shares_a_kernel, unflatten
 from mvdgp_tf.layers.precision import default_jitter, precision
+from mvdgp_tf.layers.routines import WithGradient, call_routine, with_gradient
+from mvdgp_tf.layers.sparse import Input, SparseRows, as_dense
 
 COVARIANCES = ("full", "shared", "diagonal")
 
@@ -141,11 +144,46 @@ class FusedGPLayer(GPLayer):
         return draw + self.mean_function
 
 
-def shared_marginals(layer: GPLayer, jitter: float, x: tf.Tensor, rows: int = 0, exact_u: bool = False) -> Moments:
+def shared_marginals(layer: GPLayer, jitter: float, x: Input, rows: int = 0, exact_u: bool = False) -> Moments:
     """The fast route, for a layer or an SVGP that `shares_a_kernel`. With `exact_u`, u is `q_mu` and has no spread."""
-    A, prior = features(layer.kernel.kernel, layer.inducing_variable.inducing_variable, jitter, x)
-    mean = marginal_mean(A, value(layer.q_mu), PriorMean.of(layer.mean_function)(x))
-    return mean, marginal_variance(A, None if exact_u else covariance_factors(stored_q_sqrt(layer)), prior, rows)
+    kernel, points = layer.kernel.kernel, layer.inducing_variable.inducing_variable
+    q_mu, (size, width) = value(layer.q_mu), points.Z.shape
+    factors = tf.zeros([size, 1], q_mu.dtype) if exact_u else covariance_factors(stored_q_sqrt(layer))
+    if has_profile(kernel):
+        Z, lengthscales, scale = map(value, (points.Z, kernel.lengthscales, kernel.variance))
+        lengthscales = lengthscales if lengthscales.shape == [width] else tf.broadcast_to(lengthscales, [width])
+        inputs = (Z, lengthscales, scale, q_mu, factors)
+        settings = (has_many_rows(layer, rows), PROFILES[type(kernel)], width <= NARROW_WIDTH, jitter)
+        if isinstance(x, SparseRows):
+            mean, variance = with_gradient(partial(_stationary_marginals, *settings, x), *inputs)
+        else:  # of any width, so that the views share a trace
+            shapes = [(None, None), (size, None), (None,), *(part.shape for part in inputs[2:])]
+            mean, variance = call_routine(_stationary_marginals, settings, (x, *inputs), shapes)
+    else:
+        A, prior = basis_of(kernel, points, jitter).features(x)
+        mean, variance = call_routine(marginals, (has_many_rows(layer, rows),), (A, prior, q_mu, factors))
+    prior_mean = PriorMean.of(layer.mean_function)(x)
+    return mean if prior_mean is None else mean + prior_mean, variance
+
+
+def has_many_rows(layer: GPLayer, rows: int) -> bool:
+    """Whether a step's rows repay forming each output's covariance."""
+    return rows >= 3 * layer.q_mu.shape[0]
+
+
+def _stationary_marginals(
+    many_rows: bool, profile: Profile, narrow: bool, jitter: float, *inputs: Input
+) -> WithGradient:
+    """From x, Z, the lengthscales, the kernel's variance, q_mu and the factors of q(u)."""
+    A, from_features = stationary_features(profile, narrow, jitter, *inputs[:4])
+    moments, from_moments = marginals(many_rows, A, *inputs[3:])
+
+    def backward(d_mean: tf.Tensor, d_variance: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        dA, d_prior, *d_posterior = from_moments(d_mean, d_variance)
+        dx, dZ, d_lengthscales, d_scale = from_features(dA)
+        return (*([] if dx is None else [dx]), dZ, d_lengthscales, d_scale + d_prior, *d_posterior)
+
+    return moments, backward
 
 
 class LayerCall(NamedTuple):
@@ -153,8 +191,13 @@ class LayerCall(NamedTuple):
 
     layer: GPLayer
 
-    def __call__(self, x: tf.Tensor) -> Moments:
-        layer, rows = self.layer, tf.cast(flatten(x), self.layer.dtype)
+    def __call__(self, x: Input) -> Moments:
+        layer = self.layer
+        if is_fused(layer) and x.dtype == layer.dtype:
+            with layer_precision(layer):
+                mean, variance = shared_marginals(layer, layer.jitter, flatten(x), layer.expected_rows)
+            return unflatten(mean, x.shape[0]), unflatten(variance, x.shape[0])
+        rows = tf.cast(as_dense(flatten(x)), layer.dtype)
         with layer_precision(layer):
             if not overrides(layer, "call"):
                 # The stock `call` is `predict` inside a distribution, which takes longer to trace than the whole layer.
@@ -163,8 +206,7 @@ class LayerCall(NamedTuple):
                 mean, variance = outputs.mean(), outputs.variance()
             else:
                 mean, variance = outputs, tf.zeros_like(outputs)
-        if not is_fused(layer):
-            variance = tf.maximum(variance, variance_floor(variance.dtype))
+        variance = tf.maximum(variance, variance_floor(variance.dtype))
         shaped = (tf.ensure_shape(part, [None, output_width(layer)]) for part in (mean, variance))
         mean, variance = (unflatten(tf.cast(part, x.dtype), x.shape[0]) for part in shaped)
         return mean, variance

@@ -8,6 +8,7 @@ import tensorflow as tf
 from gpflow.mean_functions import Identity, Linear, MeanFunction, Zero
 
 from mvdgp_tf.layers.parameters import value
+from mvdgp_tf.layers.sparse import Input, as_dense, product
 
 
 class NetworkMean(MeanFunction):
@@ -35,14 +36,14 @@ class PriorMean(NamedTuple):
             pairs.insert(0, (function.A_hidden, function.b_hidden))
         return cls(function, tuple((value(A), value(b)) for A, b in pairs))
 
-    def __call__(self, x: tf.Tensor) -> tf.Tensor | None:
+    def __call__(self, x: Input) -> tf.Tensor | None:
         """[N, Q] from x [N, D], in x's dtype; None for a mean of zero."""
         if type(self.function) in (Zero, Identity):
-            return None if type(self.function) is Zero else x
+            return None if type(self.function) is Zero else as_dense(x)
         if not self.maps:
             own_dtype = next((variable.dtype for variable in self.function.variables), x.dtype)
-            return tf.cast(self.function(tf.cast(x, own_dtype)), x.dtype)
+            return tf.cast(self.function(tf.cast(as_dense(x), own_dtype)), x.dtype)
         for index, (A, b) in enumerate(self.maps):
-            x = tf.matmul(tf.nn.relu(x) if index else x, A)
+            x = product(tf.nn.relu(x) if index else x, A)
             x = tf.nn.bias_add(x, b) if b.shape == A.shape[1:] else x + b
         return x

@@ -67,10 +67,12 @@ class ExactDonors(NamedTuple):
             joined = tf.tensor_scatter_nd_update(joined, places[:, None], tf.ensure_shape(rows, [None, width]))
             return joined, pending * tf.minimum(differences, 1.0)
 
+        joined = tf.concat(list(outputs), -1)
+        joined = joined if joined.shape[0] == samples else tf.tile(joined, [samples, 1, 1])
         joined, _ = tf.while_loop(
             lambda _, pending: tf.reduce_sum(pending) > 0.5,
             fill_pattern,
-            (tf.reshape(tf.concat(list(outputs), -1), [-1, width]), tf.reduce_sum(lacking, 1)),
+            (tf.reshape(joined, [-1, width]), tf.reduce_sum(lacking, 1)),
             shape_invariants=(tf.TensorShape([None, width]), tf.TensorShape([None])),
         )
         return tf.split(tf.reshape(joined, [samples, -1, width]), widths, -1)

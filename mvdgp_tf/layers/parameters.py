@@ -1,5 +1,9 @@
 """Reading, naming and describing the parameters of GP layers. They serve GPflux's layers and GPflow's SVGPs alike."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import gpflow
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -7,6 +11,8 @@ from gpflow.models import SVGP
 from gpflux.layers import GPLayer
 
 Parameters = dict[str, gpflow.Parameter]
+
+_factors: ContextVar[dict[int, tf.Tensor] | None] = ContextVar("covariance_factors", default=None)
 
 
 class TransposedTriangle(tfp.bijectors.Bijector):
@@ -54,9 +60,22 @@ def stored_q_sqrt(layer: GPLayer | SVGP) -> gpflow.Parameter:
 
 def covariance_factors(q_sqrt: gpflow.Parameter) -> tf.Tensor:
     """`q_sqrt` as the equations read it: transposed if it is triangular."""
-    if isinstance(getattr(q_sqrt, "transform", None), TransposedTriangle):
-        return tf.linalg.band_part(q_sqrt.unconstrained_variable, 0, -1)
-    return value(q_sqrt) if len(q_sqrt.shape) == 2 else tf.linalg.matrix_transpose(q_sqrt)
+    if not isinstance(getattr(q_sqrt, "transform", None), TransposedTriangle):
+        return value(q_sqrt) if len(q_sqrt.shape) == 2 else tf.linalg.matrix_transpose(q_sqrt)
+    known = {} if (shared := _factors.get()) is None else shared
+    if id(q_sqrt) not in known:
+        known[id(q_sqrt)] = tf.linalg.band_part(q_sqrt.unconstrained_variable, 0, -1)
+    return known[id(q_sqrt)]
+
+
+@contextmanager
+def factors_read_once() -> Iterator[None]:
+    """Within the block, the marginals and the KL share a layer's triangles, which are most of its parameters."""
+    token = _factors.set({})
+    try:
+        yield
+    finally:
+        _factors.reset(token)
 
 
 def input_width(layer: GPLayer) -> int:

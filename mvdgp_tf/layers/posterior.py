@@ -17,6 +17,7 @@ from mvdgp_tf.layers.equations import Moments, marginal_mean, marginal_variance
 from mvdgp_tf.layers.features import Basis, basis_of, sees_every_column
 from mvdgp_tf.layers.mean_functions import PriorMean
 from mvdgp_tf.layers.parameters import covariance_factors, value
+from mvdgp_tf.layers.sparse import Input, SparseRows
 
 Nest = TypeVar("Nest")
 
@@ -51,7 +52,7 @@ class FactorisedPosterior(NamedTuple):
         basis = self.basis._replace(whitening=tf.matmul(q_mu, self.basis.whitening, transpose_a=True))
         return self._replace(basis=basis, q_mu=tf.eye(q_mu.shape[1], dtype=q_mu.dtype), factors=None)
 
-    def __call__(self, x: tf.Tensor) -> Moments:
+    def __call__(self, x: Input) -> Moments:
         samples, rows = x.shape[0], flatten(x)
         (A, prior), prior_mean = self.basis.features(rows), self.prior_mean(rows)
         variance = unflatten(marginal_variance(A, self.factors, prior), samples)
@@ -84,9 +85,9 @@ def cast_tensors(nest: Nest, dtype: tf.DType | str) -> Nest:
     return tf.nest.map_structure(lambda part: tf.cast(part, dtype) if isinstance(part, tf.Tensor) else part, nest)
 
 
-def flatten(samples: tf.Tensor) -> tf.Tensor:
+def flatten(samples: Input) -> Input:
     """[S, N, D] to [S * N, D]."""
-    return tf.reshape(samples, [-1, samples.shape[-1]])
+    return samples if isinstance(samples, SparseRows) else tf.reshape(samples, [-1, samples.shape[-1]])
 
 
 def unflatten(rows: tf.Tensor, samples: int) -> tf.Tensor:

@@ -1,5 +1,7 @@
 """The scaling of views and targets. It is part of the model, and done in float64 before any cast."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,12 @@ from mvdgp_tf.data.scaling import Scaling
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.summary import ColumnSummary
 from mvdgp_tf.keras import keras
+from mvdgp_tf.layers.sparse import SparseRows
 
 _SPARSE_ZERO_SHARE = 0.7
 _COUNTS_WIDTH = 100
 _ARRAYS = ("fill", "centre", "multiplier", "shift", "gain", "softening")
+_Spread = Callable[[tf.Tensor], tf.Tensor]
 
 
 class ViewScaler(keras.layers.Layer):
@@ -81,15 +85,32 @@ class ViewScaler(keras.layers.Layer):
 
     def call(self, raw: tf.Tensor, has_gaps: bool = True) -> tf.Tensor:
         """[N, raw width] to [N, width]. Rows that are known to have no gaps are spared the search for NaN."""
-        x = self.one_hot(raw)
+        return self._scaled(self.one_hot(raw), has_gaps, tf.convert_to_tensor, lambda x: tf.reduce_sum(x, 1, True))
+
+    def of_sparse(self, raw: tf.SparseTensor, has_gaps: bool) -> SparseRows:
+        """The same for a view without categories, from its stored cells and one row of zeros."""
+        zeros = tf.zeros([self.width], tf.float64)
+        cells, rows = SparseRows(raw.indices, raw.values, zeros, raw.dense_shape[0]), raw.indices[:, 0]
+
+        def row_total(x: tf.Tensor) -> tf.Tensor:
+            return tf.gather(tf.math.unsorted_segment_sum(x, rows, cells.count), rows)
+
+        values = self._scaled(raw.values, has_gaps, cells.by_cell, row_total)
+        offset = self._scaled(zeros, False, tf.convert_to_tensor, tf.ones_like)
+        return replace(cells, values=values - cells.by_cell(offset), offset=offset)
+
+    def _scaled(self, x: tf.Tensor, has_gaps: bool, spread: _Spread, row_total: _Spread) -> tf.Tensor:
+        """`spread` takes a value for each column to the cells of x, and `row_total` gives each cell its row's sum."""
         if has_gaps:
-            x = tf.where(tf.math.is_nan(x), self.fill, x)
+            x = tf.where(tf.math.is_nan(x), spread(self.fill), x)
         if self.form == "root":
-            x = tf.nn.relu(x * self.multiplier)
-            x = tf.sqrt(x / (tf.reduce_sum(x, 1, keepdims=True) + self.softening))
+            x = tf.nn.relu(x * spread(self.multiplier))
+            x = tf.sqrt(x / (row_total(x) + self.softening))
         else:
-            x = (x - self.centre) * self.multiplier
-        return x if self.form == "linear" else ((tf.asinh(x) if self.form == "squash" else x) - self.shift) * self.gain
+            x = (x - spread(self.centre)) * spread(self.multiplier)
+        if self.form == "linear":
+            return x
+        return ((tf.asinh(x) if self.form == "squash" else x) - spread(self.shift)) * spread(self.gain)
 
     def one_hot(self, raw: tf.Tensor) -> tf.Tensor:
         """The raw columns, with a column per value in the place of each category's codes."""

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.replicas import Shard, row_noise
+from mvdgp_tf.engine.reuse import Structure
 from mvdgp_tf.engine.trainer import Terms
 from mvdgp_tf.heads import Latent
 from mvdgp_tf.keras import keras
@@ -16,10 +17,11 @@ from mvdgp_tf.layers.mean_functions import NetworkMean
 from mvdgp_tf.layers.memory import ViewMemory
 from mvdgp_tf.layers.parameters import input_width, output_width
 from mvdgp_tf.layers.posterior import flatten
+from mvdgp_tf.layers.sparse import Input, product
 from mvdgp_tf.models.layout import through
 from mvdgp_tf.models.mvdgp import MvDGP
 
-Activations = dict[str, tuple[tf.Tensor, tf.Tensor]]
+Activations = dict[str, tuple[Input, tf.Tensor]]
 """Each block's input and output, by the key of its GP layer."""
 
 
@@ -47,8 +49,9 @@ class Block(keras.layers.Layer):
         self.readout.build((None, units))
         self.built = True
 
-    def call(self, x: tf.Tensor, keep: tf.Tensor | None = None) -> tf.Tensor:
-        hidden = tf.nn.relu(self.hidden.call(x if self.gain == 1 else self.gain * x))
+    def call(self, x: Input, keep: tf.Tensor | None = None) -> tf.Tensor:
+        gained = x if self.gain == 1 else x * tf.constant(self.gain, x.dtype)
+        hidden = tf.nn.relu(tf.nn.bias_add(product(gained, self.hidden.kernel), self.hidden.bias))
         return self.readout.call(hidden if keep is None else hidden * keep)
 
     def plain_weights(self) -> list[np.ndarray]:
@@ -71,6 +74,8 @@ class MultiViewDNN(ViewModel):
     changes nothing.
     """
 
+    takes_sparse = True
+
     def __init__(self, model: MvDGP, units: int, regularisation: Regularisation) -> None:
         super().__init__(model.schemas, model.seed, model.given_num_data, dtype=model.dtype, name="dnn")
         self.head, self.layout, self.gaps = (
@@ -78,7 +83,7 @@ class MultiViewDNN(ViewModel):
             model.layout,
             ViewMemory(sum(model.layout.view_widths), model.dtype),
         )
-        self.regularisation = regularisation
+        self.regularisation, self._twin = regularisation, lambda: model  # hidden from Keras, which would train it
         blocks, gains = {}, _gains(model)
         for index, layer in enumerate(model.layout.distinct_layers().values()):
             mean = layer.mean_function
@@ -89,16 +94,39 @@ class MultiViewDNN(ViewModel):
             )
         self.blocks = {key: blocks[id(layer)] for key, layer in model.layout.layers.items()}
 
+    @property
+    def suits_xla(self) -> bool:  # type: ignore[override]
+        return self._twin().suits_xla
+
+    def structure(self, training: bool) -> Structure | None:
+        if (twin := self._twin().structure(training=False)) is None:
+            return None
+        own = {f"dnn {index}": variable for index, variable in enumerate(self.all_variables())}
+        blocks = tuple(block.gain for block in self.blocks.values())
+        settings = (type(self), twin.settings, blocks, self.regularisation if training else None)
+        return Structure(settings, {**twin.variables, **own}, {})
+
     def draw_noise(self, shard: Shard) -> dict[str, tf.Tensor]:
         """Dropout masks, already rescaled, and a uniform draw that picks a missing view's donor."""
         sizes = {key: block.hidden.units for key, block in self.blocks.items()}
         rates, first_layers = self.regularisation, self.layout.first_keys
-        columns = {f"input {index}": scaler.width for index, scaler in enumerate(self.layout.scalers)}
-        noise = self._masks(shard, sizes, rates.dropout, 1)
-        noise |= self._masks(shard, columns, rates.input_dropout, 2)
+        noise = self._masks(shard, sizes, rates.dropout, 1) | self._input_masks(shard, rates.input_dropout)
         for key, keep in self._masks(shard, dict.fromkeys(first_layers, 1), rates.view_dropout, 4).items():
             noise[key] = keep * noise.get(key, 1.0)
         return noise | {"donor": row_noise(tf.random.stateless_uniform, self.noise_key(3), shard, [], self.dtype)}
+
+    def _input_masks(self, shard: Shard, rate: float) -> dict[str, tf.Tensor]:
+        views = {f"input {index}": view for index, view in enumerate(shard.views if rate else ())}
+        pairs = zip(views.items(), self.layout.scalers, strict=False)
+        dense = {key: scaler.width for (key, view), scaler in pairs if not isinstance(view, tf.SparseTensor)}
+        masks = self._masks(shard, dense, rate, 2)
+        for stream, (key, view) in enumerate(views.items(), 3):
+            if key not in masks:  # a draw for each row and column, whose sum's fraction is uniform in each stored cell
+                rows = row_noise(tf.random.stateless_uniform, self.noise_key(2 * stream), shard, [], "float32")
+                columns = tf.random.stateless_uniform([view.shape[1]], self.noise_key(2 * stream + 1), alg="philox")
+                uniform = tf.gather(rows, view.indices[:, 0]) + tf.gather(columns, view.indices[:, 1])
+                masks[key] = tf.cast(uniform - tf.floor(uniform) >= rate, self.dtype) * (1.0 / (1.0 - rate))
+        return {key: masks[key] for key in views}
 
     def _masks(self, shard: Shard, sizes: dict[str, int], rate: float, stream: int) -> dict[str, tf.Tensor]:
         if not rate or not sizes:
@@ -117,7 +145,7 @@ class MultiViewDNN(ViewModel):
         recorded: Activations = {}
         masks, donors = noise or {}, None
 
-        def step(key: str, x: tf.Tensor) -> tf.Tensor:
+        def step(key: str, x: Input) -> tf.Tensor:
             recorded[key] = (rows := flatten(x), self.blocks[key].call(rows, masks.get(key)))
             return recorded[key][1][None]
 
@@ -141,9 +169,12 @@ class MultiViewDNN(ViewModel):
         activations, joined = self.activations(shard, noise)
         f = self._certain(activations)
         fit = self.head.in_units_of_y(self.head.point_log_density, flatten(f.mean), shard.y)
-        squares = tf.add_n([tf.nn.l2_loss(weight) for weight in self.trainable_weights if weight.shape.rank == 2])
+        squares = tf.add_n([tf.nn.l2_loss(weight) for weight in self.cached("matrices", self._matrices)])
         prediction = self.head.predict(f) if self.metrics else None
         return Terms(fit, self.regularisation.weight_decay * squares, joined, prediction)
+
+    def _matrices(self) -> list[tf.Variable]:
+        return [weight for weight in self.trainable_weights if weight.shape.rank == 2]
 
     def after_step(self, rows: tf.Tensor) -> None:
         self.gaps.remember(rows)

@@ -1,6 +1,7 @@
 """Where each GP layer sits in a multi-view model, and the checks that the stacks fit together."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import tensorflow as tf
 from gpflux.layers import GPLayer
@@ -12,15 +13,16 @@ from mvdgp_tf.layers.concatenate import ViewConcatenate
 from mvdgp_tf.layers.memory import Donors, ExactDonors
 from mvdgp_tf.layers.parameters import input_width, output_width
 from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.layers.sparse import Input, as_dense
 
 Draws = dict[str, tf.Tensor]
 """Standard normal draws [S, N or 1, width]: by the key of each hidden layer, "concatenate", "head" and "donor"."""
 
-Step = Callable[[str, tf.Tensor], tf.Tensor]
+Step = Callable[[str, Input], tf.Tensor]
 """From a layer's key and its input [S or 1, N, D] to its output."""
 
 
-def through(keys: Sequence[str], x: tf.Tensor, step: Step) -> tf.Tensor:
+def through(keys: Sequence[str], x: Input, step: Step) -> tf.Tensor:
     for key in keys:
         x = step(key, x)
     return x
@@ -71,12 +73,17 @@ class Layout:
     ) -> list[tf.Tensor]:
         """Scale each view, pass it through its stack, and fill in the missing ones; [S, N, width] each.
 
-        :param keep: a factor for each scaled view, for dropout.
+        :param keep: for dropout, a factor for each scaled view: for its cells, or those that are stored.
         """
         outputs = []
         for index, (scaler, keys) in enumerate(zip(self.scalers, self.view_keys.values(), strict=True)):
-            x = tf.cast(scaler.call(shard.views[index], shard.present is not None), dtype)
-            outputs.append(through(keys, (x * keep[index] if keep else x)[None], step))
+            if isinstance(raw := shard.views[index], tf.SparseTensor):
+                x = scaler.of_sparse(raw, shard.present is not None).cast(dtype)
+                x = replace(x, values=x.values * keep[index]) if keep else x
+                outputs.append(through(keys, x, step) if keys else as_dense(x)[None])
+            else:
+                x = tf.cast(scaler.call(raw, shard.present is not None), dtype)
+                outputs.append(through(keys, tf.expand_dims(x * keep[index] if keep else x, 0), step))
         samples = max(output.shape[0] for output in outputs)
         outputs = [output if output.shape[0] == samples else tf.tile(output, [samples, 1, 1]) for output in outputs]
         return outputs if donors is None or shard.present is None else donors.fill(outputs, shard.present)

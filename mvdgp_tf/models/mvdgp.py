@@ -14,25 +14,29 @@ from gpflow.likelihoods import Likelihood
 from gpflux.layers import GPLayer
 from numpy.typing import ArrayLike
 
-from mvdgp_tf.data.sources import Source
+from mvdgp_tf.data.sources import SPARSE_WIDTH, Source
 from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.engine.draws import fixed_draws
 from mvdgp_tf.engine.model import ViewModel
-from mvdgp_tf.engine.prediction import current_posterior, map_rows
-from mvdgp_tf.engine.replicas import Shard, row_noise
+from mvdgp_tf.engine.prediction import current_posterior, join_rows, map_batches, map_rows
+from mvdgp_tf.engine.replicas import Result, Shard, row_noise
+from mvdgp_tf.engine.reuse import Structure
 from mvdgp_tf.engine.strategies import is_chief
 from mvdgp_tf.engine.trainer import Terms
 from mvdgp_tf.heads import ClassHead, Latent, head_class
+from mvdgp_tf.heads.base import HEADS
 from mvdgp_tf.inference.natural_gradient import NaturalGradient
 from mvdgp_tf.inference.sghmc import SGHMC, Sampler
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers import parameters
 from mvdgp_tf.layers.concatenate import ViewConcatenate
-from mvdgp_tf.layers.gp_layer import cells_per_row
+from mvdgp_tf.layers.features import has_profile
+from mvdgp_tf.layers.gp_layer import cells_per_row, is_fused
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models.architecture import build
 from mvdgp_tf.models.forward import PASSES, ForwardPass
 from mvdgp_tf.models.layout import Draws, Layout
+from mvdgp_tf.models.structure import structure_of
 from mvdgp_tf.persistence import archive, models
 from mvdgp_tf.persistence.codec import decode_all, encode_all, refuse_to_store
 
@@ -61,6 +65,8 @@ class MvDGP(ViewModel):
     :param scalers: one per view; by default the views are used as they come.
     :param seed: of all noise, in training and in prediction.
     """
+
+    takes_sparse = True
 
     def __init__(
         self,
@@ -138,6 +144,17 @@ class MvDGP(ViewModel):
         cells = [self._samples_at(key) * cells_per_row(layer) for key, layer in self.layout.layers.items()]
         return max(_CELLS_PER_BATCH // max(*cells, 4 * self.prediction_samples * self.head.width), 16)
 
+    @property
+    def suits_xla(self) -> bool:  # type: ignore[override]
+        """For the built-in layers and heads under the papers' inference, unless a view is wide enough to be sparse."""
+        is_plain = type(self.inference) is Variational and self.propagation == "samples"
+        is_own = type(self) is MvDGP and type(self.concatenate) is ViewConcatenate and type(self.head) in HEADS.values()
+        layers_fit = all(is_fused(layer) and has_profile(layer.base_kernel) for layer in self.gp_layers)
+        return is_plain and is_own and layers_fit and max(schema.width for schema in self.schemas) < SPARSE_WIDTH
+
+    def structure(self, training: bool) -> Structure | None:
+        return structure_of(self, training) if type(self) is MvDGP else None
+
     def named_parameters(self) -> parameters.Parameters:
         """Every GPflow parameter, under a name such as "words/layer_0/lengthscales"."""
         named = parameters.named_parameters(self.layout.layers)
@@ -160,15 +177,17 @@ class MvDGP(ViewModel):
         """The two terms of equation 15: each row's expected log likelihood, and the KL of every layer."""
         layers = {key: partial(self.inference.marginals, layer) for key, layer in self.layout.layers.items()}
         forward = PASSES[self.propagation](self.layout, layers, noise)
-        f, outputs = self.inference.latent(forward.for_training(self.gaps, shard.present is not None), shard)
+        with parameters.factors_read_once():
+            f, outputs = self.inference.latent(forward.for_training(self.gaps, shard.present is not None), shard)
+            penalties = list(map(self.inference.penalty, self.layout.distinct_layers().values()))
         fit = tf.reduce_mean(self.inference.data_term(self.head, f, shard.y), 0)
-        penalty = self.kl_weight * tf.add_n(list(map(self.inference.penalty, self.layout.distinct_layers().values())))
+        penalty = self.kl_weight * tf.add_n(penalties)
         for parameter in self.cached("priors", self._parameters_with_priors):
             penalty -= tf.cast(parameter.log_prior_density(), penalty.dtype)
         return Terms(fit, penalty, tf.concat(outputs, -1)[0], self.head.predict(f) if self.metrics else None)
 
     def _parameters_with_priors(self) -> list[Any]:
-        distinct = {id(part): part for part in self.named_parameters().values()}.values()
+        distinct = {id(part): part for part in self.cached("parameters", self.named_parameters).values()}.values()
         return [part for part in distinct if getattr(part, "prior", None) is not None and part.trainable]
 
     def after_step(self, rows: tf.Tensor) -> None:
@@ -215,7 +234,11 @@ class MvDGP(ViewModel):
     def _map_latent(
         self, name: str, read: Callable[[Latent, tf.Tensor], Any], source: Source, batch_size: int | None
     ) -> Any:
-        return map_rows(self, name, lambda given, shard: read(self.latent(given, shard), shard.y), source, batch_size)
+        def answer(posterior: ForwardPass, shard: Shard) -> Result:
+            return Result(rows=read(self.latent(posterior, shard), shard.y))
+
+        results = map_batches(self, name, answer, source, batch_size, standard=name in ("outputs", "latent"))
+        return join_rows([result.rows for result in results])
 
     def predict_outputs(self, views: AnyViews, batch_size: int | None = None) -> dict[str, np.ndarray]:
         """What an export returns: probabilities and label, or mean and variance; then aleatoric and epistemic."""

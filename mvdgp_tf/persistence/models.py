@@ -11,10 +11,10 @@ import tensorflow as tf
 from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import is_chief
-from mvdgp_tf.heads import ClassHead
 from mvdgp_tf.keras import keras, place_in_optimizer
 from mvdgp_tf.persistence import archive, compiled
 from mvdgp_tf.persistence.export import export_function
+from mvdgp_tf.persistence.signature import is_onnx
 
 
 def stored_variables(model: ViewModel, include_optimizer: bool = True) -> dict[str, tf.Variable]:
@@ -52,6 +52,7 @@ def describe_compile(model: ViewModel) -> dict[str, Any] | None:
         "optimizer": compiled.describe_optimizer(model.optimizer),
         "metrics": compiled.describe_metrics(model.runtime.metrics.plain),
         "weighted_metrics": compiled.describe_metrics(model.runtime.metrics.weighted),
+        "execution": model.runtime.choices,
     }
 
 
@@ -59,7 +60,9 @@ def restore(model: ViewModel, settings: Mapping[str, Any] | None, arrays: archiv
     """Compile a new model as `describe_compile` said, and give it the stored values."""
     if settings:
         plain, weighted = (compiled.build_metrics(settings.get(key, ())) for key in ("metrics", "weighted_metrics"))
-        model.compile(compiled.build_optimizer(settings["optimizer"]), metrics=plain, weighted_metrics=weighted)
+        execution = {name: settings.get("execution", {}).get(name) for name in ("jit_compile", "steps_per_execution")}
+        optimizer = compiled.build_optimizer(settings["optimizer"])
+        model.compile(optimizer, metrics=plain, weighted_metrics=weighted, **execution)
     archive.restore(stored_variables(model), arrays)
 
 
@@ -75,20 +78,24 @@ def export_predictions(
     model: ViewModel, path: str | PathLike[str], classes: Sequence[object] | None, notes: Mapping[str, Any]
 ) -> None:
     """Write an export from raw views to the head's outputs."""
-    posterior, labels = model.posterior(for_export=True), None
-    if classes is not None or isinstance(model.head, ClassHead):
-        labels = np.asarray(range(model.head.num_classes) if classes is None else list(classes))
-        labels = labels if labels.dtype.kind in "biuf" else labels.astype(str)
+    posterior, meaning = model.posterior(for_export=True), {"classes": None} | model.head.description(classes)
 
     def serve(views: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         # As constants of the graph, not arguments of each call, so that what depends on them alone is folded.
         constants = tf.nest.map_structure(
             lambda x: tf.constant(x.numpy()) if isinstance(x, tf.Tensor) else x, posterior
         )
-        outputs = model.head.outputs(model.latent(constants, Shard.whole(views, has_gaps=True)))
-        if labels is not None and isinstance(model.head, ClassHead) and "label" in outputs:
-            outputs["label"] = tf.gather(tf.constant(labels), outputs["label"])
+
+        def branch(has_gaps: bool) -> Callable[[], dict[str, tf.Tensor]]:
+            return lambda: model.head.outputs(model.latent(constants, Shard.whole(views, has_gaps=has_gaps)))
+
+        if is_onnx(path):  # whose converter loses the shapes inside a branch
+            outputs = branch(True)()
+        else:
+            has_gaps = tf.math.is_nan(tf.add_n([tf.reduce_sum(view) for view in views]))
+            outputs = tf.cond(has_gaps, branch(True), branch(False))
+        if meaning.get("outcome") == "classes":
+            outputs["label"] = tf.gather(tf.constant(np.asarray(meaning["classes"])), outputs["label"])
         return outputs
 
-    meaning = {"classes": None if labels is None else labels.tolist(), "rows_per_call": model.prediction_rows}
-    export_function(path, serve, model.schemas, **meaning | model.head.description(classes) | dict(notes))
+    export_function(path, serve, model.schemas, **meaning | {"rows_per_call": model.prediction_rows} | dict(notes))

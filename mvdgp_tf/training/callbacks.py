@@ -74,10 +74,11 @@ class Progress(keras.callbacks.Callback):
         self._shown: dict[str, str] = {}
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self._bar.update(epoch * self.params["steps"] - self._bar.n)
+        self._first_step = epoch * self.params["steps"]
+        self._bar.update(self._first_step - self._bar.n)
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        self._bar.update()
+        self._bar.update(self._first_step + batch + 1 - self._bar.n)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._shown |= {name: f"{logs[name]:.3f}" for name in ("loss", "val_loss") if name in logs}

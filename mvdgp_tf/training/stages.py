@@ -11,6 +11,7 @@ import tensorflow as tf
 from tqdm.auto import tqdm
 
 from mvdgp_tf.data.sources import Source
+from mvdgp_tf.engine.devices import device_of
 from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.strategies import is_chief
 from mvdgp_tf.engine.trainer import Logs
@@ -26,6 +27,8 @@ History = dict[str, list[float]]
 _TITLES = {"dnn": "Stage 1/3, DNN", "svgp": "Stage 2/3, SVGPs", "fine_tuning": "Stage 3/3, fine-tuning"}
 _VALIDATIONS = 20
 _PATIENCE = 8
+_STEPS_THAT_REPAY_XLA = 2000
+_FEWEST_CALLS = 200
 
 
 class StageRunner:
@@ -72,7 +75,14 @@ class StageRunner:
         scored = rows is not None and self.log_dir is not None and isinstance(model.head, ClassHead)
         with model.distribute_strategy.scope():
             optimizer = keras.optimizers.Adam(learning_rate, beta_2=0.99)
-        model.compile(optimizer, metrics=["accuracy"] if scored else None)
+        steps, device = epochs * source.num_batches(batch_size), device_of(model.distribute_strategy)
+        model.compile(
+            optimizer,
+            metrics=["accuracy"] if scored else None,
+            jit_compile=None if steps >= _STEPS_THAT_REPAY_XLA else False,
+            # The rate changes once a call, and a user's callbacks expect every step.
+            steps_per_execution=1 if callbacks else int(np.clip(steps // _FEWEST_CALLS, 1, device.steps_per_execution)),
+        )
         if not epochs:  # which Keras would refuse
             return {"loss": []}
         validated = list(range(epochs, 0, -max(epochs // _VALIDATIONS, 1)))

@@ -2,17 +2,18 @@
 
 import glob
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.data.sources import Rows, Share, Whole
 from mvdgp_tf.data.views import split_columns
 
 
@@ -31,8 +32,9 @@ def stream_shards(
     :param files: a glob pattern, or paths. An `.npz` shard holds one array per view; a `.parquet` shard holds numeric
         columns, which `view_columns` cuts into views.
     :param target: the array or column that holds y. With None the dataset yields views alone.
-    :param shuffle: shuffle the shards, and the rows of every `mix` shards together. Each pass has the same order, so
-        workers agree and a resumed fit repeats an unbroken one.
+    :param shuffle: shuffle the shards and their rows, and fill each batch evenly from `mix` shards. Each pass has the
+        same order, so workers agree and a resumed fit repeats an unbroken one. If their number divides `mix`, each
+        worker trains from shards of its own.
     """
     paths = sorted(glob.glob(fspath(files))) if isinstance(files, str | PathLike) else list(files)
     if not paths:
@@ -43,38 +45,89 @@ def stream_shards(
     first, y_rank = reader.read(paths[0], None)
     schemas, is_text = first.schemas, first.y.dtype.kind in "OSU"
     y_dtype = str if is_text else np.result_type(first.y.dtype, np.int64 if first.y.dtype.kind != "b" else bool)
-    y_spec = tf.TensorSpec([None, *first.y.shape[1:y_rank]], tf.string if is_text else tf.as_dtype(y_dtype))
     # Reading every shard once now finds a bad one before training, not an hour into it.
-    rows = 0
+    shards = []
     for path in paths:
-        shard, _ = reader.read(path, schemas)
-        if shard.y.shape[1] != first.y.shape[1] or not (is_text or np.can_cast(shard.y.dtype, y_dtype, "same_kind")):
+        rows, _ = reader.read(path, schemas)
+        if rows.y.shape[1] != first.y.shape[1] or not (is_text or np.can_cast(rows.y.dtype, y_dtype, "same_kind")):
             raise ValueError(f"{path}: the target's type or shape differs from that in {paths[0]}.")
-        rows += shard.num_rows
+        shards.append(_Shard(path, rows.num_rows, not rows.has_gaps.any()))
+    if shuffle:
+        shards = [shards[index] for index in np.random.default_rng(seed).permutation(len(shards))]
+    blank = replace(first.take(np.arange(0)), y=first.y[:0].astype(y_dtype))
+    return _Files(reader, shards, blank, y_rank, batch_size, mix if shuffle else 1, seed if shuffle else None).dataset()
 
-    def element(part: Rows) -> Any:
-        views = {schema.name: view.astype(float) for schema, view in zip(schemas, part.views, strict=True)}
-        return views if target is None else (views, (part.y[:, 0] if y_rank == 1 else part.y).astype(y_dtype))
 
-    def batches() -> Iterator[Any]:
-        generator = np.random.default_rng(seed)
-        order = generator.permutation(len(paths)) if shuffle else np.arange(len(paths))
-        pool = reader.read(paths[0], schemas)[0].take(slice(0))
-        for start in range(0, len(paths), mix):
-            for index in order[start : start + mix]:
-                pool = pool.append(reader.read(paths[index], schemas)[0])
-            places = generator.permutation(pool.num_rows) if shuffle else np.arange(pool.num_rows)
-            whole = pool.num_rows - pool.num_rows % batch_size
-            yield from (element(pool.take(places[at : at + batch_size])) for at in range(0, whole, batch_size))
-            pool = pool.take(places[whole:])
-        if pool.num_rows:
-            yield element(pool)
+class _Shard(NamedTuple):
+    path: str | PathLike[str]
+    rows: int
+    complete: bool
 
-    views_spec = {schema.name: tf.TensorSpec([None, schema.width], tf.float64) for schema in schemas}
-    dataset = tf.data.Dataset.from_generator(
-        batches, output_signature=views_spec if target is None else (views_spec, y_spec)
-    )
-    return dataset.apply(tf.data.experimental.assert_cardinality(-(-rows // batch_size)))
+
+@dataclass(frozen=True)
+class _Files:
+    """The shards' rows, end to end, are cut into `lanes`. A batch is the next run of each lane, lane after lane."""
+
+    reader: "_ShardReader"
+    shards: Sequence[_Shard]
+    blank: Rows
+    """No rows, in the form that all have."""
+    y_rank: int
+    batch_size: int
+    lanes: int
+    seed: int | None
+
+    @property
+    def num_rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    def dataset(self) -> tf.data.Dataset:
+        def spec(part: np.ndarray) -> tf.TensorSpec:
+            return tf.TensorSpec([None, *part.shape[1:]], tf.string if part.dtype.kind == "U" else part.dtype)
+
+        dataset = tf.data.Dataset.from_generator(
+            lambda: (element for element, _ in self.read(Share())),
+            output_signature=tf.nest.map_structure(spec, self._element([])),
+        ).apply(tf.data.experimental.assert_cardinality(-(-self.num_rows // self.batch_size)))
+        dataset.shard_files = self
+        return dataset
+
+    def read(self, share: Share) -> Iterator[tuple[Any, Whole]]:
+        """One pass over a share of every batch. It opens only the shards that have rows in it."""
+        sizes = np.diff([*range(0, self.num_rows, self.batch_size), self.num_rows])
+        lanes = np.arange(self.lanes)
+        starts, stops = Share(lanes, lanes + 1, self.lanes).bounds(sizes[:, None])  # in each batch, [batches, lanes]
+        runs = stops - starts
+        places = (np.cumsum(runs.T) - runs.T.ravel()).reshape(self.lanes, -1).T  # of each run among all rows
+        ends = np.cumsum([shard.rows for shard in self.shards])
+        complete, opened = all(shard.complete for shard in self.shards), {}
+        for batch, size in enumerate(sizes.tolist()):
+            (first, stop), parts = share.bounds(size), []
+            for lane in lanes:
+                own = np.clip([first, stop], starts[batch, lane], stops[batch, lane])
+                at, until = own - starts[batch, lane] + places[batch, lane]
+                while at < until:
+                    index = int(np.searchsorted(ends, at, side="right"))
+                    if opened.get(lane, (None,))[0] != index:
+                        opened[lane] = index, self._open(index)
+                    offset = ends[index] - self.shards[index].rows
+                    parts.append(opened[lane][1].take(slice(at - offset, until - offset)))
+                    at += parts[-1].num_rows
+            yield self._element(parts), Whole(first, size, complete)
+
+    def _open(self, index: int) -> Rows:
+        rows, _ = self.reader.read(self.shards[index].path, self.blank.schemas)
+        if rows.num_rows != self.shards[index].rows:
+            raise ValueError(f"{self.shards[index].path} has changed since the stream was made.")
+        return (
+            rows if self.seed is None else rows.take(np.random.default_rng([self.seed, index]).permutation(len(rows.y)))
+        )
+
+    def _element(self, parts: Sequence[Rows]) -> Any:
+        rows = reduce(Rows.append, parts, self.blank)
+        views = {schema.name: view.astype(float) for schema, view in zip(rows.schemas, rows.views, strict=True)}
+        y = rows.y.astype(str if self.blank.y.dtype.kind == "U" else self.blank.y.dtype)
+        return views if self.reader.target is None else (views, y[:, 0] if self.y_rank == 1 else y)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """`compile`, `fit`, `evaluate` and `predict`, as a Keras user calls them."""
 
+import copy
+
 import gpflow
 import keras as keras3
 import numpy as np
@@ -87,8 +89,16 @@ def test_train_step_takes_keras_data_eagerly_and_in_a_graph(views, labels):
 
 
 def test_xla_and_steps_per_execution_change_no_number(views, labels):
-    compiled = weights_after(views, labels, batch_size=8, compile={"jit_compile": True, "steps_per_execution": 3})
-    np.testing.assert_allclose(compiled, weights_after(views, labels, batch_size=8), atol=1e-9)
+    views["b"][::7], options = np.nan, {"batch_size": 8, "shuffle": True, "steps_per_epoch": 7}
+    compiled = weights_after(views, labels, **options, compile={"jit_compile": True, "steps_per_execution": 3})
+    np.testing.assert_allclose(compiled, weights_after(views, labels, **options), atol=1e-9)
+
+
+def test_a_loaded_model_is_compiled_as_it_was(views, labels):
+    model = tiny_model(views, labels)
+    model.compile("adam", jit_compile=True, steps_per_execution=5)
+    loaded = copy.deepcopy(model)
+    assert loaded.jit_compile and loaded.trainer().steps_per_execution == 5
 
 
 @pytest.mark.usefixtures("eager")

@@ -31,7 +31,7 @@ def new_rows():
     ("likelihood", "options"),
     [
         ("gaussian", {"covariance": "full", "kernel": "matern52", "mean_function": "network", "dtype": "float32"}),
-        ("bernoulli", {"covariance": "diagonal", "kernel": "matern32", "shared_layers": (2,)}),
+        ("bernoulli", {"covariance": "diagonal", "kernel": "matern32", "view_layers": (), "shared_layers": (2,)}),
         ("poisson", {"view_layers": {"a": (2, 2), "b": ()}, "sampler": {}}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -46,11 +46,11 @@ def test_onnx_runtime_agrees_with_predict(views, new_rows, likelihood, options, 
     onnx.checker.check_model(tmp_path / "model.onnx")
     exported = Exported(tmp_path / "model.onnx")
     assert exported.description["fitted_on"] == "Tuesday" and exported.schemas == model.schemas
-    for rows in (0, 1, 50):
-        answer = exported({name: view[:rows] for name, view in new_rows.items()})
+    for rows in (slice(0), slice(1), slice(50), slice(40, 50)):
+        answer = exported({name: view[rows] for name, view in new_rows.items()})
         assert set(answer) == set(expected)
         for name in expected:
-            np.testing.assert_allclose(answer[name], expected[name][:rows], atol=1e-4, rtol=1e-5)
+            np.testing.assert_allclose(answer[name], expected[name][rows], atol=1e-4, rtol=1e-5)
 
 
 def test_the_default_classifier_predicts_where_there_is_no_tensorflow(views, new_rows, tmp_path):

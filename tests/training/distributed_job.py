@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -27,13 +28,13 @@ def all_stages(strategy, gaps=False, **options):
     from tests.helpers import tiny_model
 
     views = {"a": VIEWS["a"], "b": np.where(gaps & (np.arange(21)[:, None] % 3 != 1), np.nan, VIEWS["b"])}
-    method, jit_compile = options.pop("method", "closed_form"), options.pop("jit_compile", False)
+    method, compiled = options.pop("method", "closed_form"), options.pop("compiled", {})
     with strategy.scope():
         model = tiny_model(views, LABELS, view_layers={"a": (2,), "b": ()}, **options)
         if method:
             settings = {"dnn_epochs": 2, "svgp_epochs": 1, "batch_size": BATCH_SIZE, "sample_weight": WEIGHTS}
             pretrain(model, views, LABELS, method=method, **settings)
-        model.compile("adam", metrics=["accuracy"], jit_compile=jit_compile)
+        model.compile("adam", metrics=["accuracy"], **compiled)
     history = model.fit(views, LABELS, BATCH_SIZE, epochs=2, sample_weight=WEIGHTS, verbose=0).history
     scores = model.evaluate(views, LABELS, BATCH_SIZE, verbose=0)
     parts = [*model.get_weights(), model.predict(views, BATCH_SIZE), history["loss"], scores[:1]]
@@ -55,12 +56,13 @@ def mirrored(folder):
     tf.config.set_logical_device_configuration(
         tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 3
     )
-    one, two = (tf.distribute.MirroredStrategy([f"CPU:{i}" for i in range(count)]) for count in (1, 2))
+    two = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    central = tf.distribute.experimental.CentralStorageStrategy(["CPU:0", "CPU:1"], "CPU:2")
     # TensorFlow's default collectives can't serve groups of two sizes in one process.
     three = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"], tf.distribute.ReductionToOneDevice())
     other = {"method": "adam", "gaps": True, "natural_gradient": True}
-    np.savez(folder / "1.npz", *all_stages(one))
-    np.savez(folder / "2.npz", *all_stages(two, jit_compile=True))
+    np.savez(folder / "central.npz", *all_stages(central))
+    np.savez(folder / "2.npz", *all_stages(two, compiled={"jit_compile": True, "steps_per_execution": 2}))
     np.savez(folder / "3.npz", *all_stages(three))
     np.savez(folder / "other.npz", *all_stages(two, **other))
     fitted = estimator(strategy=two).fit(VIEWS, LABELS)
@@ -82,6 +84,7 @@ def worker(folder, attempt):
     import tensorflow as tf
 
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    from mvdgp_tf.data.sources import Rows
     from mvdgp_tf.keras import callbacks
     from mvdgp_tf.training import checkpoints
 
@@ -89,7 +92,11 @@ def worker(folder, attempt):
     own = folder / f"worker{index}"
     own.mkdir(exist_ok=True)
     if attempt == "first":
-        np.savez(own / "stages.npz", *all_stages(strategy))
+        dense, counts = Rows.batch, []
+        with mock.patch.object(
+            Rows, "batch", lambda rows, *a, **k: counts.append(rows.num_rows) or dense(rows, *a, **k)
+        ):
+            np.savez(own / "stages.npz", *all_stages(strategy), batch_rows=counts)
 
     def on_epoch_begin(epoch, logs):
         epochs.append(epoch)

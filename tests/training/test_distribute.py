@@ -32,10 +32,10 @@ def assert_same_estimator(folder):
     return expected
 
 
-def test_one_two_and_three_replicas_give_the_same_parameters(tmp_path):
+def test_two_and_three_replicas_and_central_storage_give_the_same_parameters(tmp_path):
     run_python(job.__file__, "mirrored", tmp_path)
-    for replicas in (1, 2, 3):
-        assert_same_stages(tmp_path / f"{replicas}.npz")
+    for name in ("central", "2", "3"):
+        assert_same_stages(tmp_path / f"{name}.npz")
     assert_same_stages(tmp_path / "other.npz", method="adam", gaps=True, natural_gradient=True)
     assert_same_estimator(tmp_path)
     np.testing.assert_allclose(np.load(tmp_path / "pooled.npy"), job.pooled(None), atol=1e-9)
@@ -46,7 +46,9 @@ def test_two_workers_give_the_same_parameters_and_go_on_after_one_is_killed(tmp_
     namespace = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     run_python(job.__file__, "cluster", tmp_path, prefix=namespace)
     expected = assert_same_estimator(tmp_path / "worker0")
-    for worker in ("worker0", "worker1"):
+    for worker, last_batch in (("worker0", 1), ("worker1", 0)):
+        # After the sample that the model starts from come the DNN's two epochs, in batches of 10, 10 and 1.
+        assert list(np.load(tmp_path / worker / "stages.npz")["batch_rows"][1:7]) == [5, 5, last_batch] * 2
         assert_same_stages(tmp_path / worker / "stages.npz")
         resumed = np.load(tmp_path / worker / "resumed.npz")
         assert resumed["epochs"][0] in (2, 3)
@@ -59,7 +61,7 @@ def test_two_workers_give_the_same_parameters_and_go_on_after_one_is_killed(tmp_
 def test_auto_mirrors_only_over_several_gpus(monkeypatch):
     assert as_strategy("auto") is tf.distribute.get_strategy()
     monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: ["GPU:0", "GPU:1"])
-    monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda: "mirrored")
-    assert as_strategy("auto") == "mirrored"
+    monkeypatch.setattr(tf.distribute, "MirroredStrategy", lambda: ["mirrored"])
+    assert as_strategy("auto") == ["mirrored"] and as_strategy("auto") is as_strategy("auto")
     with pytest.raises(ValueError, match="strategy must be"):
         as_strategy("all")

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, stream_shards
-from mvdgp_tf.data.sources import as_source
+from mvdgp_tf.data.sources import Share, as_source
 from tests.helpers import QUICK, tiny_model
 
 
@@ -28,6 +28,23 @@ def test_shards_stream_every_row_once_in_full_batches_and_the_same_order_each_pa
     assert sorted(order) == list(range(40)) != list(order)
     np.testing.assert_array_equal(np.concatenate([part["b"] for part, _ in batches]), views["b"][order])
     np.testing.assert_array_equal(np.concatenate([y for _, y in stream]), order)
+
+
+@pytest.mark.parametrize(("workers", "batch_size"), [(2, 32), (2, 7), (3, 10), (4, 1000)])
+def test_workers_shares_make_up_each_batch_and_come_from_their_own_shards(workers, batch_size, tmp_path, monkeypatch):
+    for index, rows in enumerate(np.array_split(np.arange(403.0), 24)):
+        np.savez(tmp_path / f"{index}.npz", a=rows[:, None], y=rows)
+    source = as_source(stream_shards(tmp_path / "*.npz")).rebatched(batch_size)
+    batches, load, shares = list(source.batches(batch_size)), np.load, []
+    assert sorted(np.concatenate([batch.y[:, 0] for batch in batches])) == list(range(403))
+    for worker in range(workers):
+        opened = []
+        monkeypatch.setattr(np, "load", lambda path, into=opened, **k: into.append(path) or load(path, **k))
+        shares.append(list(source.batches(batch_size, share=Share(worker, worker + 1, workers))))
+        assert 4 % workers or len(set(opened)) <= 24 / workers + 2
+    for batch, *parts in zip(batches, *shares, strict=True):
+        np.testing.assert_array_equal(np.concatenate([part.views[0] for part in parts]), batch.views[0])
+        assert [part.whole.start for part in parts] == list(np.cumsum([0, *(len(part.y) for part in parts[:-1])]))
 
 
 def test_a_bad_shard_is_named_before_training(shards):
