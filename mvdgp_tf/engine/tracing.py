@@ -3,11 +3,13 @@
 import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
+from tensorflow.python.eager import context
 from tensorflow.python.eager.record import stop_recording
 
 from mvdgp_tf.data.sources import Batch
@@ -56,7 +58,7 @@ class BatchFunction(Generic[Output]):
 
         def call() -> Output:
             # The public call matches every argument against the signature again, which is a tenth of a small step.
-            with exact_products(), stop_recording():
+            with exact_products(), stop_recording(), _as_traced():
                 return graph.function._call_flat([*inputs.tensors, *tensors], graph.captured)
 
         return call
@@ -110,6 +112,25 @@ class _Inputs:
         ]
         shard = Shard.whole(views, y, weights, has_gaps=has_gaps)
         return shard._replace(start=rest[0][0], global_rows=rest[0][1]) if rest else shard
+
+
+@contextmanager
+def _as_traced() -> Iterator[None]:
+    """This thread's calls skip Grappler, which takes a third of a first step and gains nothing on these graphs."""
+    state = context.context()
+    options = state.function_call_options
+    state.function_call_options = _without_grappler(options.executor_type, options.config_proto_serialized)
+    try:
+        yield
+    finally:
+        state.function_call_options = options
+
+
+@lru_cache(maxsize=4)
+def _without_grappler(executor: str | None, config: bytes) -> context.FunctionCallOptions:
+    changed = tf.compat.v1.ConfigProto.FromString(config)
+    changed.graph_options.rewrite_options.disable_meta_optimizer = True
+    return context.FunctionCallOptions(executor, changed)
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def on_log_scale(initial: object) -> gpflow.Parameter:
 def hold_fixed(*parts: tf.Module) -> None:
     """`gpflow.set_trainable(parts, False)`, which does not reach a distributed variable's copies."""
     for variable in (variable for part in parts for variable in part.variables):
-        for copy in (variable, *getattr(variable, "values", ())):
+        for copy in (variable, getattr(variable, "_v", variable), *getattr(variable, "values", ())):
             copy._trainable = False
 
 

@@ -275,15 +275,19 @@ class MvDGP(ViewModel):
 
     def named_variables(self) -> dict[str, tf.Variable]:
         """Every variable, under the name that a file gives it."""
-        named = {name: getattr(part, "unconstrained_variable", part) for name, part in self.named_parameters().items()}
+        named = self.standard_variables(self.named_parameters())
+        known = set(map(id, named.values()))
+        rest = [variable for variable in self.variables if id(variable) not in known]  # of users' own layers
+        return named | {f"custom/{index}": variable for index, variable in enumerate(rest)}
+
+    def standard_variables(self, named_parameters: parameters.Parameters) -> dict[str, tf.Variable]:
+        """The `named_variables` that need no search through the whole model."""
+        named = {name: getattr(part, "unconstrained_variable", part) for name, part in named_parameters.items()}
         parts = {f"{scaler.schema.name}/scaler": scaler for scaler in self.scalers} | self.layout.layers
         parts |= {"concatenate": self.concatenate, "gaps": self.gaps, "target_scaler": self.target_scaler}
         for prefix, layer in parts.items():
             named |= parameters.own_variables(layer, prefix)
-        named |= {"step": self.step} | self.inference.named_state()
-        known = set(map(id, named.values()))
-        rest = [variable for variable in self.variables if id(variable) not in known]  # of users' own layers
-        return named | {f"custom/{index}": variable for index, variable in enumerate(rest)}
+        return named | {"step": self.step} | self.inference.named_state()
 
     def get_config(self) -> dict[str, Any]:
         """The structure as JSON, without the values. A class or function of your own is refused by name."""

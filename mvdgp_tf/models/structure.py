@@ -30,7 +30,7 @@ def structure_of(model: "MvDGP", training: bool) -> Structure | None:
     numbers = (model.seed, model.num_samples, model.kl_weight) if training else (model.prediction_samples,)
     # A prediction is given a layer's values as arguments, so its use of a part can't be told from the variables.
     whole = tuple(model.layout.view_widths) if training else tuple(parts.values())
-    variables = model.cached("named variables", model.named_variables)
+    variables = model.standard_variables(model.cached("parameters", model.named_parameters))
     return Structure((*settings, *numbers, likelihood, tuple(parts), whole), variables, parts)
 
 
