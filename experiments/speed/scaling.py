@@ -1,23 +1,20 @@
-"""How a step's time and memory scale, how much of the machine it uses, and what the first step and repeated fits cost.
+"""What a missing view costs a prediction, and the memory of an epoch on a wide sparse view. Each in a new process.
 
 python -m experiments.scaling            # needs Linux and a quiet machine
 """
 
-import gc
+import argparse
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from scipy import sparse
 
 from experiments.records import Records, in_new_process, peak_memory
-from experiments.speed.problems import PROBLEMS, Problem
-from experiments.speed.with_mvdgp import Contender
-from mvdgp_tf import MvDGPClassifier
+from experiments.speed.problems import Problem
+from mvdgp_tf import MvDGP, MvDGPClassifier
 
 
 def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
@@ -30,72 +27,48 @@ def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
     return min(times)
 
 
-def resident_memory() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 2**20
+def missing_view(kind: str, count: int) -> dict[str, float]:
+    """Seconds for 1,000 rows: whole, all without the first view, and each without a view of its own."""
+    views, _ = Problem((10,) * count, classes=2, batch_size=32).data(1300)
+    train, rows, y = [view[:300] for view in views], [view[300:] for view in views], sum(views)[:300, 0] > 0
+    if kind == "pooled":
+        predict = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=1).fit(train, y).predict_proba
+    else:  # whose time does not depend on its values
+        predict = MvDGP.from_data(train, y, prediction_dtype="float64").predict
+    lacking = {"whole": np.full(1000, -1), "one view": np.zeros(1000), "any view": np.arange(1000) % count}
+    times = {}
+    for name, absent in lacking.items():
+        given = [np.where(absent[:, None] == index, np.nan, view) for index, view in enumerate(rows)]
+        predict([view[:2] for view in given])
+        times[name] = seconds(partial(predict, given), 2)
+    return times
 
 
-def growth(rows: int, views: int, columns: int) -> dict[str, float]:
-    """One epoch's time, and the memory above that of the imports."""
-    before, problem = resident_memory(), Problem((columns,) * views, classes=2, batch_size=128)
-    model = Contender(problem, *problem.data(rows), "float32", "shared")
-    model.train(1)
-    return {"epoch seconds": seconds(lambda: model.train(rows // 128), 2), "MB": peak_memory() - before}
-
-
-def matmul_share(dtype: str) -> dict[str, float]:
-    problem = replace(PROBLEMS["CoverType"], num_inducing=256)
-    model, rows, size = Contender(problem, *problem.data(20_480), dtype, "full"), problem.batch_size, 256
-    model.train(1)
-    square = tf.random.normal([2048, 2048], dtype=dtype)
-    peak = 2 * 2048**3 / seconds(lambda: tf.matmul(square, square), 5)
-    step = seconds(lambda: model.train(10), 3) / 10
-    # Per layer of D inputs and Q outputs: Kfu, half of Kuu, the Cholesky, the triangular products for A and for each
-    # output, and the mean. The gradient costs twice the forward pass.
-    layers = [*((width, 10) for width in problem.widths), (10 * len(problem.widths), problem.outputs)]
-    forward = sum(2 * rows * size * (D + Q) + size**2 * D + size**3 / 3 + rows * size**2 * (1 + Q) for D, Q in layers)
-    return {"step ms": 1000 * step, "matmul GFLOP/s": peak / 1e9, "share": 3 * forward / step / peak}
-
-
-def wide_sparse_fit() -> dict[str, float]:
-    generator, rows, columns = np.random.default_rng(0), 20_000, 50_000
-    y = generator.integers(2, size=rows)
-    words = np.hstack(
-        [generator.integers(columns, size=(rows, 45)), 100 * y[:, None] + generator.integers(100, size=(rows, 5))]
-    )
-    view = sparse.csr_matrix((np.ones(words.size), (np.repeat(np.arange(rows), 50), words.ravel())), (rows, columns))
-    model = MvDGPClassifier(pretrain="closed_form", dnn_epochs=1, epochs=1)
+def sparse_epoch() -> dict[str, float]:
+    """The guided model at the Keras level, on 20,000 rows of 200,000 columns at a density of 0.1%."""
+    generator, rows, columns, stored = np.random.default_rng(0), 20_000, 200_000, 200
+    y, words = generator.integers(2, size=rows), generator.integers(columns, size=(rows, stored))
+    words[:, :40] = 100 * y[:, None] + generator.integers(100, size=(rows, 40))
+    view = sparse.csr_matrix((np.ones(words.size), words.ravel(), np.arange(rows + 1) * stored), (rows, columns))
+    view.sum_duplicates()
+    model = MvDGP.from_data(view, y)
+    built = peak_memory()
+    model.compile("adam")
     return {
-        "seconds": seconds(lambda: model.fit(view, y)),
-        "accuracy": model.score(view[:500], y[:500]),
-        "peak MB": peak_memory(),
+        "seconds": seconds(lambda: model.fit(view, y, batch_size=256, verbose=0)),
+        "peak MB": peak_memory() * 2**20 / 1e6,
+        "peak MB before the epoch": built * 2**20 / 1e6,
+        "accuracy": np.mean(model.predict(view[:200]).argmax(1) == y[:200]),
     }
 
 
-def first_step_and_repeated_fits() -> dict[str, float]:
-    problem = PROBLEMS["MFeat"]
-    model = Contender(problem, *problem.data(400), "float32", "full")
-    result = {"first step seconds": seconds(lambda: model.train(1))}
-    for fit in range(1, 51):
-        model.train(5)
-        if fit in (10, 50):
-            result[f"MB after {fit} fits of one model"] = resident_memory()
-    views, y = Problem((5, 5), classes=2, batch_size=32).data(64)
-    for fit in range(1, 51):
-        MvDGPClassifier(view_layers=(), epochs=1, dnn_epochs=1).fit(views, y).predict(views)
-        if fit in (10, 50):
-            gc.collect()
-            result[f"MB after {fit} new estimators"] = resident_memory()
-    return result
-
-
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     records = Records("scaling")
-    for dtype in ("float32", "float64"):
-        print(records.once({"matmul share": dtype}, in_new_process, matmul_share, dtype))
-    for shape in ((2560, 2, 100), (25_600, 2, 100), (2560, 20, 100), (2560, 2, 1000)):
-        print(records.once({"rows, views, columns": list(shape)}, in_new_process, growth, *shape))
-    for measure in (first_step_and_repeated_fits, wide_sparse_fit):
-        print(records.once({"measure": measure.__name__}, in_new_process, measure))
+    for kind in ("guided", "pooled"):
+        for count in (6, 60):
+            print(records.once({"model": kind, "views": count}, in_new_process, missing_view, kind, count))
+    print(records.once({"measure": "sparse epoch"}, in_new_process, sparse_epoch))
 
 
 if __name__ == "__main__":

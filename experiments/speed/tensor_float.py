@@ -9,9 +9,14 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from tensorflow.python.ops import gen_math_ops
 
+from experiments.paper import classification
+from experiments.records import Records, markdown
+from mvdgp_tf import MvDGPClassifier, MvDGPRegressor
+from mvdgp_tf.data import datasets
 from mvdgp_tf.engine import reuse
 from mvdgp_tf.layers import routines
 
@@ -50,3 +55,34 @@ def emulated() -> Iterator[None]:
 def unguarded() -> AbstractContextManager[Any]:
     """The package's attempts to switch TensorFloat-32 off do nothing."""
     return mock.patch.object(tf.config.experimental, "enable_tensor_float_32_execution", lambda _: None)
+
+
+def scores(task: str, mode: str) -> dict[str, float]:
+    """Of the guided model, which trains in float32, on a fifth of the rows."""
+    views, y = datasets.load_regression(task) if task == "energy" else classification.load(task)
+    test, train = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 5])
+    model = (MvDGPRegressor if task == "energy" else MvDGPClassifier)(pretrain="closed_form")
+    with ExitStack() as stack:
+        for context in MODES[mode]:
+            stack.enter_context(context())
+        try:
+            model.fit(classification.take(views, train), y[train])
+        except (FloatingPointError, np.linalg.LinAlgError):
+            return {"diverged": 1}
+        given = classification.take(views, test), y[test]
+        return {"score": model.score(*given), "log density": model.log_density(*given).mean()}
+
+
+MODES: dict[str, tuple[Any, ...]] = {"plain": (), "emulated": (emulated,), "emulated, unguarded": (emulated, unguarded)}
+
+
+def main() -> None:
+    records = Records("tensor_float")
+    for task in ("energy", "MFeat"):
+        for mode in MODES:
+            records.once({"task": task, "mode": mode}, scores, task, mode)
+    print(markdown(pd.DataFrame(records.rows)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""`mvdgp devices`: the same short fit on the CPU and on each GPU."""
+
+import time
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mvdgp_tf.cli.console import print_table, say, start_tensorflow
+
+_BATCH_SIZE, _STEPS, _INDUCING = 2048, 16, 256
+_TOLERANCE = 0.01
+"""For the mean difference in probability. Adam enlarges float32's rounding, but a wrong product does far more."""
+
+
+class _Run(NamedTuple):
+    probabilities: np.ndarray
+    rows_per_second: float
+
+
+def run(arguments: Namespace) -> None:
+    start_tensorflow(arguments.debug)
+    import tensorflow as tf
+
+    from mvdgp_tf.engine.strategies import as_strategy
+
+    gpus = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices("GPU")]
+    places = {name: lambda name=name: tf.device(name) for name in gpus}
+    places |= {f"{len(gpus)} GPUs": as_strategy("auto").scope} if len(gpus) > 1 else {}
+    if not gpus:
+        say("TensorFlow sees no GPU, so only the CPU is timed. On Linux, pip install 'tensorflow[and-cuda]' adds CUDA.")
+    with tf.device("CPU:0"):
+        runs = {"CPU": (reference := _fit(xla=False))}
+    for name, place in places.items():
+        for xla in (False, True):
+            with place():
+                runs[name + ", XLA" * xla] = _fit(xla)
+
+    errors = {name: np.abs(each.probabilities - reference.probabilities).mean() for name, each in runs.items()}
+    table = [["device", "rows per second", "speed-up", "difference from the CPU"]]
+    for name, (_, rate) in runs.items():
+        table.append([name, f"{rate:,.0f}", f"{rate / reference.rows_per_second:.1f}", f"{errors[name]:.1e}"])
+    print_table(table)
+    if wrong := [name for name, error in errors.items() if not error <= _TOLERANCE]:
+        raise FloatingPointError(
+            f"The probabilities on {wrong[0]} differ from the CPU's by more than {_TOLERANCE} on average. "
+            "Train with dtype='float64', or hide the GPU by setting CUDA_VISIBLE_DEVICES to nothing."
+        )
+
+
+def _fit(xla: bool) -> _Run:
+    """Two epochs of a float32 deep GP on generated rows. The first pays for tracing and compiling."""
+    from mvdgp_tf import MvDGP
+    from mvdgp_tf.keras import optimizers
+
+    generator, rows = np.random.default_rng(0), _BATCH_SIZE * _STEPS
+    a, b = generator.normal(size=(rows, 4)), generator.normal(size=(rows, 40))
+    y = np.sin(2 * a[:, 0]) + a[:, 1] * b[:, 0] > 0
+    design: dict[str, Any] = {"view_layers": (16,), "shared_layers": (16,), "covariance": "diagonal"}
+    model = MvDGP.from_data([a, b], y, num_inducing=_INDUCING, prediction_samples=8, dtype="float32", **design)
+    model.compile(optimizers.Adam(0.01), jit_compile=xla, steps_per_execution=_STEPS)
+    try:
+        model.fit([a, b], y, _BATCH_SIZE, verbose=0)
+        started = time.perf_counter()
+        model.fit([a, b], y, _BATCH_SIZE, verbose=0)
+    except FloatingPointError:
+        return _Run(np.array(np.nan), np.nan)
+    seconds = time.perf_counter() - started
+    return _Run(model.predict([a[:_BATCH_SIZE], b[:_BATCH_SIZE]]), rows / seconds)
