@@ -15,7 +15,7 @@ from experiments.records import RESULTS, Records, markdown
 from mvdgp_tf import DeepGPLVM
 from mvdgp_tf.data.datasets import load_oil_flow
 
-SEEDS = range(3)
+SEEDS = {2: range(3), 10: range(1)}  # by n_components
 
 
 def neighbour_errors(points: np.ndarray, labels: np.ndarray) -> int:
@@ -24,9 +24,9 @@ def neighbour_errors(points: np.ndarray, labels: np.ndarray) -> int:
     return int((labels[nearest] != labels).sum())
 
 
-def ours(x: np.ndarray, labels: np.ndarray, seed: int, picture: Path | None) -> dict[str, float]:
+def ours(x: np.ndarray, labels: np.ndarray, components: int, seed: int, picture: Path | None) -> dict[str, float]:
     began = time.process_time()
-    lvm = DeepGPLVM(10, random_state=seed).fit(x)
+    lvm = DeepGPLVM(components, random_state=seed).fit(x)
     seconds, order = time.process_time() - began, np.argsort(-lvm.relevance_)
     if picture is not None:
         lvm.plot_latent_space(labels).savefig(picture, dpi=90)
@@ -42,9 +42,12 @@ def main() -> None:
     views, labels = load_oil_flow()
     x, records = views["x"], Records("oil_flow")
     records.once({"model": "PCA"}, lambda: {"errors": neighbour_errors(PCA(2).fit_transform(x), labels)})
-    for seed in SEEDS:
-        picture = None if seed else RESULTS / "oil_flow.png"
-        records.once({"model": "DeepGPLVM", "seed": seed}, ours, x, labels, seed, picture)
+    records.once({"model": "all 12 columns"}, lambda: {"errors": neighbour_errors(x, labels)})
+    for components, seeds in SEEDS.items():
+        for seed in seeds:
+            picture = RESULTS / "oil_flow.png" if (components, seed) == (2, 0) else None
+            key = {"model": f"DeepGPLVM({components})", "seed": seed}
+            records.once(key, ours, x, labels, components, seed, picture)
     print(markdown(pd.DataFrame(records.rows)))
 
 

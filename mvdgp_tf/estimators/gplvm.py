@@ -244,7 +244,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         """
         rows = self._rows(X)
         given = as_views(X, [schema.name for schema in rows.schemas])
-        filled, deviations = impute(self.model_, vars(self).get("_bridges"), rows, robust=bool(self.robust))
+        filled, deviations = impute(self.model_, vars(self).get("_bridges", ()), rows, robust=bool(self.robust))
 
         def like_input(views: list[np.ndarray]) -> Any:
             pairs = zip(views, rows.schemas, strict=True)

@@ -1,19 +1,14 @@
-"""Fills the gaps of rows: cells from the decoder and from `neighbours`, and whole views over `bridges`."""
+"""Fills the gaps of rows: cells from the decoder under each row's q(x), and whole views over `bridges`."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from sklearn.utils import gen_batches
 
 from mvdgp_tf.data.sources import Rows
-from mvdgp_tf.engine.prediction import current_posterior
 from mvdgp_tf.models.gplvm import bridges, queries
 from mvdgp_tf.models.gplvm.latents import unpack
 from mvdgp_tf.models.gplvm.model import SEARCH_SAMPLES, LatentModel
-from mvdgp_tf.models.gplvm.neighbours import lean_on_neighbours
-
-_ROWS_AT_ONCE = 1000
 
 
 def build_bridges(model: LatentModel, rows: Rows) -> list[bridges.Bridgehead]:
@@ -30,20 +25,14 @@ def build_bridges(model: LatentModel, rows: Rows) -> list[bridges.Bridgehead]:
 
 
 def impute(
-    model: LatentModel, heads: Sequence[bridges.Bridgehead] | None, rows: Rows, *, robust: bool
+    model: LatentModel, heads: Sequence[bridges.Bridgehead], rows: Rows, *, robust: bool
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Each view without gaps, and the standard deviations, which are 0 in the observed cells.
-
-    :param heads: None for a model from an older file, which keeps to the decoder's means.
-    """
+    """Each view without gaps, and the standard deviations, which are 0 in the observed cells."""
     filled = [view.copy() for view in rows.dense().views]
     variances, gaps = [np.zeros_like(view) for view in filled], [np.isnan(view) for view in filled]
     gappy = np.flatnonzero(np.any([view.any(1) for view in gaps], 0))
     if len(gappy):
-        answers = queries.infer(model, rows.take(gappy), robust=robust).views
-        if robust and heads is not None:
-            answers = _with_neighbours(model, [view[gappy] for view in filled], answers)
-        for view, (mean, variance) in enumerate(answers):
+        for view, (mean, variance) in enumerate(queries.infer(model, rows.take(gappy), robust=robust).views):
             filled[view][gappy] = np.where(gaps[view][gappy], mean, filled[view][gappy])
             variances[view][gappy] = variance * gaps[view][gappy]
     if robust and heads:
@@ -52,19 +41,3 @@ def impute(
         for view, lacking, mean, variance in bridges.cross(heads, standardised, present):
             filled[view][lacking], variances[view][lacking] = model.decoders[view].restore(mean, variance)
     return filled, [np.sqrt(variance) for variance in variances]
-
-
-def _with_neighbours(
-    model: LatentModel, views: Sequence[np.ndarray], answers: Sequence[queries.Moments]
-) -> list[queries.Moments]:
-    decoders, (means, variances) = model.decoders, zip(*answers, strict=True)
-    centre = np.hstack([decoder.centre.numpy() for decoder in decoders])
-    unit = np.hstack([decoder.scale * tf.sqrt(decoder.noise()) for decoder in decoders])
-    decoded = zip(current_posterior(model).decoded, decoders, strict=True)
-    anchors = np.hstack([view / tf.sqrt(decoder.noise()) for view, decoder in decoded])
-    scaled = (np.hstack(views) - centre) / unit, (np.hstack(means) - centre) / unit, np.hstack(variances) / unit**2
-    chunks = gen_batches(len(views[0]), _ROWS_AT_ONCE)
-    mean = centre + unit * np.vstack([lean_on_neighbours(anchors, *(part[rows] for part in scaled)) for rows in chunks])
-    return list(
-        zip(np.hsplit(mean, np.cumsum([view.shape[1] for view in views[:-1]], dtype=int)), variances, strict=True)
-    )

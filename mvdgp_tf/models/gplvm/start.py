@@ -1,7 +1,10 @@
-"""Where training starts: q(x) from probabilistic PCA, and each layer's q(u) from a regression on those latents."""
+"""Where training starts: q(x) from probabilistic PCA or t-SNE, and each layer's q(u) from a regression on those."""
 
 import numpy as np
 import tensorflow as tf
+from sklearn.manifold import TSNE
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.preprocessing import scale
 from sklearn.utils.extmath import randomized_svd
 
 from mvdgp_tf.data.sources import Rows
@@ -17,10 +20,14 @@ _SAMPLE_ROWS = 2000
 _REFILLS = 5
 _HIDDEN_NOISE = 0.01
 _NARROWEST_COLUMN = 1 / 3
+_MAP_DIMENSIONS, _FEWEST_MAP_ROWS, _MAP_VARIANCE = 2, 100, 0.01
 
 
 def initialise(model: LatentModel, rows: Rows) -> None:
-    """Set the scaling, every q(x) and the decoders of a new model from its training rows."""
+    """Set the scaling, every q(x) and the decoders of a new model from its training rows.
+
+    Of the starts for q(x), it takes the one from which the decoders fit the rows best.
+    """
     generator = np.random.RandomState(model.seed % 2**32)
     for decoder, summary in zip(model.decoders, summarise(rows).views, strict=True):
         decoder.centre.assign(summary.mean)
@@ -32,13 +39,21 @@ def initialise(model: LatentModel, rows: Rows) -> None:
     chosen = generator.permutation(rows.num_rows)[:_SAMPLE_ROWS]
     sample = standardised(rows.take(chosen))
     components = _Components(_side_by_side(sample), model.design.n_components, generator)
-    chunks = [components.posterior(_side_by_side(standardised(part))) for part in rows.parts(rows.chunk_size)]
-    mean = np.concatenate(chunks)
-    # A dimension that the data lacks would otherwise sit on a saddle point.
-    mean += 0.01 * generator.standard_normal(mean.shape)
-    model.latents.values.assign(np.hstack([mean, np.broadcast_to(np.log(components.variance), mean.shape)]))
-    for decoder, y in zip(model.decoders, sample, strict=True):
-        _start_decoder(decoder, mean[chosen], y, rows.num_rows / len(chosen), generator)
+    starts: list[_Components | _Map] = [components]
+    if model.design.n_components <= _MAP_DIMENSIONS and len(chosen) >= _FEWEST_MAP_ROWS:
+        starts.append(_Map(_side_by_side(sample), components, generator))
+
+    def begin_at(start: _Components | _Map) -> float:
+        chunks = [start.posterior(_side_by_side(standardised(part))) for part in rows.parts(rows.chunk_size)]
+        mean = np.concatenate(chunks)
+        # A dimension that the data lacks would otherwise sit on a saddle point.
+        mean += 0.01 * generator.standard_normal(mean.shape)
+        model.latents.values.assign(np.hstack([mean, np.broadcast_to(np.log(start.variance), mean.shape)]))
+        views = zip(model.decoders, sample, strict=True)
+        return sum(_start_decoder(part, mean[chosen], y, rows.num_rows / len(chosen), generator) for part, y in views)
+
+    if (best := min(starts, key=begin_at)) is not starts[-1]:
+        begin_at(best)
 
 
 def carry_over(model: LatentModel, earlier: LatentModel, latents: Inferred) -> None:
@@ -93,21 +108,40 @@ class _Components:
         self.noise = _first_noise(y.shape[1])
         self.variance = self.noise / (self.spectrum + self.noise)
 
+    def filled(self, y: np.ndarray) -> np.ndarray:
+        gaps, filled = np.isnan(y), np.nan_to_num(y)
+        for _ in range(_REFILLS if gaps.any() else 0):
+            filled = np.where(gaps, filled @ self.axes.T @ self.axes, y)
+        return filled
+
     def posterior(self, y: np.ndarray) -> np.ndarray:
         """The latent means, [N, Q]."""
-        gaps, scores = np.isnan(y), np.nan_to_num(y) @ self.axes.T
-        for _ in range(_REFILLS if gaps.any() else 0):
-            scores = np.where(gaps, scores @ self.axes, y) @ self.axes.T
-        return scores / np.sqrt(self.spectrum + self.noise)
+        return self.filled(y) @ self.axes.T / np.sqrt(self.spectrum + self.noise)
+
+
+class _Map:
+    """The rows' places by t-SNE. PCA lays groups on top of each other in a plane, and training seldom parts them."""
+
+    def __init__(self, y: np.ndarray, components: _Components, generator: np.random.RandomState) -> None:
+        self.components, count = components, len(components.variance)
+        filled = components.filled(y)
+        start = 1e-4 * (components.posterior(y) + 0.01 * generator.standard_normal((len(y), count)))
+        places = TSNE(count, init=start, max_iter=500, random_state=generator).fit_transform(filled)
+        self.nearest = KNeighborsRegressor(1).fit(filled, scale(places.astype(float)))
+        self.variance = np.full(count, _MAP_VARIANCE)
+
+    def posterior(self, y: np.ndarray) -> np.ndarray:
+        return self.nearest.predict(self.components.filled(y))
 
 
 def _start_decoder(
     decoder: Decoder, x: np.ndarray, y: np.ndarray, weight: float, generator: np.random.RandomState
-) -> None:
-    """Hidden layers start by giving the view's own principal components."""
+) -> float:
+    """Fit a decoder to the latents x, and return its mean squared error. Hidden layers give principal components."""
     present = ~np.isnan(y).all(1)
     if present.any():
         x, y = x[present], y[present]
+    plane = x @ np.linalg.lstsq(x, np.nan_to_num(y), rcond=None)[0]
     *hidden, output = decoder.gp_layers
     for layer in hidden:
         targets = _Components(y, layer.num_latent_gps, generator).posterior(y)
@@ -115,8 +149,10 @@ def _start_decoder(
             layer, x, targets + 0.01 * generator.standard_normal(targets.shape), _HIDDEN_NOISE / weight, generator
         )
     noise = _first_noise(y.shape[1])
-    _regress(output, x, y, noise / weight, generator)
+    fit = _regress(output, x, y, noise / weight, generator)
     decoder.excess_noise.assign(noise)
+    # Training lengthens the first, short lengthscales wherever a plane fits better.
+    return min(float(np.mean(np.nan_to_num(y - guess) ** 2)) for guess in (fit, plane))
 
 
 def _regress(

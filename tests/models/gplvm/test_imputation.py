@@ -5,7 +5,6 @@ from sklearn.linear_model import RidgeCV
 
 from mvdgp_tf.models.gplvm import bridges
 from mvdgp_tf.models.gplvm.factors import variance_explained
-from mvdgp_tf.models.gplvm.neighbours import lean_on_neighbours
 
 
 def heads_of(*views):
@@ -44,13 +43,6 @@ def test_views_that_were_never_seen_together_have_no_bridge():
     a, b = np.random.default_rng(0).normal(size=(2, 20, 2))
     a[:10] = b[10:] = np.nan
     assert not list(bridges.cross(heads_of(a, b), [a[10:], a[10:]], np.tile([True, False], (10, 1))))
-
-
-def test_only_an_unsure_answer_moves_to_the_neighbours():
-    anchors, y = np.array([[0.0, 0, 7], [50, 50, -7]]), np.tile([0.5, 0, np.nan], (3, 1))
-    variance = np.array([[1.0], [2.0], [1e6]])  # the noise alone, as much doubt as the neighbours', far more
-    moved = lean_on_neighbours(anchors, y, np.zeros((3, 3)), variance)
-    np.testing.assert_allclose(moved[:, 2], [0, 3.5, 7], atol=1e-3)
 
 
 def test_variance_explained_splits_an_interaction_evenly():
