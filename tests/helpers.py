@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gpflow
 import numpy as np
+import pandas as pd
 from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
 from gpflux.layers import GPLayer
 
@@ -33,6 +34,34 @@ def targets_for(likelihood, views):
         "softmax": np.digitize(signal, [-0.5, 0.5]),
         "robustmax": np.digitize(signal, [-0.5, 0.5]),
     }[likelihood]
+
+
+def censored_times(views, seed=0):
+    """In whole days, so that there are ties and times of 0."""
+    generator, signal = np.random.default_rng(seed), views["a"][:, 0] + views["b"][:, 1]
+    event, end = 10 * generator.exponential(np.exp(-1.5 * signal)), generator.uniform(0, 40, len(signal))
+    return pd.DataFrame({"time": np.floor(np.minimum(event, end)), "event": event < end})
+
+
+def several_labels(views):
+    """Three, of which a fifth are unknown."""
+    labels = np.c_[views["a"][:, 0] > 0, views["b"][:, 1] > 0.5, views["a"][:, 1] > views["b"][:, 0]]
+    return np.where(np.arange(labels.size).reshape(labels.shape) % 5, labels, np.nan)
+
+
+def reviews(rows):
+    """A table with two columns of text, and whether each review recommends its dress."""
+    generator, y = np.random.default_rng(0), np.resize(["no", "yes"], rows)
+    fillers = ["the", "a", "blue", "dress", "size", "fits", "I", "café", "shop", "today", "sleeve", "1,5"]
+    words = [[*generator.choice(fillers, 6), "lovely" if label == "yes" else "awful"] for label in y]
+    body = [" ".join(generator.permutation(row)) for row in words]
+    titles = [None if row % 3 else 'My "dress",\nagain' for row in range(rows)]
+    return pd.DataFrame({"title": titles, "body": body, "age": generator.integers(20, 70, rows)}), y
+
+
+def normal_views(rows, seed=0):
+    generator = np.random.default_rng(seed)
+    return {"a": generator.normal(size=(rows, 3)), "b": generator.normal(size=(rows, 2))}
 
 
 def perturb(variables, seed=0, scale=0.1):

@@ -13,6 +13,7 @@ def test_importing_the_package_and_its_data_modules_does_not_import_tensorflow()
 
 def test_the_public_names_are_these_and_resolve():
     expected = {"MvDGP", "MvDGPClassifier", "MvDGPRegressor", "DeepGPLVM", "pretrain", "load"}
+    expected |= {"MvDGPSurvival", "Views", "cross_validate"}
     assert set(mvdgp_tf.__all__) == expected | {"FusedGPLayer", "ViewConcatenate", "TensorBoard", "stream_shards"}
     assert all(getattr(mvdgp_tf, name).__name__ == name for name in mvdgp_tf.__all__)
     with pytest.raises(AttributeError, match="no attribute 'Nothing'"):

@@ -101,11 +101,11 @@ def load(name: str, folder: Path) -> Data:
         views = {key.removeprefix("view_"): file[key] for key in file if key.startswith("view_")}
         y, groups = file.get("y"), file.get("groups")
         if "time" in file:
-            y = np.rec.fromarrays([file["event"].astype(bool), file["time"].astype(float)], names=["event", "time"])
+            y = np.array(list(zip(file["event"], file["time"], strict=True)), [("event", bool), ("time", float)])
     if y is None or not views or any(view.ndim != 2 or len(view) != len(y) for view in views.values()):
         raise ValueError(f"{path} must hold `y`, and arrays `view_NAME` of shape [rows, columns] with as many rows.")
     if y.dtype.kind == "f":
         return Data(views, y.astype(float).reshape(len(y), -1), groups)
     if y.dtype.names or y.ndim > 1:
-        return Data(views, np.asarray(y) if y.dtype.names else y.astype(int), groups)
+        return Data(views, y if y.dtype.names else y.astype(int), groups)
     return Data(views, np.unique(y, return_inverse=True)[1], groups)

@@ -27,7 +27,8 @@ class Curves(NamedTuple):
 
 def scored_times(train: Data) -> np.ndarray:
     """Evenly spaced over the middle 90% of the training rows' events."""
-    return np.linspace(*np.quantile(train.y["time"][train.y["event"]], [0.05, 0.95]), 50)
+    first, last = np.quantile(train.y["time"][train.y["event"]], [0.05, 0.95])
+    return np.linspace(first, last, 50)
 
 
 def scores(train: Data, test: Data, answer: Curves) -> dict[str, float]:

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mvdgp_tf.analysis import by_view
 from mvdgp_tf.analysis.contributions import Explanation, explain
 from mvdgp_tf.analysis.kinds import Kind, Numbers, kind_of
 from mvdgp_tf.analysis.markers import find_markers
+from mvdgp_tf.data.frames import take_rows
+from mvdgp_tf.data.intake import Given
 from mvdgp_tf.data.schema import encode
 from mvdgp_tf.data.targets import as_groups, as_targets
 from mvdgp_tf.data.views import AnyViews, Matrix, count_rows, is_stream, missing_rows
@@ -50,9 +53,8 @@ class Assessment:
         self.kind = kind_of_model(model, target_names or names_of_targets(y))
         if is_stream(views):
             raise TypeError("Pass the views as matrices, not as a tf.data.Dataset.")
-        if model is not self.network:
-            views, y, _, groups = model._matched(views, y, None, groups)
-        self.groups = as_groups(groups)
+        given = Given(views, y, None, groups) if model is self.network else model._matched(views, y, None, groups)
+        views, y, self.groups, self._raw = given.views, given.y, as_groups(given.groups), given.raw
         self.views = encode(views, self.network.schemas)
         self.num_rows = count_rows(self.views)
         if not self.num_rows:
@@ -74,11 +76,16 @@ class Assessment:
         return {name: view[rows] for name, view in self.views.items()}
 
     def explain(self, rows: np.ndarray) -> Explanation:
-        return explain(self.network, self.kind, self.take(rows))
+        raw = {name: take_rows(view, rows) for name, view in (self._raw or {}).items()}
+        return explain(self.network, self.kind, self.take(rows)).with_words(getattr(self.model, "encoders_", {}), raw)
 
     def markers(self, false_discovery_rate: float = 0.05) -> pd.DataFrame:
         views, schemas = list(self.views.values()), self.network.schemas
         return find_markers(views, schemas, *self.kind.codes(self.y), self.groups, false_discovery_rate)
+
+    @cached_property
+    def conflicts(self) -> np.ndarray:
+        return by_view.conflicts(self.network, self.kind, self.views)
 
     @cached_property
     def scores(self) -> dict[str, Any]:

@@ -22,12 +22,7 @@ def predictions(network: Any, views: AnyViews) -> np.ndarray:
 
 def conflicts(network: Any, kind: Kind, views: AnyViews) -> np.ndarray:
     """[N, V]: the log Bayes factor for the view's coming from another sample. NaN where there is nothing to compare."""
-    each, batches = np.eye(len(network.schemas), dtype=bool), []
-    for parts in Parts.of(network, views):
-        nothing = parts.take(np.zeros(1, int)).answer(np.zeros(len(each), bool))
-        scores = np.stack([kind.conflict(parts.answer(one), parts.answer(~one), nothing) for one in each], 1)
-        batches.append(np.where(parts.present & (parts.present.sum(1, keepdims=True) > 1), scores, np.nan))
-    return np.concatenate(batches)
+    return np.concatenate([kind.conflicts(parts.answer, parts.present) for parts in Parts.of(network, views)])
 
 
 def values(network: Any, kind: Kind, views: AnyViews) -> np.ndarray:

@@ -6,7 +6,7 @@ among its columns by their integrated gradients, on the way from the view's aver
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise, permutations
 from typing import Any
@@ -17,7 +17,9 @@ import tensorflow as tf
 
 from mvdgp_tf.analysis.kinds import Kind
 from mvdgp_tf.analysis.parts import Parts
-from mvdgp_tf.data.views import AnyViews
+from mvdgp_tf.data.encoders import Encoder
+from mvdgp_tf.data.encoders.ngrams import NGrams
+from mvdgp_tf.data.views import AnyViews, Matrix
 from mvdgp_tf.heads import Head
 from mvdgp_tf.models.forward import MomentPass
 from mvdgp_tf.models.layout import through
@@ -39,7 +41,8 @@ class Explanation:
         columns: [N, D, C] by view.
         names: By view, the names of its D columns.
         outputs: The names of the C classes, labels or targets.
-        words: For each view of n-grams and each row, a dict of its words to what they added, [C].
+        words: For each view of n-grams and each row, a dict of its words to what they added, [C]. What the text
+            lacks counts too, so the words do not add up to the view.
     """
 
     base: np.ndarray
@@ -48,6 +51,15 @@ class Explanation:
     names: dict[str, list[str]] = field(repr=False)
     outputs: np.ndarray
     words: dict[str, list[dict[str, np.ndarray]]] = field(default_factory=dict, repr=False)
+
+    def with_words(self, encoders: Mapping[str, Encoder], raw: Mapping[str, Matrix]) -> "Explanation":
+        """With `words`, from the texts that were encoded."""
+        words = {
+            view: list(map(encoder.model.by_word, encoder.cells(raw[view]), self.columns[view]))
+            for view, encoder in encoders.items()
+            if isinstance(encoder.model, NGrams) and view in raw
+        }
+        return replace(self, words=words)
 
     def top(self, row: int, count: int = 10, output: object = None) -> pd.DataFrame:
         """The columns, or the words, that moved one row's prediction most, as `view`, `column` and `contribution`.

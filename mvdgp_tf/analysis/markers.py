@@ -123,13 +123,16 @@ def _standardised(
     views: Sequence[Matrix], schemas: Sequence[ViewSchema], mean: Matrix
 ) -> tuple[_Columns, pd.DataFrame]:
     """With a column for each category and gaps at the mean, averaged by `mean` [groups, N]; and what each column is."""
-    blocks, about = [], []
+    blocks = []
+    about: list[tuple[str, object, str | None]] = []
     for view, schema in zip(views, schemas, strict=True):
         names = list(schema.columns or range(schema.width))
         about += [(schema.name, name, None) for place, name in enumerate(names) if place not in schema.categories]
         about += [(schema.name, names[place], level) for place, levels in schema.categories.items() for level in levels]
-        if sparse.issparse(view) and not schema.categories and not np.isnan(view.data).any():
-            blocks.append(mean @ view.astype(float))
+        if sparse.issparse(view) and not schema.categories:
+            counts = view.astype(float)
+            counts.data = np.nan_to_num(counts.data)  # a missing text has no words
+            blocks.append(mean @ counts)
             continue
         cells = np.asarray(view.toarray() if sparse.issparse(view) else view, float)
         one_hot = [

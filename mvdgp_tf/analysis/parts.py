@@ -32,7 +32,7 @@ class Parts:
         for part in source.parts(size := min(_batch_rows(network), source.chunk_size)):
             for batch in part.batches(size):
                 shard = Shard.whole([tf.constant(view) for view in batch.views], has_gaps=True)
-                yield cls(network, forward, forward.by_view(shard), shard.present.numpy(), batch.views)
+                yield cls(network, forward, forward.by_view(shard), np.asarray(shard.present), batch.views)
 
     @classmethod
     def remembered(cls, network: Any) -> "Parts":

@@ -120,7 +120,7 @@ def _numbers(kind: Numbers, y: np.ndarray, outputs: Outputs, scores: Mapping[str
         shown.tables.append(({"Target": names, **columns}, ""))
     for place, known in enumerate(~np.isnan(y.T[:_MAX_PLOTTED_TARGETS])):
         if known.any():
-            figure = plots.plot_predictions(*(part[known, place] for part in (y, mean, std)), names[place])
+            figure = plots.plot_predictions(y[known, place], mean[known, place], std[known, place], names[place])
             shown.figures.append((figure, "Predicted against actual values. Bars are 95% intervals."))
     rejection = plots.plot_rejection(kind.errors(y, outputs), kind.uncertainty(outputs), squared=True)
     shown.figures += [

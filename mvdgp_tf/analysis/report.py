@@ -79,7 +79,7 @@ def _views(rows: Assessment) -> dict[str, Any]:
 
 
 def _conflict(rows: Assessment, names: np.ndarray) -> dict[str, Any]:
-    scores = np.nan_to_num(by_view.conflicts(rows.network, rows.kind, rows.views), nan=-np.inf)
+    scores = np.nan_to_num(rows.conflicts, nan=-np.inf)
     flagged = np.flatnonzero(scores.max(1) > by_view.STRONG_CONFLICT)
     if not len(flagged):
         return {"count": 0}
@@ -111,7 +111,7 @@ def _markers(found: pd.DataFrame) -> dict[str, Any]:
 
 
 def _relevance(rows: Assessment) -> list[tuple[Columns, str]]:
-    tables = []
+    tables: list[tuple[Columns, str]] = []
     for view, shares in importance.column_relevance(rows.network).items():
         names = sorted(shares, key=shares.__getitem__, reverse=True)[:_MAX_COLUMNS]
         most = shares[names[0]] or 1.0
@@ -146,7 +146,7 @@ def _representation(rows: Assessment) -> tuple[Figure, str]:
         figure = plots.plot_embedding(embedding, values=values, name=str(kind.names[0]))
     return figure, (
         f"A map of {counted(min(rows.num_rows, 2000), 'row')}, coloured by the "
-        f"{'actual' if is_actual else 'predicted'} outcome. Rows lie close together where the views' layers see them as alike."
+        f"{'actual' if is_actual else 'predicted'} outcome. Rows that the model sees as alike lie close together."
     )
 
 

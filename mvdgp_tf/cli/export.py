@@ -12,6 +12,6 @@ def run(arguments: Namespace) -> None:
     files.check_writable(out.parent, arguments.out)
     if out in arguments.model.resolve().parents:
         raise ValueError(f"Cannot write {arguments.out}: an export replaces its folder, and this one holds the model.")
-    model, _ = load_model(arguments.model, arguments.debug)
-    model.export(arguments.out)
+    model, fitted_on = load_model(arguments.model, arguments.debug)
+    model.export(arguments.out, **fitted_on.as_notes())
     say(f"Exported the model to {arguments.out}.")

@@ -2,12 +2,18 @@
 
 import os
 import tempfile
+import warnings
 from argparse import Namespace
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mvdgp_tf.data.tables import MAX_BYTES, ReadOptions, Tables, read_tables
+import numpy as np
+import pandas as pd
+
+from mvdgp_tf.cli.origin import take
+from mvdgp_tf.data.events import as_events
+from mvdgp_tf.data.tables import MAX_BYTES, ReadOptions, Tables, read_tables, write_table
 from mvdgp_tf.data.tables.files import plain_name, split_address
 
 
@@ -18,9 +24,9 @@ def check_inputs(arguments: Namespace) -> None:
         _read_options(arguments, ()).check_bytes(path, path.stat().st_size, "on disk")
 
 
-def check_output(arguments: Namespace, suffixes: Sequence[str]) -> None:
-    """Refuse an `--out` that can't be written, or that would replace one of the inputs."""
-    out = arguments.out
+def check_output(arguments: Namespace, suffixes: Sequence[str], out: Path | None = None) -> None:
+    """Refuse an `--out`, or another output, that can't be written or that would replace one of the inputs."""
+    out = out or arguments.out
     if out.suffix.lower() not in suffixes or (out.exists() and not out.is_file()):
         raise ValueError(f"Cannot write {out}: name a file that ends in {' or '.join(suffixes)}.")
     if not out.resolve().parent.is_dir():
@@ -39,10 +45,10 @@ def check_writable(folder: Path, wanted: object) -> None:
         raise OSError(f"Cannot write {wanted}: {existing}: {error.strerror}.") from error
 
 
-def view_files(arguments: Namespace, known: Sequence[str] = ()) -> dict[str, str]:
+def view_files(arguments: Namespace, known: Sequence[str] = (), *, was_one_table: bool = False) -> dict[str, str]:
     """Each `--view` by name. One without a name takes its part's or its file's, or that of a model's only view.
 
-    A single file without a name gives all the views that `--columns` names.
+    A single file without a name gives all the views that `--columns` names, or that one table gave the model.
     """
     files: dict[str, str] = {}
     for given, address in arguments.view:
@@ -51,8 +57,9 @@ def view_files(arguments: Namespace, known: Sequence[str] = ()) -> dict[str, str
         if name in files:
             raise ValueError(f"Two views are called {name!r}. Give each its own name: --view NAME=FILE.")
         files[name] = address
-    if len(files) == 1 and given is None and arguments.columns and plain_name(path).suffix.lower() != ".h5mu":
-        return dict.fromkeys((view for view, _ in arguments.columns), address)
+    chosen = [view for view, _ in arguments.columns] or (known if was_one_table and name not in known else ())
+    if len(files) == 1 and given is None and chosen and plain_name(path).suffix.lower() != ".h5mu":
+        return dict.fromkeys(chosen, address)
     return files
 
 
@@ -64,10 +71,36 @@ def by_view(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     return values
 
 
-def read(arguments: Namespace, views: dict[str, str], **expectations: Any) -> Tables:
-    """`expectations` are further arguments of `read_tables`."""
+def event_columns(arguments: Namespace) -> list[str] | None:
+    """Those of the time and the event, if the target is survival."""
+    if (arguments.time is None) != (arguments.event is None):
+        raise ValueError("Survival needs both --time and --event.")
+    if arguments.time is not None and (arguments.target_column or arguments.time == arguments.event):
+        raise ValueError("--time and --event name the target's two columns. Give each its own, and no --target-column.")
+    return None if arguments.time is None else [arguments.time, arguments.event]
+
+
+def with_events(tables: Tables) -> Tables:
+    """With the target's two columns as the time and the event, and only the rows that have both."""
+    if tables.y is None:
+        return tables
+    y = as_events(tables.y.set_axis(["time", "event"], axis=1))
+    if not (known := ~np.isnan(np.asarray(y)[:, 0])).all():
+        warnings.warn(f"{(~known).sum():,} sample(s) lack the time or the event, and are left out.", stacklevel=2)
+    return take(tables._replace(y=y), np.flatnonzero(known))
+
+
+def write_rows(frame: pd.DataFrame, ids: Sequence[str] | None, id_column: str | None, path: Path) -> None:
+    if ids is not None:
+        # `write_table` has the message for an id column that is named like another.
+        frame = pd.concat([pd.Series(ids, name=id_column or "id"), frame.reset_index(drop=True)], axis=1)
+    write_table(frame, path)
+
+
+def read(arguments: Namespace, views: dict[str, str], kinds: Mapping[str, str] = {}, **expectations: Any) -> Tables:
+    """`kinds` are "text" or "image" for the views that have an encoder. `expectations` go to `read_tables`."""
     expectations.setdefault("target_columns", arguments.target_column)
-    return read_tables(
+    tables = read_tables(
         views,
         arguments.target,
         id_column=arguments.id,
@@ -75,8 +108,13 @@ def read(arguments: Namespace, views: dict[str, str], **expectations: Any) -> Ta
         drop=arguments.drop,
         skip_unlabelled=True,
         options=_read_options(arguments, views),
+        texts=list(kinds),
         **expectations,
     )
+    for name in (name for name in views if kinds.get(name) == "image" and name in tables.views):
+        folder = split_address(views[name])[0].parent
+        tables.views[name] = pd.DataFrame(tables.views[name]).map(folder.joinpath, na_action="ignore")
+    return tables
 
 
 def _read_options(arguments: Namespace, views: Collection[str]) -> ReadOptions:

@@ -1,7 +1,7 @@
 """What `mvdgp fit` notes in a model's file about the tables it read, for the commands that follow."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ class Origin:
     target_columns: list[str] | None = None
     """As `--target-column` gave them."""
     target_names: list[str] | None = None
+    is_one_table: bool = False
+    """Whether `--columns` cut all the views from one file."""
     digests: dict[str, int] = field(default_factory=dict)
     """Of each view's rows, in any order."""
     held_out: list[int] = field(default_factory=list)
@@ -33,6 +35,10 @@ class Origin:
     def from_config(cls, config: Mapping[str, Any]) -> "Origin":
         noted = config.get(_KEY, {})
         return cls(**{item.name: noted[item.name] for item in fields(cls) if item.name in noted})
+
+    def as_notes(self) -> dict[str, Any]:
+        """For an export: how to read tables, and nothing about the training rows."""
+        return {_KEY: asdict(replace(self, digests={}, held_out=[]))} if self.target_names else {}
 
     def save_with(self, estimator: Any, path: Path) -> None:
         """An ordinary model file: `mvdgp_tf.load` passes over the extra key."""
@@ -59,4 +65,7 @@ def take(tables: Tables, rows: np.ndarray) -> Tables:
 def _row_hashes(values: Any) -> np.ndarray:
     if sparse.issparse(values):
         values = values @ np.sqrt(np.arange(2, values.shape[1] + 2))
-    return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
+    table = pd.DataFrame(values)
+    if table.dtypes.eq(object).all():  # a picture's path depends on the folder from which the command was run
+        table = table.map(lambda cell: cell.name if isinstance(cell, Path) else cell)
+    return pd.util.hash_pandas_object(table, index=False).to_numpy()

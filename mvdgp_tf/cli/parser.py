@@ -14,6 +14,7 @@ from mvdgp_tf.serving import MAX_REQUEST_BYTES, MAX_ROWS
 
 _OVERVIEW = """\
 from three files to a served model:
+  mvdgp compare --view a=a.csv --view b=b.csv --target y.csv
   mvdgp fit --view a=a.csv --view b=b.csv --target y.csv --out model.keras
   mvdgp report model.keras --view a=a.csv --view b=b.csv --target y.csv --out report.html
   mvdgp serve model.keras
@@ -39,7 +40,8 @@ def build_parser() -> ArgumentParser:
         description, epilog = f"{summary[0].upper()}{summary[1:]}.", f"example:\n  mvdgp {name} {example}".rstrip()
         subparser = commands.add_parser(name, help=summary, description=description, epilog=epilog)
         if takes_model:
-            subparser.add_argument("model", type=Path, metavar="MODEL", help="a .keras file")
+            onnx = ", or an .onnx file, which needs no TensorFlow" if name == "predict" else ""
+            subparser.add_argument("model", type=Path, metavar="MODEL", help="a .keras file" + onnx)
         subparser.add_argument("--debug", action="store_true", help="show tracebacks and TensorFlow's own messages")
         return subparser
 
@@ -49,7 +51,14 @@ def build_parser() -> ArgumentParser:
     fit = command("fit", "train a model on views and a target", f"{views} --target y.csv --id id --out model.keras")
     _add_output(fit, "FILE", "the .keras file to write")
     _add_data(fit, target_required=True)
+    _add_task(fit)
     _add_training(fit)
+
+    summary = "cross-validate beside chance, a tuned linear model, a forest and each view alone"
+    compare = command("compare", summary, f"{views} --target y.csv --id id --out report.html")
+    _add_data(compare, target_required=True)
+    _add_task(compare)
+    _add_comparison(compare)
 
     example = f"model.keras {views} --out predictions.csv"
     predict = command("predict", "write each row's prediction and its uncertainty", example, takes_model=True)
@@ -61,7 +70,7 @@ def build_parser() -> ArgumentParser:
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
     _add_data(evaluate, target_required=True)
 
-    summary = "write an HTML page of scores, view importance and uncertain rows"
+    summary = "write an HTML page of scores, markers, conflicts and uncertain rows"
     report = command("report", summary, f"{example} --out report.html", takes_model=True)
     _add_output(report, "FILE", "the .html file to write")
     _add_data(report, target_required=False)
@@ -102,10 +111,12 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
         help="a view, named after its file by default; repeat it for each. FILE:PART takes a sheet or another part",
     )
     if target_required is None:
-        parser.set_defaults(target=None, target_column=None)
+        parser.set_defaults(target=None, target_column=None, time=None, event=None)
     else:
         add("--target", required=target_required, metavar="FILE", help="the labels or values; may be a view's file")
         add("--target-column", action="append", metavar="COLUMN", help="the target's column; repeat it for several")
+        add("--time", metavar="COLUMN", help="for survival: the target's column of times to the event or to censoring")
+        add("--event", metavar="COLUMN", help="for survival: its column with 1 for an event, and 0 for censoring")
     add("--id", metavar="COLUMN", help="the column that matches rows across files (default: row names, else position)")
     add(
         "--columns",
@@ -132,8 +143,8 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     add("--max-bytes", type=_size, metavar="SIZE", help="the limit on each file, such as 2G (default: 256M)")
 
 
-def _add_training(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("training").add_argument
+def _add_task(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the task").add_argument
     add("--task", choices=("classification", "regression"), help="default: told from the target")
     add(
         "--text-column",
@@ -144,15 +155,38 @@ def _add_training(parser: ArgumentParser) -> None:
         help="a column that holds categories though it looks like numbers; may be repeated",
     )
     add(
+        "--encode",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="VIEW=KIND",
+        help="a view of texts or of pictures' paths: text, image, text:MODEL or image:MODEL; may be repeated",
+    )
+    add("--groups", metavar="COLUMN", help="rows that share this column's value, such as a patient's, are never split")
+    add("--epochs", type=_number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
+    _add_settings(add)
+
+
+def _add_comparison(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the comparison").add_argument
+    add("--cv", type=_number(int, 2), default=5, metavar="N", help="the number of folds (default: 5)")
+    add("--repeats", type=_number(int, 1), default=1, metavar="N", help="do it all N times, with other folds")
+    add("--views-alone", action=BooleanOptionalAction, default=True, help="whether to fit each view alone too")
+    add("--json", action="store_true", help="print the findings and the scores as JSON")
+    add("--out", type=Path, metavar="FILE", help="also write an .html report")
+    add("--predictions", type=Path, metavar="FILE", help="also write each row's prediction out of fold to a table")
+
+
+def _add_training(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("training").add_argument
+    add(
         "--holdout",
         type=_number(float, 0.001, 0.9),
         metavar="SHARE",
         help="keep this share of the rows, such as 0.2, out of training; evaluate and report then use them",
     )
-    add("--epochs", type=_number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
     add("--log-dir", metavar="FOLDER", help="write TensorBoard logs here")
     add("--checkpoint-dir", metavar="FOLDER", help="keep checkpoints here; the same command then resumes the fit")
-    _add_settings(add)
 
 
 def _add_latent(parser: ArgumentParser) -> None:

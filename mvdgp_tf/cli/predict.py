@@ -1,39 +1,49 @@
 """`mvdgp predict`."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
-from mvdgp_tf.analysis.assessment import Assessment
+from mvdgp_tf.analysis.kinds import Outputs
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import say
-from mvdgp_tf.cli.saved import load_with_tables
-from mvdgp_tf.data.tables import check_table_path, write_table
+from mvdgp_tf.cli.saved import Saved, load_with_tables
+from mvdgp_tf.data.encoders import encoded
+from mvdgp_tf.data.schema import encode
+from mvdgp_tf.data.tables import Tables, check_table_path
+from mvdgp_tf.data.views import missing_rows
+from mvdgp_tf.serving.exported import Exported
 
 
 def run(arguments: Namespace) -> None:
     check_table_path(arguments.out)
     files.check_output(arguments, [arguments.out.suffix.lower()])
-    model, fitted_on, tables = load_with_tables(arguments)
-    frame = _as_table(Assessment(model, tables.views, target_names=fitted_on.target_names))
-    if tables.ids is not None:
-        # `write_table` has the message for an id column that is named like one of the answers.
-        frame.insert(0, arguments.id or fitted_on.id_column or "id", tables.ids, allow_duplicates=True)
-    write_table(frame, arguments.out)
+    saved, tables = load_with_tables(arguments, takes_onnx=True)
+    outputs, conflicts = (_from_export if isinstance(saved.model, Exported) else _from_model)(saved, tables)
+    frame = pd.DataFrame(saved.kind.columns(outputs))
+    if len(saved.schemas) > 1:
+        frame = pd.concat(
+            [frame, pd.DataFrame(conflicts, columns=[f"conflict_{s.name}" for s in saved.schemas])], axis=1
+        )
+    files.write_rows(frame, tables.ids, arguments.id or saved.origin.id_column, arguments.out)
     say(f"Wrote {len(frame):,} prediction{'' if len(frame) == 1 else 's'} to {arguments.out}.")
 
 
-def _as_table(rows: Assessment) -> pd.DataFrame:
-    outputs = rows.outputs
-    parts = {"aleatoric": outputs["aleatoric"], "epistemic": outputs["epistemic"]}
-    if rows.classes is not None:
-        columns = {"prediction": rows.classes[outputs["label"]]}
-        columns |= {
-            f"probability_{label}": p for label, p in zip(rows.classes, outputs["probabilities"].T, strict=True)
-        }
-        return pd.DataFrame({**columns, "uncertainty": rows.uncertainty, **parts})
-    suffixes = [f"_{name}" for name in rows.target_names] if len(rows.target_names) > 1 else [""]
-    parts = {"prediction": outputs["mean"], "std": rows.std, **parts}
-    return pd.DataFrame(
-        {f"{kind}{suffix}": part[:, index] for kind, part in parts.items() for index, suffix in enumerate(suffixes)}
-    )
+def _from_model(saved: Saved, tables: Tables) -> tuple[Outputs, np.ndarray]:
+    rows = saved.assess(tables)
+    return rows.outputs, rows.conflicts
+
+
+def _from_export(saved: Saved, tables: Tables) -> tuple[Outputs, np.ndarray]:
+    views = list(encode(encoded(tables.views, saved.encoders), saved.schemas).values())
+
+    def answer(chosen: np.ndarray) -> Mapping[str, np.ndarray]:
+        pairs = zip(views, chosen, strict=True)
+        return saved.model.run(
+            [view if is_chosen else np.broadcast_to(np.nan, view.shape) for view, is_chosen in pairs]
+        )
+
+    present = ~np.stack(list(map(missing_rows, views)), 1)
+    return answer(np.ones(len(views), bool)), saved.kind.conflicts(answer, present)

@@ -2,20 +2,39 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.analysis.assessment import classes_of, network_of
+from mvdgp_tf.analysis.kinds import Kind, kind_of
 from mvdgp_tf.cli import files, origin
 from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
+from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import Tables
 from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.persistence import archive
+from mvdgp_tf.persistence.signature import is_onnx
+from mvdgp_tf.serving.exported import Exported
+
+
+class Saved(NamedTuple):
+    """An estimator, an `MvDGP` or an ONNX export, and what is needed to read tables for it."""
+
+    model: Any
+    schemas: Sequence[ViewSchema]
+    kind: Kind
+    encoders: Mapping[str, Encoder]
+    origin: Origin
+
+    def assess(self, tables: Tables) -> Any:
+        from mvdgp_tf.analysis.assessment import Assessment  # it imports TensorFlow, which an export does without
+
+        return Assessment(self.model, tables.views, tables.y, self.origin.target_names)
 
 
 class Selection(NamedTuple):
@@ -29,8 +48,9 @@ class Selection(NamedTuple):
 def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple[Any, Origin]:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. This command takes a .keras file; an export is for mvdgp serve.")
+    if path.is_dir() or is_onnx(path):
+        form = "a folder" if path.is_dir() else "an ONNX file"
+        raise ValueError(f"{path} is {form}. This command takes a .keras file; an export is for mvdgp serve.")
     kind, config, _ = archive.read(path)
     if supervised and kind == "DeepGPLVM":
         raise ValueError(
@@ -41,18 +61,38 @@ def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple[An
     return archive.load(path), Origin.from_config(config or {})
 
 
-def load_with_tables(arguments: Namespace) -> tuple[Any, Origin, Tables]:
-    files.check_inputs(arguments)
+def _open(arguments: Namespace, takes_onnx: bool) -> Saved:
+    if takes_onnx and is_onnx(arguments.model):
+        notes = (export := Exported(arguments.model)).description
+        if "outcome" not in notes:
+            raise ValueError(f"{arguments.model} holds a model that has no target. mvdgp serve takes it.")
+        encoders = {part["view"]: Encoder.from_config(part) for part in notes.get("takes_encoded_features", ())}
+        fitted_on = Origin.from_config(notes)
+        return Saved(export, export.schemas, kind_of(notes, fitted_on.target_names), encoders, fitted_on)
     model, fitted_on = load_model(arguments.model, arguments.debug, supervised=True)
-    schemas, classes = network_of(model).schemas, classes_of(model)
-    names = [schema.name for schema in schemas]
-    views = files.view_files(arguments, names)
+
+    from mvdgp_tf.analysis.assessment import kind_of_model, network_of  # only now may TensorFlow be imported
+
+    kind, encoders = kind_of_model(model, fitted_on.target_names), getattr(model, "encoders_", {})
+    return Saved(model, network_of(model).schemas, kind, encoders, fitted_on)
+
+
+def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple[Saved, Tables]:
+    files.check_inputs(arguments)
+    saved = _, schemas, kind, encoders, fitted_on = _open(arguments, takes_onnx)
+    names, classes = [schema.name for schema in schemas], kind.names if kind.outcome == "classes" else None
+    views = files.view_files(arguments, names, was_one_table=fitted_on.is_one_table)
+    if (events := files.event_columns(arguments)) and kind.outcome != "survival":
+        raise ValueError(f"--time and --event are for survival, but the model is for {kind.task}.")
+    target_columns = events or arguments.target_column or fitted_on.target_columns
+    raw = {schema.name: encoders.get(schema.name, schema).columns for schema in schemas}
     tables = files.read(
         arguments,
         views,
-        columns={schema.name: schema.columns for schema in schemas if schema.columns},
+        {name: encoder.kind for name, encoder in encoders.items()},
+        columns={name: columns for name, columns in raw.items() if columns},
         categorical={schema.name: _text_columns(schema) for schema in schemas if schema.columns},
-        target_columns=arguments.target_column or fitted_on.target_columns,
+        target_columns=target_columns or (["time", "event"] if kind.outcome == "survival" else None),
         target_type="numbers" if classes is None else "text" if isinstance(classes[0], str) else None,
     )
     if unknown := [name for name in tables.views if name not in names]:
@@ -63,7 +103,9 @@ def load_with_tables(arguments: Namespace) -> tuple[Any, Origin, Tables]:
         _warn(f"No file was given for {listed(absent)}: treated as missing in every row.")
     for schema in schemas:
         _warn_of_new_categories(schema, tables.views.get(schema.name))
-    return model, fitted_on, tables._replace(y=_match_targets(tables.y, fitted_on.target_names, classes, arguments))
+    if kind.outcome == "survival":
+        return saved, files.with_events(tables)
+    return saved, tables._replace(y=_match_targets(tables.y, fitted_on.target_names, classes, arguments))
 
 
 def rows_to_score(tables: Tables, fitted_on: Origin) -> Selection:

@@ -1,12 +1,12 @@
 """Named views that scikit-learn can split by row."""
 
-from collections.abc import ItemsView, KeysView, ValuesView
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.frames import take_rows
+from mvdgp_tf.data.frames import as_cells, take_rows
 from mvdgp_tf.data.views import AnyViews, Matrix, NamedViews, as_views, count_rows
 
 
@@ -21,7 +21,8 @@ class Views(NamedViews):
     """
 
     def __init__(self, views: AnyViews) -> None:
-        self._views = as_views(views)
+        is_dict = isinstance(views, Mapping)
+        self._views = as_views({name: as_cells(view) for name, view in views.items()} if is_dict else views)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,7 +1,8 @@
 """Tables of any library as pandas or SciPy, and the choice of their rows and columns."""
 
 import sys
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from numbers import Number
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -47,6 +48,21 @@ def to_native(value: object) -> object:
     frame = nw.from_native(value, pass_through=True, allow_series=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     return frame.to_pandas() if isinstance(frame, nw.DataFrame | nw.Series) else value
+
+
+def as_cells(view: Any) -> Any:
+    """A list of texts or pictures, or an array of pictures, as one column of objects; all else as it is."""
+    is_list = isinstance(view, list | tuple) and any(map(_is_text_or_picture, view))
+    if not is_list and not (isinstance(view, np.ndarray) and view.ndim > 2):
+        return view
+    column = np.empty((len(view), 1), "O")
+    for row, cell in enumerate(view):
+        column[row, 0] = cell
+    return column
+
+
+def _is_text_or_picture(cell: object) -> bool:
+    return not isinstance(cell, Number | np.bool_ | list | tuple) and getattr(cell, "ndim", None) != 1
 
 
 def row_labels(value: object) -> pd.Index | None:

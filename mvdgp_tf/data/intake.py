@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mvdgp_tf.data.encoders import Encoder, encoded, fit_encoders, with_cells
 from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, take_rows
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
@@ -26,6 +27,7 @@ class Training(NamedTuple):
     features: dict[str, int | np.ndarray]
     """`n_features_in_`, and `feature_names_in_` if X was one table whose columns' names are all text."""
     y_is_vector: bool
+    encoders: dict[str, Encoder]
 
 
 class Given(NamedTuple):
@@ -35,6 +37,8 @@ class Given(NamedTuple):
     y: PerRow
     sample_weight: PerRow
     groups: PerRow = None
+    raw: Any = None
+    """The views before they were encoded."""
 
 
 def training_data(
@@ -45,29 +49,37 @@ def training_data(
     *,
     view_columns: Mapping[str, object] | None = None,
     num_data: int | None = None,
+    encoders: Mapping[str, str] | None = None,
+    verbose: bool = False,
 ) -> Training:
     """Match and check the arguments of `fit`. Rows of weight 0 or with no target are gone before all else.
 
     :param view_columns: How to cut X into views, if it is one matrix.
     :param num_data: The number of rows of a `tf.data.Dataset` that does not know it.
+    :param encoders: The kind of each view that holds texts or pictures.
     """
     features: dict[str, int | np.ndarray] = {}
+    fitted: dict[str, Encoder] = {}
     if is_stream(X):
+        if encoders:
+            raise ValueError("encoders can't be fitted to a tf.data.Dataset. Pass the views as columns and matrices.")
         if groups is not None:
             raise ValueError("groups can't be matched to the rows of a tf.data.Dataset. Pass the views as matrices.")
         source = as_source(X, y, sample_weight, num_data=num_data)
         y_is_vector = isinstance(X.element_spec, tuple) and all(len(y.shape) < 2 for y in X.element_spec[1:2])
     else:
-        views, given = useful_rows(*matched(X, y=y, sample_weight=sample_weight, groups=groups))
+        views, given = useful_rows(*matched(with_cells(X, encoders), y=y, sample_weight=sample_weight, groups=groups))
         if not has_names(X) and (len(views) == 1 or view_columns is not None):
-            matrix = _only_matrix(views)
+            matrix = only_matrix(views)
             features = _features_of(matrix)
             views = views if view_columns is None else split_columns(matrix, view_columns)
+        views = encoded(views, fitted := fit_encoders(encoders, views), verbose)
         source = Rows.checked(views, given["y"], given["sample_weight"], None, given["groups"])
         y_is_vector = np.ndim(given["y"]) == 1
     if training_rows(source) < 2:
         raise ValueError("There is only 1 sample, and a fit needs at least 2 rows.")
-    return Training(source, {"n_features_in_": sum(schema.width for schema in source.schemas)} | features, y_is_vector)
+    width = sum(schema.width for schema in source.schemas)
+    return Training(source, {"n_features_in_": width} | features, y_is_vector, fitted)
 
 
 @dataclass(frozen=True)
@@ -80,6 +92,7 @@ class Intake:
     view_columns: Mapping[str, object] | None
     n_features_in_: int
     feature_names_in_: np.ndarray | None = None
+    encoders: Mapping[str, Encoder] = field(default_factory=dict)
 
     def match(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
         """The views by name, and the targets and weights in their order. Rows of weight 0 or no target are left out."""
@@ -87,22 +100,24 @@ class Intake:
             return Given(X, y, sample_weight)
         names = [schema.name for schema in self.schemas]
         is_whole = not has_names(X) and (self.view_columns is not None or len(names) == 1)
+        X = with_cells(X, self.encoders)
         views, given = matched(X, names[:1] if is_whole else names, y=y, sample_weight=sample_weight, groups=groups)
         views, given = useful_rows(views, given, warn=False)
         if is_whole:
-            views = self._split(_only_matrix(views))
+            views = self._split(only_matrix(views))
         index = next((view.index for view in views.values() if isinstance(view, pd.DataFrame)), None)
         views = {name: _with_categories(view, self.schemas[names.index(name)], index) for name, view in views.items()}
-        return Given(views, **given)
+        return Given(encoded(views, self.encoders), **given, raw=views)
 
     def _split(self, X: Matrix) -> dict[str, Matrix]:
-        given, wanted = column_names(X), [name for schema in self.schemas for name in schema.columns or ()]
+        raw = {s.name: self.encoders.get(s.name, s).columns for s in self.schemas}
+        given, wanted = column_names(X), [name for columns in raw.values() for name in columns or ()]
         if self.view_columns is not None and given is not None and not has_default_names(X):
             needed = wanted if self.feature_names_in_ is None else self.feature_names_in_
             if lacking := sorted(set(needed) - set(given)):
                 raise ValueError(f"X lacks {len(lacking)} column(s) that it had in training: {lacking[:5]}.")
-            if all(schema.columns for schema in self.schemas):
-                return {s.name: take_columns(X, pd.Index(given).get_indexer_for(s.columns)) for s in self.schemas}
+            if all(raw.values()):
+                return {name: take_columns(X, pd.Index(given).get_indexer_for(own)) for name, own in raw.items()}
             if self.feature_names_in_ is not None:
                 X = take_columns(X, pd.Index(given).get_indexer_for(needed))
         if X.shape[1] != self.n_features_in_:
@@ -113,7 +128,7 @@ class Intake:
         return {self.schemas[0].name: X} if self.view_columns is None else split_columns(X, self.view_columns)
 
 
-def _only_matrix(views: Mapping[str, Matrix]) -> Matrix:
+def only_matrix(views: Mapping[str, Matrix]) -> Matrix:
     if len(views) > 1:
         raise ValueError(f"view_columns cuts one matrix into views, but X is a list of {len(views)}.")
     return next(iter(views.values()))

@@ -15,6 +15,7 @@ from mvdgp_tf.data.text import as_text, is_measurement
 from mvdgp_tf.data.views import AnyViews, Matrix, as_views, count_rows
 
 MAX_CATEGORIES = 1000
+_MOST_PHRASES = 100  # that may well be categories, such as diagnoses
 
 
 @dataclass(frozen=True)
@@ -72,12 +73,29 @@ def _describe_view(name: str, view: Matrix) -> ViewSchema:
         column = view.iloc[:, position]
         if _is_categorical(column):
             categories[position] = tuple(sorted(set(_as_text(column.dropna()))))
+            _warn_if_raw(name, column)
             if len(categories[position]) > MAX_CATEGORIES:
                 raise ValueError(
                     f"Column {column.name!r} of view {name!r} is text with over {MAX_CATEGORIES} different values. "
-                    "If it is an id or free text, leave it out or turn it into numbers."
+                    "If it is an id, leave it out. Free text needs a view of its own, named in encoders (--encode)."
                 )
     return ViewSchema(name, view.shape[1], None if names is None or has_default_names(view) else names, categories)
+
+
+def _warn_if_raw(view: str, column: pd.Series) -> None:
+    """Sentences or the names of pictures would make nearly every row a category of its own, which says nothing."""
+    cells = column.dropna().astype(str)
+    distinct = cells.drop_duplicates()
+    is_image = distinct.str.contains(r"(?i)\.(?:jpe?g|png|webp|tiff?|bmp|gif)$").mean() > 0.5
+    words, length = distinct.str.count(r"\S+").mean(), distinct.str.len().mean()
+    if len(distinct) > np.clip(len(cells) / 2, 4, _MOST_PHRASES) and (is_image or words >= 3 or length > 40):
+        kind = "image" if is_image else "text"
+        warnings.warn(
+            f"Column {column.name!r} of view {view!r} looks like {'paths of pictures' if is_image else 'free text'}, "
+            f"but is taken as categories. Make it a view of its own, and pass encoders={{VIEW: {kind!r}}} "
+            f"(--encode VIEW={kind}).",
+            stacklevel=2,
+        )
 
 
 def _non_numeric_positions(frame: pd.DataFrame) -> list[int]:
@@ -170,7 +188,8 @@ def _as_numbers(cells: np.ndarray, schema: ViewSchema, first_column: int = 0) ->
                 place = f"row {row}, column {schema.column_name(first_column + column)!r}"
                 raise type(error)(
                     f"View {schema.name!r} holds text or an object at {place}: {error}. Write a number or NaN there, "
-                    "or, if the column holds categories, fit on a DataFrame in which it has the dtype 'category'."
+                    "or, if the column holds categories, fit on a DataFrame in which it has the dtype 'category'. "
+                    "For free text or pictures, name the view in encoders."
                 ) from None
         raise
 

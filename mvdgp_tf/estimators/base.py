@@ -16,9 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from mvdgp_tf.analysis import conformal
 from mvdgp_tf.analysis.assessment import Assessment, kind_of_model
 from mvdgp_tf.analysis.kinds import Kind
+from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.intake import Given, Intake, training_data
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Source, as_source
+from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import AnyViews, PerRow, is_stream
 from mvdgp_tf.estimators.explaining import Explaining
 from mvdgp_tf.estimators.wrapper import ModelWrapper
@@ -56,6 +58,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     After `fit`: `model_`, the Keras model; `history_`, each stage's logs; and `dnn_`, the DNN, which is not saved.
 
     :param view_columns: for one matrix, each view's columns by name: a slice, positions, a mask or column names.
+    :param encoders: by view, "text" or "image" for a column of texts or of pictures, or "text:NAME" or "image:NAME"
+        for a pretrained model on the Hugging Face hub. After `fit`, `encoders_` has them, each with a `transform`.
     :param view_layers: the widths of each view's GP layers, by name or as one tuple for all. () passes a view on.
     :param shared_layers: the hidden widths after the concatenation. The output layer is always added.
     :param num_inducing: the most inducing points per layer. More are more exact, and slower.
@@ -92,6 +96,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
 
     _: KW_ONLY
     view_columns: Mapping[str, Any] | None = None
+    encoders: Mapping[str, str] | None = None
     view_layers: Mapping[str, Sequence[int]] | Sequence[int] | None = None
     shared_layers: Sequence[int] | None = None
     num_inducing: int | None = None
@@ -157,9 +162,9 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         if y is None and not is_stream(X):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         y = self._targets(y, {})
-        source, features, y_is_vector = training_data(
-            X, y, sample_weight, groups, view_columns=self.view_columns, num_data=self.num_data
-        )
+        options = {name: getattr(self, name) for name in ("view_columns", "num_data", "encoders", "verbose")}
+        source, found, y_is_vector, encoders = training_data(X, y, sample_weight, groups, **options)
+        features = found | {"encoders_": encoders}
         likelihood, fitted = self._learn_targets(source, getattr(y, "columns", None))
         source = self._encode_targets(source, fitted)
         if validation_data is not None:
@@ -196,8 +201,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
 
     def _conformal_limits(self, coverage: float) -> np.ndarray | None:
         conformal.check_coverage(coverage)
-        if getattr(self, "_misfits", None) is not None:
-            return conformal.limits(self._misfits, coverage)
+        if (misfits := getattr(self, "_misfits", None)) is not None:
+            return conformal.limits(misfits, coverage)
         warnings.warn(
             "This fit held no rows out, so the coverage rests on the model's own uncertainty, with no guarantee. "
             "Call calibrate with rows that it has not seen.",
@@ -207,7 +212,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
 
     def _intake(self, schemas: Sequence[ViewSchema], features: Mapping[str, Any]) -> Intake:
         width, names = features["n_features_in_"], features.get("feature_names_in_")
-        return Intake(type(self).__name__, schemas, self.view_columns, width, names)
+        return Intake(type(self).__name__, schemas, self.view_columns, width, names, features["encoders_"])
 
     def _matched(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
         check_is_fitted(self)
@@ -250,7 +255,21 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         `notes` go into the export's description, as JSON.
         """
         check_is_fitted(self)
+        if self.encoders_:
+            warnings.warn(
+                f"The export takes the encoded features of {listed(self.encoders_)}, not raw texts or pictures. "
+                "encoders_[view].transform gives them.",
+                stacklevel=2,
+            )
+            notes["takes_encoded_features"] = self._described_encoders()
         self.model_.export(path, classes=getattr(self, "classes_", None), **notes)
+
+    def _described_encoders(self) -> list[dict[str, Any]]:
+        return [encoder.get_config() for encoder in self.encoders_.values()]
+
+    def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
+        config, arrays = super().to_archive()
+        return config | {"encoders": self._described_encoders()}, arrays
 
     def _stored_params(self) -> dict[str, Any]:
         # The model holds a likelihood object, with its values.
@@ -259,9 +278,13 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     @classmethod
     def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> Any:
         estimator = super().from_archive(config, arrays)
+        estimator.encoders_ = {part["view"]: Encoder.from_config(part) for part in config.get("encoders", ())}
         estimator.likelihood, estimator.dnn_ = estimator.likelihood or estimator.model_.likelihood, None
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
         return state | ({"dnn_": None} if "dnn_" in state else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(({"encoders_": {}} if "model_" in state else {}) | state)  # format 1 has none

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import column_or_1d
@@ -118,7 +119,9 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
 
     def predict(self, X: AnyViews) -> np.ndarray:
         """Each row's most probable class, [N]; for several labels, 1 for those likelier than not, [N, L]."""
-        probabilities = self.predict_proba(X)
+        return self._decided(self.predict_proba(X))
+
+    def _decided(self, probabilities: np.ndarray) -> np.ndarray:
         if self._has_labels:
             return (probabilities > 0.5).astype(self._label_dtype)
         return self.classes_[probabilities.argmax(1)]
@@ -141,11 +144,12 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
 
     def score(self, X: AnyViews, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy; for several labels, the share of rows whose known labels are all right."""
-        views, y, sample_weight, _ = self._matched(X, y, sample_weight)
+        views, y, sample_weight, *_ = self._matched(X, y, sample_weight)
+        predicted = self._decided(self.model_.predict(views))
         if not self._has_labels:
-            return super().score(views, y, sample_weight)
+            return float(accuracy_score(y, predicted, sample_weight=sample_weight))
         labels = check_labels(numeric_targets(as_targets(y, count_rows(views))), len(self.classes_))
-        wrong = np.abs(labels - self.predict(views)) == 1
+        wrong = np.abs(labels - predicted) == 1
         return float(np.average(~wrong.any(1), weights=sample_weight))
 
     def __sklearn_tags__(self) -> Tags:

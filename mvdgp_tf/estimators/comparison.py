@@ -17,7 +17,8 @@ from mvdgp_tf.analysis.assessment import Assessment, names_of_targets
 from mvdgp_tf.analysis.comparison import CHANCE, OURS, Answers, Comparison, alone
 from mvdgp_tf.analysis.kinds import Classes, Kind, Outputs, Survival
 from mvdgp_tf.data.container import Views
-from mvdgp_tf.data.intake import useful_rows
+from mvdgp_tf.data.encoders import encoded, fit_encoders, parse, with_cells
+from mvdgp_tf.data.intake import only_matrix, useful_rows
 from mvdgp_tf.data.targets import as_groups, as_targets
 from mvdgp_tf.data.views import AnyViews, PerRow, has_names, is_stream, matched, split_columns
 from mvdgp_tf.estimators import baselines
@@ -53,6 +54,9 @@ def cross_validate(
         raise TypeError(f"Expected an MvDGPClassifier, MvDGPRegressor or MvDGPSurvival, not {estimator!r}.")
     study = _Study.of(estimator, X, y, groups)
     folds = study.folds(cv, repeats, random_state)
+    # Pretrained encoders are frozen and remember their answers, so all rows are encoded now, and only now.
+    frozen = {view: choice for view, choice in (estimator.encoders or {}).items() if parse(choice)[1]}
+    encoded(views := dict(study.views.items()), fit_encoders(frozen, views), verbose)
     singles = list(study.views.keys()) if views_alone and len(study.views.keys()) > 1 else []
     answers: dict[str, list[Outputs]] = defaultdict(list)
     steps = len(folds) * (1 + len(baselines.NAMES) + len(singles))
@@ -64,7 +68,7 @@ def cross_validate(
                 progress.update()
     joined = {name: _joined(parts, answers[CHANCE]) for name, parts in answers.items()}
     tested = np.concatenate([test for _, test in folds])
-    overlap = len(np.unique(tested)) / np.mean([len(train) for train, _ in folds])
+    overlap = len(np.unique(tested)) * len(folds) / sum(len(train) for train, _ in folds)
     kind, is_weighted = study.kind, getattr(estimator, "class_weight", None) is not None
     found = Answers(kind, study.targets, study.groups, tested, joined, overlap)
     return Comparison.of(found, "auc" if is_weighted else kind.main_score, len(folds), np.ndim(study.y) == 1, study.ids)
@@ -86,11 +90,13 @@ class _Study:
     def of(cls, estimator: Any, X: AnyViews, y: PerRow, groups: PerRow) -> "_Study":
         if is_stream(X) or y is None:
             raise ValueError("Cross-validation needs the views as matrices, and their targets y.")
-        views, given = matched(X, y=estimator._targets(y, {}), groups=groups, sample_weight=None)
+        views, given = matched(
+            with_cells(X, estimator.encoders), y=estimator._targets(y, {}), groups=groups, sample_weight=None
+        )
         ids = Views(views).index[np.asarray(pd.notna(given["y"])).reshape(len(given["y"]), -1).any(1)]
         views, given = useful_rows(views, given)
         if estimator.view_columns is not None and not has_names(X):
-            views = split_columns(*views.values(), estimator.view_columns)
+            views = split_columns(only_matrix(views), estimator.view_columns)
         own = clone(estimator).set_params(view_columns=None, log_dir=None, checkpoint_dir=None, verbose=False)
         y, numbers = given["y"], np.arange(len(ids))
         targets = as_targets(y, len(ids))

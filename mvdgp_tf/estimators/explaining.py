@@ -11,14 +11,18 @@ from sklearn.utils.validation import check_is_fitted
 from mvdgp_tf.analysis import by_view, importance
 from mvdgp_tf.analysis.assessment import Assessment, kind_of_model
 from mvdgp_tf.analysis.contributions import Explanation, explain
+from mvdgp_tf.data.encoders import Encoder
+from mvdgp_tf.data.intake import Given
 from mvdgp_tf.data.sources import Source
-from mvdgp_tf.data.views import AnyViews, PerRow, has_names
+from mvdgp_tf.data.views import AnyViews, PerRow
 
 
 class Explaining:
     """A part of `MvDGPEstimator`, which provides what is declared here."""
 
     model_: Any
+    encoders_: dict[str, Encoder]
+    _matched: Callable[..., Given]
     _fitted_views: Callable[[AnyViews], AnyViews]
     _scored: Callable[[AnyViews, Any], Source]
     _shaped: Callable[[np.ndarray], np.ndarray]
@@ -58,8 +62,9 @@ class Explaining:
 
     def explain(self, X: AnyViews) -> Explanation:
         """Each view's and each column's contribution to each row's prediction. They add up to it."""
-        views = self._fitted_views(X)
-        return explain(self.model_, kind_of_model(self), views, self._shaped)
+        given = self._matched(X)
+        explanation = explain(self.model_, kind_of_model(self), given.views, self._shaped)
+        return explanation.with_words(self.encoders_, given.raw or {})
 
     def predict_by_view(self, X: AnyViews) -> dict[str, np.ndarray]:
         """For each view, what `predict_proba`, or else `predict`, says from that view alone."""
@@ -82,7 +87,7 @@ class Explaining:
         return self._table_by_view(by_view.values, X)
 
     def _table_by_view(self, measure: Callable[..., np.ndarray], X: AnyViews) -> pd.DataFrame:
-        views = self._fitted_views(X)
-        frames = [view for view in views.values() if isinstance(view, pd.DataFrame)] if has_names(views) else []
-        values = measure(self.model_, kind_of_model(self), views)
+        given = self._matched(X)
+        frames = [view for view in (given.raw or {}).values() if isinstance(view, pd.DataFrame)]
+        values = measure(self.model_, kind_of_model(self), given.views)
         return pd.DataFrame(values, frames[0].index if frames else None, self.model_.view_names)

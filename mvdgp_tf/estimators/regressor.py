@@ -73,7 +73,7 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
 
     def score(self, X: AnyViews, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², averaged over the targets, each on the rows that have it. Rows are matched as in `fit`."""
-        views, y, weights, _ = self._matched(X, y, sample_weight)
+        views, y, weights, *_ = self._matched(X, y, sample_weight)
         mean = self.model_.predict(views)
         truth, weights = np.reshape(np.asarray(y, float), mean.shape), as_weights(weights, len(mean))
         columns = zip(~np.isnan(truth.T), truth.T, mean.T, strict=True)

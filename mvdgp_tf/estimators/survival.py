@@ -61,7 +61,7 @@ class MvDGPSurvival(MvDGPEstimator):
 
     def score(self, X: AnyViews, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Harrell's concordance: 0.5 is chance, and 1 puts all events in the right order."""
-        views, y, weights, _ = self._matched(X, y, sample_weight)
+        views, y, weights, *_ = self._matched(X, y, sample_weight)
         return concordance(np.asarray(y), self.model_.predict(views), as_weights(weights, len(y)))
 
     def __sklearn_tags__(self) -> Tags:

@@ -174,9 +174,10 @@ class Recipe:
             decay=is_variational,
             callbacks=callbacks,
         )
-        judges = stages.validation and model.check_rows(stages.validation.sample(_MAX_VALIDATION_ROWS, self.seed))
+        held = stages.validation
+        judges = None if held is None else model.check_rows(held.sample(_MAX_VALIDATION_ROWS, self.seed))
         history, dnn = {**stages.result, "fine_tuning": fine_tuning}, stages.result.dnn if self.pretrain else None
-        return Fitted(model, history, dnn, judges and (judges.y, model.predict_outputs(judges)))
+        return Fitted(model, history, dnn, None if judges is None else (judges.y, model.predict_outputs(judges)))
 
     def _fit_pooled(
         self,

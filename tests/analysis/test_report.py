@@ -9,8 +9,9 @@ from scipy import sparse
 
 from mvdgp_tf import MvDGP, MvDGPClassifier
 from mvdgp_tf.analysis import plots
-from mvdgp_tf.analysis.assessment import Assessment, missing_rows
+from mvdgp_tf.analysis.assessment import Assessment
 from mvdgp_tf.analysis.report import write_report
+from mvdgp_tf.data.views import missing_rows
 
 SCRIPT = '"><script>alert(1)</script>'
 pytestmark = pytest.mark.usefixtures("eager")
@@ -27,7 +28,7 @@ class Page(HTMLParser):
         self.links += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
-        self.texts.append(data)
+        self.texts += [data] * bool(data.strip())
 
     def section(self, title):
         return self.texts[self.texts.index(title) :]
@@ -48,7 +49,7 @@ def test_a_classifiers_page_is_self_contained_and_keeps_names_as_text(frame, tmp
 
     page = Page(tmp_path / "r.html")
     assert not page.tags & {"script", "link", "iframe"}
-    assert len(page.links) == 5
+    assert len(page.links) == 6
     for link in page.links:
         kind, _, content = link.partition(",")
         assert kind == "data:image/svg+xml;base64"
@@ -73,7 +74,9 @@ def test_several_targets_are_scored_apart_and_may_be_unknown(frame, tmp_path):
     model = MvDGP.from_data(frame, y, num_inducing=4, prediction_samples=2)
     rows = Assessment(model, frame, y)
     assert rows.scores["rmse"] == pytest.approx(dict(np.sqrt(((y - model.predict(frame)) ** 2).mean())))
-    assert rows.errors.mean() == pytest.approx(np.mean(((y - model.predict(frame)) / y.std(ddof=0)) ** 2), rel=0.05)
+    assert rows.kind.errors(rows.y, rows.outputs).mean() == pytest.approx(
+        np.mean(((y - model.predict(frame)) / y.std(ddof=0)) ** 2), rel=0.05
+    )
 
     write_report(model, frame, y, path=tmp_path / "r.html")
     assert {"height", "weight", "Coverage", "Importance"} <= set(Page(tmp_path / "r.html").texts)

@@ -32,6 +32,7 @@ def test_the_layers_and_their_svgps_predict_what_was_solved_for(views):
     guided = MvDGP.from_data(views, y)
     solved = solving.solve(guided, as_source(views, y, weights), np.zeros(40, bool), None)
     built, solution = Pooled.built(solved, guided), solved.solution
+    built.model.gaps.doubt.assign(0.0)
     new = {name: 1.1 * view[:12] for name, view in views.items()}
     new["a"][3:6] = new["c"][5] = new["c"][8, 1] = np.nan
 

@@ -1,7 +1,7 @@
 """What every kind of outcome provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -48,6 +48,15 @@ class Kind(ABC):
     @abstractmethod
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
         """[N]: the log Bayes factor for two different samples, -log sum_y p(y | one) p(y | others) / p(y)."""
+
+    def conflicts(self, answer: Callable[[np.ndarray], Outputs], present: np.ndarray) -> np.ndarray:
+        """[N, V]: each view's conflict with the others, or NaN, from the `answer` for chosen views [V]."""
+        each, scores = np.eye(present.shape[1], dtype=bool), np.full(present.shape, np.nan)
+        comparable = present & (present.sum(1, keepdims=True) > 1)
+        nothing = answer(np.zeros(len(each), bool))
+        for view in np.flatnonzero(comparable.any(0)):
+            scores[:, view] = self.conflict(answer(each[view]), answer(~each[view]), nothing)
+        return np.where(comparable, scores, np.nan)
 
     def uncertainty(self, outputs: Outputs) -> np.ndarray:
         """[N], to rank the rows by."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
 from pathlib import Path
@@ -49,6 +50,8 @@ def read_tables(
     columns: Mapping[str, Sequence[str]] | None = None,
     patterns: Mapping[str, Collection[str]] | None = None,
     drop: Collection[str] = (),
+    texts: Collection[str] = (),
+    side_column: str | None = None,
     skip_unlabelled: bool = False,
     options: ReadOptions | None = None,
 ) -> Tables:
@@ -67,6 +70,9 @@ def read_tables(
             are not in `categorical` must be numbers.
         patterns: By view, shell-style patterns such as "gene_*". Only the columns that fit one are read.
         drop: Shell-style patterns of columns to leave out of every file.
+        texts: The views whose cells are kept as text, for an encoder.
+        side_column: A column that is neither data nor target, such as the patient, in the target's file or a view's.
+            It comes back as text, as a view of that name.
         skip_unlabelled: Leave out the samples that have no target, with a warning, where they would be an error.
         options: How to settle what the files leave open, and the size limit.
     """
@@ -76,7 +82,9 @@ def read_tables(
         raise ValueError(f"target_type must be 'text' or 'numbers', not {target_type!r}.")
     options, categorical, columns = options or ReadOptions(), categorical or {}, columns or {}
     patterns = {name: _as_list(given) for name, given in (patterns or {}).items()}
-    reader = _Reader(id_column, options, categorical, columns, patterns, _as_list(drop))
+    texts = _as_list(texts) + ([] if side_column is None else [side_column])
+    reader = _Reader(id_column, options, categorical, columns, patterns, _as_list(drop), side_column)
+    reader.text_files = {split_address(address)[0].resolve() for name, address in views.items() if name in texts}
     labels = None if target is None else reader.target(target, _as_list(target_columns or ()))
     parts: dict[str, _Part] = {}
     for name, address in views.items():
@@ -85,6 +93,10 @@ def read_tables(
             raise TableError(f"Two files hold a view called {listed(repeated)}. Name each view, with FILE:PART.")
         parts |= found
     reader.check_arguments_were_used([*views, *parts])
+    if side_column is not None:
+        if side_column in parts:
+            raise TableError(f"A view and the column of groups are both called {side_column!r}. Rename the view.")
+        parts[side_column] = reader.side()
 
     everything = [*parts.values(), *([labels] if labels else [])]
     ids, positions = _pair(everything, id_column)
@@ -95,7 +107,9 @@ def read_tables(
     typed = {}
     for (name, part), rows in zip(parts.items(), positions, strict=False):
         view, rows = part.data, rows[kept]
-        if isinstance(view, Table):
+        if isinstance(view, Table) and name in texts:
+            view = view.frame.astype(object).where(view.frame.notna(), "").map(as_text).replace({"": None})
+        elif isinstance(view, Table):
             declared = view.select(list(categorical.get(name, ()))).names
             numeric = set(view.names) - set(declared) if name in columns else ()
             view = type_columns(view, decimal=options.decimal, categorical=declared, numeric=numeric)
@@ -103,7 +117,9 @@ def read_tables(
         view = take_rows(view, rows)
         if isinstance(view, pd.DataFrame):
             view = view.reset_index(drop=True)
-            view = view if y is None or name in columns else _without_target(part.source, view, y)
+            view = (
+                view if y is None or name in columns or name == side_column else _without_target(part.source, view, y)
+            )
         typed[name] = view
     return Tables(typed, y, None if ids is None else ids[kept].tolist())
 
@@ -135,7 +151,10 @@ class _Reader:
         columns: Mapping[str, Sequence[str]],
         patterns: Mapping[str, Collection[str]],
         drop: Collection[str],
+        side_column: str | None,
     ) -> None:
+        self.side_column = side_column
+        self.text_files: set[Path] = set()
         self.id_column, self.options, self.columns = id_column, options, columns
         self.patterns, self.drop, self.unused_drop = patterns, drop, list(drop)
         self.categorical = set().union(*categorical.values())
@@ -147,7 +166,8 @@ class _Reader:
         path, part = split_address(address)
         key = (path.resolve(), part if plain_name(path).suffix.lower() == ".xlsx" else None)
         if key not in self.opened:
-            texts = {self.id_column, *self.categorical, *self.target_names}
+            all_text = all_text or key[0] in self.text_files
+            texts = {self.id_column, self.side_column, *self.categorical, *self.target_names}
             # Ids that are numbers would make the header look like data.
             has_ids = is_turned and self.id_column is not None and self.options.header is None
             options = replace(self.options, header=True) if has_ids else self.options
@@ -178,6 +198,7 @@ class _Reader:
             samples = int(target.filled.sum()) if target else None
             if self.id_column is not None:
                 excluded, samples = [*excluded, self.id_column], len(contents.table(self.id_column).filled)
+            excluded = [*excluded, self.side_column] if self.side_column else excluded
             matrices = contents.views(name, chosen, excluded=excluded, samples_elsewhere=samples)
             if {name, *matrices} & set(self.patterns):
                 raise TableError(f"{contents.source} has no column names to choose from (--columns).")
@@ -196,6 +217,17 @@ class _Reader:
             warnings.warn(message, stacklevel=2)
         return {name: self._tabled(contents, names)}
 
+    def side(self) -> _Part:
+        """The side column, from the first file that has it."""
+        name = str(self.side_column)
+        for contents in self.opened.values():
+            with suppress(TableError):
+                if isinstance(contents, Bundle):
+                    return self._bundled(contents, name, contents.table(name))
+                table = contents.obs([name], self.id_column) if isinstance(contents, Container) else contents
+                return self._tabled(table, [name])
+        raise TableError(f"Neither the target's file nor a view's has a column {name!r} (--groups).")
+
     def check_arguments_were_used(self, views: Sequence[str]) -> None:
         by_view = [*self.patterns, *(self.options.samples if isinstance(self.options.samples, Mapping) else ())]
         if unknown := [name for name in by_view if name not in views]:
@@ -206,7 +238,8 @@ class _Reader:
     def _data_names(self, table: Table) -> list[str]:
         # A named index is data unless it serves as the ids.
         is_ids = table.index and self.id_column not in table.names and table.texts(table.index).is_unique
-        return [name for name in table.names if name not in ("", self.id_column, table.index if is_ids else "")]
+        others = ("", self.id_column, self.side_column, table.index if is_ids else "")
+        return [name for name in table.names if name not in others]
 
     def _choose(self, source: str, view: str | None, names: Sequence[str]) -> list[str]:
         self.unused_drop = [pattern for pattern in self.unused_drop if not matching(names, [pattern])]

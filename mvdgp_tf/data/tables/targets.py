@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from mvdgp_tf.data.tables.cells import type_columns
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Table
+from mvdgp_tf.data.targets import is_label_matrix
 from mvdgp_tf.data.text import listed
 
 TargetType = Literal["text", "numbers"]
@@ -38,7 +39,7 @@ def type_target(
     numeric = table.names if target_type == "numbers" else ()
     frame = type_columns(table, decimal=decimal, categorical=categorical, numeric=numeric)
     frame = frame.reset_index(drop=True).reindex(positions)
-    lacking = frame.isna().any(axis=1).to_numpy()
+    lacking = frame.isna().all(axis=1).to_numpy()
     names = np.flatnonzero(lacking) + 1 if ids is None else ids[lacking]
     if lacking.all() and skip:
         raise TableError(f"{table.source}: the target is missing for every sample: {listed(names, 4)}.")
@@ -46,7 +47,7 @@ def type_target(
         count = f"{lacking.sum():,} of the {len(lacking):,} samples"
         warnings.warn(f"{table.source}: {count} have no label, and are left out: {listed(names, 4)}.", stacklevel=2)
     elif lacking.any():
-        row, column = np.argwhere(frame.isna().to_numpy())[0]
+        row, column = lacking.argmax(), 0
         cause = f"{table.locate(positions[row], column)}: the target is missing"
         if (positions < 0).any():
             cause = f"{table.source}: the target is missing for the ids {listed(names[positions[lacking] < 0])}"
@@ -67,16 +68,16 @@ def _as_target(source: str, frame: pd.DataFrame, target_type: TargetType | None)
         )
     if target_type != "numbers" and frame.isin([0, 1]).all(axis=None) and (frame.sum(axis=1) == 1).all():
         return frame.idxmax(axis=1).astype(object).rename("class")  # one-hot: the columns' names are the classes
-    if target_type == "text":
+    if target_type == "text" and not is_label_matrix(frame):
         raise TableError(f"{source} has several target columns, but labels need one. Name it (--target-column).")
     return frame
 
 
 def infer_task(y: ArrayLike) -> Literal["classification", "regression"]:
-    """Text is classes, and so are whole numbers that are few and repeat, or that count up and are all common."""
+    """Text is classes, as are a 0/1 matrix and whole numbers that are few and repeat, or count up and are common."""
     values = np.asarray(y)
     if values.ndim == 2 and values.shape[1] > 1:
-        return "regression"
+        return "classification" if is_label_matrix(values) else "regression"
     if values.dtype.kind not in "iuf":
         return "classification"
     if not _are_whole(values):

@@ -7,13 +7,23 @@ from scipy.optimize import approx_fprime
 from scipy.special import expit
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
+from mvdgp_tf.data.events import Intervals
 from mvdgp_tf.training.evidence import Kernel, blend
 from mvdgp_tf.training.evidence.holdout import Exact, Rows
-from mvdgp_tf.training.evidence.outcomes import Classes, Numbers
+from mvdgp_tf.training.evidence.outcomes import Classes, Events, Labels, Numbers
 from mvdgp_tf.training.evidence.tuning import misfit, sum_loss, view_kernel, view_loss
 
 GENERATOR = np.random.default_rng(0)
 X, Y, WEIGHTS = GENERATOR.normal(size=(12, 3)), GENERATOR.normal(size=(12, 2)), GENERATOR.uniform(0.5, 2, 12)
+GAPS = np.where(np.arange(24).reshape(12, 2) % 5, 0.0, np.nan)
+EVENTS = np.c_[np.arange(12) // 2, np.arange(12) % 4 > 0]
+OUTCOMES = {
+    "numbers": Numbers(Y + GAPS, WEIGHTS),
+    "two classes": Classes(np.arange(12) % 2, WEIGHTS, 2),
+    "three classes": Classes(np.arange(12) % 3, WEIGHTS, 3),
+    "labels": Labels((Y > 0) + GAPS, WEIGHTS),
+    "events": Events(EVENTS, WEIGHTS, Intervals.of(EVENTS)),
+}
 GROUPINGS = pytest.mark.parametrize("groups", [np.arange(12), np.arange(12) % 5], ids=["rows", "groups"])
 
 
@@ -45,10 +55,9 @@ def test_the_loss_of_a_sum_of_kernels(groups):
 
 
 @pytest.mark.parametrize("sampled", [False, True])
-@pytest.mark.parametrize("classes", [None, 2, 3])
-def test_the_blends_gradient(monkeypatch, classes, sampled):
-    generator = np.random.default_rng(2)
-    outcome = Classes(np.arange(12) % classes, classes, WEIGHTS, generator) if classes else Numbers(Y, WEIGHTS)
+@pytest.mark.parametrize("name", OUTCOMES)
+def test_the_blends_gradient(monkeypatch, name, sampled):
+    generator, outcome = np.random.default_rng(2), OUTCOMES[name]
 
     def check(loss, start, **_):
         assert_gradient(loss, len(start))
@@ -63,5 +72,5 @@ def test_densities_are_the_likelihoods_averages():
     normal = Numbers(Y, WEIGHTS).density(X[:, :2], WEIGHTS, np.array([0.1, 0.2])).value
     np.testing.assert_allclose(normal, stats.norm.logpdf(Y, X[:, :2], np.sqrt(WEIGHTS[:, None] + [0.1, 0.2])).sum(1))
     ones = np.ones(2000)
-    logistic = Classes(ones.astype(int), 2, ones, np.random.default_rng(0)).density(ones[:, None], 4 * ones, ones[:0])
+    logistic = Classes(ones, ones, 2).density(ones[:, None], 4 * ones, ones[:0])
     assert np.exp(logistic.value).mean() == pytest.approx(stats.norm(1, 2).expect(expit), abs=0.003)

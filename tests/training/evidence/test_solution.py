@@ -1,5 +1,7 @@
 """`solve` as a whole, judged on new rows by the plain predictions of `reference`."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +11,7 @@ from mvdgp_tf.training.evidence import solve
 from mvdgp_tf.training.evidence.blend import blend
 from mvdgp_tf.training.evidence.crossings import crossings
 from mvdgp_tf.training.evidence.holdout import Rows
-from mvdgp_tf.training.evidence.outcomes import Classes
+from mvdgp_tf.training.evidence.outcomes import Classes, Numbers
 from tests.training.evidence.reference import join, layer, normal_log_density, predict, probabilities
 
 
@@ -37,7 +39,7 @@ def generator():
 def test_views_that_add_up_are_learned_and_the_density_is_honest(generator, max_inducing):
     a, b = generator.uniform(-2, 2, (2, 700, 2))
     y = np.sin(2 * a[:, :1]) + 0.6 * b[:, :1] + 0.1 * generator.normal(size=(700, 1))
-    solution, mean, variance = fit_and_predict([a, b], y, 200, classes=None, max_inducing=max_inducing)
+    solution, mean, variance = fit_and_predict([a, b], y, 200, outcome_of=Numbers, max_inducing=max_inducing)
     assert np.sqrt(np.mean((mean - y[200:]) ** 2)) < 0.14
     assert solution.log_density.mean() == pytest.approx(
         normal_log_density(solution, mean, variance, y[200:]).mean(), abs=0.2
@@ -51,7 +53,7 @@ def test_the_reported_outputs_give_the_reported_density_in_the_rows_order(genera
     y = x[:, :1] + 0.3 * generator.normal(size=(150, 1))
     views = [x + 0.2 * generator.normal(size=x.shape) for _ in range(3)]
     views[1][::3] = np.nan
-    solution = solve(views, y, classes=None)
+    solution = solve(views, y, outcome_of=Numbers)
     means, variances = (np.stack([getattr(v, name) for v in solution.views], 1) for name in ("means", "variances"))
     np.testing.assert_array_equal(np.isnan(variances[:, 1]), np.arange(150) % 3 == 0)
     optimism = normal_log_density(solution, *join(solution, means, variances, ~np.isnan(variances)), y)
@@ -62,7 +64,9 @@ def test_the_reported_outputs_give_the_reported_density_in_the_rows_order(genera
 
 def test_a_rows_reported_variance_is_the_layers_without_that_row(generator):
     x, weights = generator.normal(size=(30, 2)), generator.uniform(1, 5, 30)
-    (view,) = solve([x], np.sin(x[:, :1]) + 0.2 * generator.normal(size=(30, 1)), classes=None, weights=weights).views
+    (view,) = solve(
+        [x], np.sin(x[:, :1]) + 0.2 * generator.normal(size=(30, 1)), outcome_of=Numbers, weights=weights
+    ).views
     _, variance = layer(view, x, x[:1], np.r_[1e-12, weights[1:]])
     assert view.variances[0] == pytest.approx(variance[0], rel=1e-5)
 
@@ -71,7 +75,9 @@ def test_a_rows_reported_variance_is_the_layers_without_that_row(generator):
 def test_noise_earns_no_confidence(generator, count, columns, classes):
     y, losses = np.arange(count + 100) % classes, []
     for views in generator.normal(size=(3, 2, len(y), columns)):
-        _, mean, variance = fit_and_predict(views, y, count, classes=classes)
+        _, mean, variance = fit_and_predict(
+            views, y, count, outcome_of=partial(Classes, classes=classes) if classes else Numbers
+        )
         losses.append(log_loss(mean, variance, y[count:]))
     assert np.mean(losses) < np.log(classes) + 0.03
 
@@ -88,7 +94,7 @@ def test_near_copies_earn_no_confidence_when_they_are_grouped(generator, max_ind
 def test_a_few_columns_are_found_among_many(generator):
     x = generator.normal(size=(400, 1000))
     y = (x[:, :3].sum(1) > 0).astype(int)
-    solution, mean, _ = fit_and_predict([x], y, 150, classes=2)
+    solution, mean, _ = fit_and_predict([x], y, 150, outcome_of=partial(Classes, classes=2))
     assert np.mean((mean[:, 0] > 0) == y[150:]) > 0.9
     assert set(np.argsort(-np.abs(solution.views[0].A[:, 0]))[:3]) == {0, 1, 2}
 
@@ -97,7 +103,7 @@ def test_intervals_widen_and_still_cover_when_views_go_missing(generator):
     y = generator.normal(size=(550, 1))
     views = [y + noise * generator.normal(size=(550, 2)) for noise in (0.3, 0.6, 1.0)]
     train, test = take(views, slice(150)), take(views, slice(150, None))
-    solution, widths = solve(train, y[:150], classes=None), []
+    solution, widths = solve(train, y[:150], outcome_of=Numbers), []
     for view in test:
         view[:] = np.nan
         mean, variance = predict(solution, train, test)
@@ -109,7 +115,7 @@ def test_intervals_widen_and_still_cover_when_views_go_missing(generator):
 
 def test_crossings_learn_an_output_that_speaks_for_another_class(generator):
     y, weights = generator.integers(0, 3, 200), np.ones(200)
-    outcome = Classes(y, 3, weights, generator)
+    outcome = Classes(y, weights, 3)
     terms = np.roll(outcome.codes, 1, axis=1) + generator.normal(size=(200, 3))
     plain = blend(terms[None], None, outcome, weights)
     matrix, added = crossings(terms, plain, outcome, Rows(outcome.codes, weights, np.arange(200)))
@@ -121,25 +127,27 @@ def test_weights_settle_a_conflict(generator):
     x = np.tile(generator.normal(size=(40, 1)), (2, 1))
     y = np.r_[x[:40] > 0, x[40:] < 0][:, 0].astype(int)
     weights = np.repeat([3.0, 0.0], 40)
-    mean, _ = predict(solve([x], y, classes=2, weights=weights), [x], [x[:40]], weights + 1e-8)
+    mean, _ = predict(
+        solve([x], y, outcome_of=partial(Classes, classes=2), weights=weights), [x], [x[:40]], weights + 1e-8
+    )
     assert np.mean((mean[:, 0] > 0) == y[:40]) > 0.9
 
 
 def test_a_constant_target_is_predicted(generator):
-    _, mean, variance = fit_and_predict([generator.normal(size=(30, 3))], np.zeros((30, 1)), 20, classes=None)
+    _, mean, variance = fit_and_predict([generator.normal(size=(30, 3))], np.zeros((30, 1)), 20, outcome_of=Numbers)
     np.testing.assert_allclose(mean, 0, atol=1e-6)
     assert variance.max() < 1e-4
 
 
 def test_the_seed_fixes_the_result(generator):
     views, y = list(generator.normal(size=(2, 30, 3))), np.arange(30) % 3
-    first, second = (solve(views, y, classes=3, max_inducing=10, seed=4) for _ in range(2))
+    first, second = (solve(views, y, outcome_of=partial(Classes, classes=3), max_inducing=10, seed=4) for _ in range(2))
     np.testing.assert_array_equal(first.log_density, second.log_density)
 
 
 def test_a_view_that_no_row_has_is_refused():
     with pytest.raises(ValueError, match="View 1 is NaN in every row"):
-        solve([np.ones((3, 2)), np.full((3, 2), np.nan)], np.arange(3), classes=3)
+        solve([np.ones((3, 2)), np.full((3, 2), np.nan)], np.arange(3), outcome_of=partial(Classes, classes=3))
 
 
 @settings(max_examples=12)
@@ -161,5 +169,11 @@ def test_awkward_data_gives_finite_predictions(seed, count, views, classes, max_
         data.append(view)
     y = generator.integers(0, classes, count) if classes else generator.normal(size=(count, 2))
     groups = generator.integers(0, 3, count) if grouped else None
-    solution = solve(data, y, classes=classes, groups=groups, max_inducing=max_inducing)
+    solution = solve(
+        data,
+        y,
+        outcome_of=partial(Classes, classes=classes) if classes else Numbers,
+        groups=groups,
+        max_inducing=max_inducing,
+    )
     assert all(np.isfinite(part).all() for part in (solution.log_density, *predict(solution, data, data)))

@@ -1,0 +1,114 @@
+"""What `mvdgp fit` and `mvdgp compare` share: the labelled tables, the task that they set, and its estimator."""
+
+from argparse import Namespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import mvdgp_tf
+from mvdgp_tf.cli import files
+from mvdgp_tf.cli.console import say, start_tensorflow
+from mvdgp_tf.data.encoders import parse
+from mvdgp_tf.data.schema import describe
+from mvdgp_tf.data.tables import Tables, infer_task
+from mvdgp_tf.data.text import listed
+from mvdgp_tf.data.views import missing_rows
+
+_FEW_CLASSES = 20
+_ESTIMATORS = {"classification": "MvDGPClassifier", "regression": "MvDGPRegressor", "survival": "MvDGPSurvival"}
+
+
+class Task(NamedTuple):
+    name: str
+    tables: Tables
+    groups: np.ndarray | None
+
+    @property
+    def y(self) -> Any:
+        return self.tables.y
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What held-out rows should have even shares of."""
+        if self.name == "survival":
+            return self.y["event"].to_numpy(int)
+        is_classes = self.name == "classification" and self.y.ndim == 1
+        return pd.factorize(self.y)[0] if is_classes else np.zeros(len(self.y), int)
+
+
+def read_task(arguments: Namespace) -> Task:
+    views, events = files.view_files(arguments), files.event_columns(arguments)
+    categorical, kinds = files.by_view(arguments.text_column), {view: parse(kind)[0] for view, kind in arguments.encode}
+    for flag, named in (("--text-column", categorical), ("--encode", kinds)):
+        if unknown := [view for view in named if view not in views]:
+            raise ValueError(f"{flag} names the view {unknown[0]!r}, but the views are {listed(views)}.")
+    if events and arguments.task:
+        raise ValueError(f"--time and --event make the task survival, so it can't be {arguments.task}.")
+    name = "survival" if events else arguments.task
+    tables = files.read(
+        arguments,
+        views,
+        kinds,
+        categorical=categorical,
+        target_columns=events or arguments.target_column,
+        target_type="text" if name == "classification" else name and "numbers",
+        side_column=arguments.groups,
+    )
+    y: Any = tables.y
+    if events:
+        tables = files.with_events(tables)
+    elif name == "classification" and y.ndim == 1:  # whole numbers stay numbers, unless their spelling would be lost
+        numbers = pd.to_numeric(y, errors="coerce")
+        if (numbers % 1 == 0).all() and not y.str.match(r"0\d").any():
+            tables = tables._replace(y=numbers.astype(np.int64))
+    groups = None if arguments.groups is None else np.ravel(tables.views.pop(arguments.groups))
+    task = Task(name or infer_task(y), tables, groups)
+    if task.name == "classification" and y.ndim == 1:
+        _check_classes(task.y, arguments.target)
+    return task
+
+
+def _check_classes(y: pd.Series, source: str) -> None:
+    count = y.nunique()
+    if count < 2:
+        raise ValueError(f"{source} has only one class, {listed(y.unique())}, so there is nothing to tell apart.")
+    if count > max(_FEW_CLASSES, len(y) / 2):
+        raise ValueError(
+            f"{source}: {y.name!r} has {count:,} different values in {len(y):,} rows, too many to be classes. "
+            "Choose another column with --target-column, or --task regression."
+        )
+
+
+def describe_task(task: Task, arguments: Namespace) -> None:
+    y, encoders = task.y, dict(arguments.encode)
+    for name, view in task.tables.views.items():
+        facts = [f"{len(y):,} rows", f"{view.shape[1]:,} column{'s' if view.shape[1] > 1 else ''}"]
+        if name in encoders:
+            facts.append(f"encoded as {encoders[name]}")
+        elif (schema := describe({name: view})[0]).categories:
+            facts.append(f"text in {listed([schema.column_name(position) for position in schema.categories], 4)}")
+        if missing := int(missing_rows(view).sum()):
+            facts.append(f"missing in {missing:,} of the rows")
+        say(f"View {name!r}: {', '.join(facts)}.")
+    names = listed(list(pd.DataFrame(y).columns), 4)
+    if task.name == "survival":
+        line = f"survival, with {int(y['event'].sum()):,} events in {len(y):,} rows"
+    elif task.name == "regression":
+        line = f"regression on {names}"
+    elif y.ndim == 1:
+        line = f"classification of {names} into {y.nunique():,} classes: {listed(sorted(y.unique()), 6)}"
+    else:
+        line = f"classification with the labels {names}, of which a row may have several"
+    say(f"Task: {line}." + " Override it with --task." * (arguments.task is None and task.name != "survival"))
+
+
+def estimator_for(task: Task, arguments: Namespace, **options: Any) -> Any:
+    start_tensorflow(arguments.debug)
+    estimator = getattr(mvdgp_tf, _ESTIMATORS[task.name])(
+        encoders=dict(arguments.encode) or None, epochs=arguments.epochs, random_state=arguments.seed, **options
+    )
+    settings, known = dict(arguments.set), list(estimator.get_params())
+    if unknown := [name for name in settings if name not in known]:
+        raise ValueError(f"--set has no option {listed(unknown)}. The options are {', '.join(known)}.")
+    return estimator.set_params(**settings)

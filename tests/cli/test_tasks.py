@@ -1,0 +1,86 @@
+"""Survival, several labels, groups and texts, from files."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+from mvdgp_tf import load
+from mvdgp_tf.estimators import baselines
+from tests.cli.conftest import Folder
+from tests.helpers import censored_times, normal_views, reviews, run_python, several_labels
+
+pytestmark = pytest.mark.usefixtures("eager")
+FAST = "--epochs 1 --set dnn_epochs=1 --quiet"
+VIEWS = "--view a.csv --view b.csv --id id"
+
+
+@pytest.fixture
+def cohort(tmp_path):
+    views = normal_views(80)
+    targets = censored_times(views).set_axis(["days", "died"], axis=1).assign(clinic=np.arange(80) // 2)
+    targets.loc[3, "days"] = np.nan
+    tables = views | {"follow_up": targets, "labels": pd.DataFrame(several_labels(views), columns=list("xyz"))}
+    for name, table in tables.items():
+        pd.DataFrame(table).rename(columns={0: "p", 1: "q", 2: "r"}).to_csv(tmp_path / f"{name}.csv", index_label="id")
+    return Folder(tmp_path)
+
+
+def test_survival_from_files_to_curves_and_scores(cohort):
+    target = "--target follow_up.csv --time days --event died"
+    said = cohort.succeed(f"fit {VIEWS} {target} --groups clinic --holdout 0.25 --out m.keras {FAST}")
+    assert "1 sample(s) lack the time or the event" in said.err and "Task: survival" in said.err
+    scores = json.loads(cohort.succeed(f"evaluate m.keras {VIEWS} --target follow_up.csv --json").out)
+    assert scores["rows"] in (19, 20) and scores["concordance"] > 0.7
+    cohort.succeed(f"predict m.keras {VIEWS} --out p.csv")
+    table = pd.read_csv(cohort / "p.csv")
+    views = {name: pd.read_csv(cohort / f"{name}.csv", index_col="id") for name in "ab"}
+    np.testing.assert_allclose(table["risk"], (model := load(cohort / "m.keras")).predict(views))
+    np.testing.assert_allclose(table["survival_0"], model.predict_survival(views, [0])[:, 0])
+    np.testing.assert_allclose(table[["conflict_a", "conflict_b"]], model.view_conflict(views))
+    assert "both --time and --event" in cohort.error(f"fit {VIEWS} --target follow_up.csv --time days --out m.keras")
+    assert "has a column 'ward'" in cohort.error(f"fit {VIEWS} {target} --groups ward --out m.keras")
+
+
+def test_a_matrix_of_labels_with_gaps_is_told_from_the_file(cohort):
+    assert "labels 'x', 'y', 'z'" in cohort.succeed(f"fit {VIEWS} --target labels.csv --out m.keras {FAST}").err
+    assert json.loads(cohort.succeed(f"evaluate m.keras {VIEWS} --target labels.csv --json").out)["rows"] == 80
+    cohort.succeed("predict m.keras --view a.csv --id id --out p.csv")
+    table, first = pd.read_csv(cohort / "p.csv"), pd.read_csv(cohort / "a.csv")["p"]
+    assert np.mean(table["prediction_x"] == (first > 0)) > 0.9
+
+
+def test_compare_keeps_groups_together_and_out_of_the_views(tmp_path, monkeypatch):
+    monkeypatch.setattr(baselines, "_TREES", 25)
+    generator, groups = np.random.default_rng(0), np.repeat(np.arange(30), 4)
+    x = generator.normal(size=(30, 8))[groups] + 0.05 * generator.normal(size=(120, 8))
+    table = pd.DataFrame(x).add_prefix("c").assign(patient=groups, ill=groups >= 15)
+    table.to_csv(tmp_path / "all.csv", index=False)
+    line = f"compare --view all.csv --target all.csv --target-column ill --groups patient --cv 2 {FAST}"
+    result = Folder(tmp_path).succeed(f"{line} --json --out r.html --predictions p.csv")
+    found = json.loads(result.out)
+    assert "8 columns" in result.err and not found["beats_chance"] and found["scores"]["MvDGP"]["accuracy"] < 0.7
+    assert "or any row of its group" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert len(pd.read_csv(tmp_path / "p.csv")) == 120
+
+
+def test_one_table_of_reviews_gives_a_model_and_another_process_predicts_the_same_without_tensorflow(tmp_path):
+    (frame, y), folder = reviews(60), Folder(tmp_path)
+    frame.loc[4, "body"], frame.loc[5, "body"] = "", "007"
+    frame.assign(liked=y).to_csv(tmp_path / "shop.csv", index=False)
+    columns = "--columns review=title --columns review=body --columns table=age --encode review=text"
+    folder.succeed(f"fit --view shop.csv {columns} --target shop.csv --target-column liked --out m.keras {FAST}")
+    folder.succeed("predict m.keras --view shop.csv --out first.csv")
+    expected = load(tmp_path / "m.keras").predict_proba({"review": frame[["title", "body"]], "table": frame[["age"]]})
+    np.testing.assert_allclose((first := pd.read_csv(tmp_path / "first.csv"))["probability_yes"], expected[:, 1])
+    folder.succeed("report m.keras --view shop.csv --target shop.csv --out r.html")
+    assert "review: awful" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+    tf.config.run_functions_eagerly(False)
+    assert "takes the encoded features of 'review'" in folder.succeed("export m.keras --out m.onnx").err
+    arguments = ["predict", "m.onnx", "--view", "shop.csv", "--out", "second.csv"]
+    code = f"import sys, mvdgp_tf.cli; print(mvdgp_tf.cli.main({arguments}), 'tensorflow' in sys.modules)"
+    assert run_python("-c", code, cwd=tmp_path).split() == ["0", "False"]
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "second.csv"), first, atol=1e-4)
