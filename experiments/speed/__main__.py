@@ -4,6 +4,7 @@ python -m experiments.speed            # needs the `benchmark` extra, Linux, and
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +14,22 @@ from matplotlib.figure import Figure
 
 from experiments.records import RESULTS, Records, markdown
 from experiments.speed.problems import PROBLEMS
-from experiments.speed.rounds import CONTENDERS, TASKS, measure
+from experiments.speed.rounds import CONTENDERS, PEERS, TASKS, measure
 
 
 def ratios(records: list[dict[str, Any]]) -> pd.DataFrame:
-    """Each of our rows against the faster peer: GPflux in its float64, and GPyTorch in our dtype."""
+    """Each of our models against the faster peer."""
     rows = []
-    for task in TASKS:
-        for ours in list(CONTENDERS)[:3]:
-            for record in records:
-                peers = ("GPflux float64", f"GPyTorch {ours.split()[1]}")
-                times = {name: np.median(record[name][task]) for name in (ours, *peers)}
-                by_round = np.divide(record[min(peers, key=times.__getitem__)][task], record[ours][task])
-                rows.append(
-                    {
-                        "task": task,
-                        "ours": ours.removeprefix("ours "),
-                        "shape": record["shape"],
-                        "our ms": float(f"{times[ours]:.3g}"),
-                        "GPflux ms (float64)": float(f"{times[peers[0]]:.3g}"),
-                        "GPyTorch ms (our dtype)": float(f"{times[peers[1]]:.3g}"),
-                        "ratio": round(float(np.median(by_round)), 1),
-                        "range": f"{by_round.min():.1f} to {by_round.max():.1f}",
-                    }
-                )
+    for task, ours, record in product(TASKS, CONTENDERS, records):
+        if ours in PEERS or not record[ours][task]:
+            continue
+        times = {name: np.median(record[name][task]) for name in (ours, *PEERS)}
+        by_round = np.divide(record[min(PEERS, key=times.__getitem__)][task], record[ours][task])
+        rows.append(
+            {"task": task, "ours": ours, "shape": record["shape"]}
+            | {f"{'our' if name == ours else name} ms": float(f"{time:.3g}") for name, time in times.items()}
+            | {"ratio": round(float(np.median(by_round)), 1), "range": f"{by_round.min():.1f} to {by_round.max():.1f}"}
+        )
     return pd.DataFrame(rows)
 
 

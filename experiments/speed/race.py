@@ -22,7 +22,7 @@ from mvdgp_tf.models.plan import default_architecture, default_schedule
 from mvdgp_tf.training.pretraining import shape_of
 
 GOALS = {"MFeat": 98.0, "C-1": 85.0}
-PEERS = {"GPyTorch": ("with_gpytorch", "float32"), "GPflux": ("with_gpflux", "float64")}
+PEERS = {"GPflux": ("with_gpflux", "float64"), "GPyTorch": ("with_gpytorch", "float32")}
 RATES = (0.03, 0.01, 0.1)
 _SCORED_ROWS, _SAMPLES = 4000, 8
 
@@ -76,12 +76,13 @@ def run_peer(task: str, peer: str, rate: float, limit: float) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=GOALS, default=list(GOALS))
-    records = Records("race")
-    for task in parser.parse_args().tasks:
+    parser.add_argument("--rates", nargs="+", type=float, default=RATES)
+    records, arguments = Records("race"), parser.parse_args()
+    for task in arguments.tasks:
         ours = records.once({"task": task, "library": "ours"}, in_new_process, run_ours, task)
         # A peer stops once it can no longer be the faster one, or has had twelve times our time.
         limit = 12 * ours["seconds"]
-        for rate, peer in product(RATES, PEERS):
+        for rate, peer in product(arguments.rates, PEERS):
             key = {"task": task, "library": peer, "rate": rate}
             row = records.once(key, in_new_process, run_peer, task, peer, rate, limit)
             limit = min(limit, row["seconds"])

@@ -14,15 +14,15 @@ from experiments.speed.problems import PROBLEMS
 
 # Each contender's module and options.
 CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "ours float64 full": ("with_mvdgp", {"dtype": "float64", "covariance": "full"}),
-    "ours float32 full": ("with_mvdgp", {"dtype": "float32", "covariance": "full"}),
-    "ours float32 shared": ("with_mvdgp", {"dtype": "float32", "covariance": "shared"}),
-    "GPflux float64": ("with_gpflux", {"dtype": "float64"}),
-    "GPyTorch float64": ("with_gpytorch", {"dtype": "float64"}),
-    "GPyTorch float32": ("with_gpytorch", {"dtype": "float32"}),
+    "full": ("with_mvdgp", {"dtype": "float32", "covariance": "full"}),
+    "shared": ("with_mvdgp", {"dtype": "float32", "covariance": "shared"}),
+    "shared, 8 samples": ("with_mvdgp", {"dtype": "float32", "covariance": "shared", "prediction_samples": 8}),
+    "GPflux": ("with_gpflux", {"dtype": "float64"}),
+    "GPyTorch": ("with_gpytorch", {"dtype": "float32"}),
 }
+PEERS = ("GPflux", "GPyTorch")
 TASKS = ("step", "10,000 rows", "one row")
-_PREDICTED_ROWS, _ONE_ROW_CALLS = 10_000, 50
+_PREDICTED_ROWS, _ONE_ROW_CALLS = 10_000, 100
 _worker: dict[str, Any] = {}
 
 
@@ -73,6 +73,8 @@ def measure(shape: str, rounds: int) -> dict[str, Any]:
     for task in reversed(TASKS):
         for _ in range(rounds if task != "10,000 rows" else max(rounds // 2, 1)):
             for name, pool in pools.items():
+                if task == "step" and "prediction_samples" in CONTENDERS[name][1]:
+                    continue
                 results[name][task].append(pool.submit(_milliseconds, task).result())
     for name, pool in pools.items():
         results[name]["MB"] = pool.submit(peak_memory).result()

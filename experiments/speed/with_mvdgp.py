@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+import onnxruntime
 
 from experiments.speed.problems import Problem
 from mvdgp_tf import MvDGP
@@ -14,20 +14,11 @@ from mvdgp_tf import MvDGP
 class Contender:
     steps = 200
 
-    def __init__(self, problem: Problem, views: list[np.ndarray], y: np.ndarray, dtype: str, covariance: str) -> None:
+    def __init__(self, problem: Problem, views: list[np.ndarray], y: np.ndarray, **choices: Any) -> None:
         self.problem, self.views, self.y = problem, views, y
-        options = {name: getattr(problem, name) for name in ("view_layers", "shared_layers", "num_inducing")}
-        self.model = MvDGP.from_data(
-            views,
-            y,
-            covariance=covariance,
-            mean_function="zero",
-            kernel="rbf",
-            dtype=dtype,
-            num_samples=1,
-            prediction_samples=problem.prediction_samples,
-            **options,
-        )
+        names = ("view_layers", "shared_layers", "num_inducing", "prediction_samples")
+        options = {name: getattr(problem, name) for name in names} | choices
+        self.model = MvDGP.from_data(views, y, mean_function="zero", kernel="rbf", num_samples=1, **options)
         self.model.compile("adam")
 
     def train(self, steps: int) -> None:
@@ -38,8 +29,7 @@ class Contender:
 
     def server(self, views: list[np.ndarray]) -> Callable[[], Any]:
         with tempfile.TemporaryDirectory() as folder:
-            self.model.export(folder + "/1")
-            self._loaded = tf.saved_model.load(folder + "/1")
-        serve = self._loaded.signatures["serving_default"]
-        inputs = {f"view{index}": tf.constant(view) for index, view in enumerate(views)}
-        return lambda: serve(**inputs)["probabilities"].numpy()
+            self.model.export(f"{folder}/model.onnx")
+            session = onnxruntime.InferenceSession(f"{folder}/model.onnx")
+        inputs = {f"view{index}": view for index, view in enumerate(views)}
+        return lambda: session.run(["probabilities"], inputs)

@@ -109,7 +109,20 @@ class Source(ABC):
     @property
     def chunk_size(self) -> int:
         """A batch size for passes that only read, small enough that wide views fit in memory."""
-        return int(np.clip(_CELLS_PER_CHUNK // sum(schema.width for schema in self.schemas), 16, 4096))
+        return self.rows_per_chunk(keep_sparse=False)
+
+    def rows_per_chunk(self, keep_sparse: bool) -> int:
+        """`chunk_size`, for batches that are made with this option."""
+        kept = self._stays_sparse if keep_sparse else [False] * len(self.schemas)
+        cells = sum(
+            SPARSE_WIDTH if is_kept else schema.width for schema, is_kept in zip(self.schemas, kept, strict=True)
+        )
+        return int(np.clip(_CELLS_PER_CHUNK // cells, 16, 4096))
+
+    @property
+    def _stays_sparse(self) -> list[bool]:
+        """By view, as far as that is known ahead."""
+        return [False] * len(self.schemas)
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,17 +189,25 @@ class Rows(Source):
     def dense(self) -> Batch:
         return self.batch(keep_sparse=False)
 
+    @property
+    def _stays_sparse(self) -> list[bool]:
+        pairs = zip(self.views, self.schemas, strict=True)
+        return [
+            sparse.issparse(view) and schema.width >= SPARSE_WIDTH and not schema.categories for view, schema in pairs
+        ]
+
     def batch(self, keep_sparse: bool) -> Batch:
-        def converted(view: Matrix, schema: ViewSchema) -> Matrix:
+        def converted(view: Matrix, stays_sparse: bool) -> Matrix:
             if not sparse.issparse(view):
                 return np.asarray(view, float)
-            if keep_sparse and schema.width >= SPARSE_WIDTH and not schema.categories:
+            if stays_sparse:
                 view = sparse.csr_matrix(view, dtype=float, copy=True)
                 view.sum_duplicates()
                 return view
             return np.asarray(view.toarray(), float)
 
-        return Batch(tuple(map(converted, self.views, self.schemas)), np.asarray(self.y, float), self.weights)
+        kept = self._stays_sparse if keep_sparse else [False] * len(self.views)
+        return Batch(tuple(map(converted, self.views, kept)), np.asarray(self.y, float), self.weights)
 
 
 @dataclass(frozen=True, eq=False)

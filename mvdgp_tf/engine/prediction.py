@@ -55,11 +55,12 @@ def map_batches(
     )
     # Larger batches are no faster, and a stream's may not fit in memory once every row has its samples.
     factor = model.cached("device", lambda: device_of(strategy)).batch_factor * strategy.num_replicas_in_sync
-    size = batch_size or min(model.prediction_rows, source.chunk_size) * factor
+    keep_sparse = standard and model.cached("takes sparse", lambda: model.takes_sparse)
+    size = batch_size or min(model.prediction_rows, source.rows_per_chunk(keep_sparse)) * factor
     parts: Iterable[Rows] = (piece for part in source.parts(size) for piece in part.parts(size))
     if is_one_batch := isinstance(source, Rows) and source.num_rows <= size:
         parts = [cast(Rows, source)]
-    calls = (function.bind(part.batch(standard and model.takes_sparse), posterior) for part in parts)
+    calls = (function.bind(part.batch(keep_sparse), posterior) for part in parts)
     if is_one_batch or function.runs_eagerly or model.metrics or is_distributed(strategy):
         yield from (call() for call in calls)
         return

@@ -21,6 +21,7 @@ from mvdgp_tf.layers.mean_functions import PriorMean
 from mvdgp_tf.layers.parameters import (
     TransposedTriangle,
     covariance_factors,
+    input_width,
     on_log_scale,
     output_width,
     stored_q_sqrt,
@@ -237,10 +238,17 @@ def is_fused(layer: GPLayer) -> bool:
     return isinstance(layer, FusedGPLayer) and shares_a_kernel(layer) and not overrides(layer, "predict", "call")
 
 
+def is_stationary(layer: GPLayer) -> bool:
+    """Whether it takes the fastest route, which also reads sparse rows as they are."""
+    return is_fused(layer) and has_profile(layer.base_kernel)
+
+
 def cells_per_row(layer: GPLayer) -> int:
-    """The size of a layer's largest intermediate result, A q_sqrt, for one row."""
+    """The size of a layer's largest intermediate result, A q_sqrt or its input, for one row."""
     size, outputs = layer.q_mu.shape
-    return size * outputs if getattr(layer, "covariance", "full") == "full" else size
+    return max(
+        size * outputs if getattr(layer, "covariance", "full") == "full" else size, min(input_width(layer), 4096)
+    )
 
 
 def jitter_of(layer: GPLayer) -> float:

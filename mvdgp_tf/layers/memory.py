@@ -46,36 +46,45 @@ class ExactDonors(NamedTuple):
         return cls(donors.rows, inverse / (scale * scale[:, None]))
 
     def fill(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> list[tf.Tensor]:
-        """As in `Donors`. With the precision P, the rule reads missing = donor - P_mm^-1 P_mo (observed - donor's)."""
+        """As in `Donors`."""
+        return tf.split(self.fill_joined(outputs, present), [output.shape[-1] for output in outputs], -1)
+
+    def fill_joined(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> tf.Tensor:
+        """[S, N, W]. With the precision P, the rule reads missing = donor - P_mm^-1 P_mo (observed - donor's)."""
         widths, (samples, _, width) = [output.shape[-1] for output in outputs], self.rows.shape
-        view_of_unit, lacking = np.repeat(np.arange(len(widths)), widths), tf.cast(~present, tf.float32)
-        first_rows = tf.range(samples, dtype=tf.int64)[:, None] * tf.shape(present, tf.int64)[0]
-
-        def fill_pattern(joined: tf.Tensor, pending: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            pattern = tf.gather(lacking, tf.argmax(pending))
-            differences = tf.reduce_sum(tf.abs(lacking - pattern), 1)
-            places = tf.reshape(first_rows + tf.where(differences < 0.5)[:, 0], [-1])
-            units = tf.where(tf.gather(pattern, view_of_unit) > 0.5)[:, 0]
-            coupling = tf.gather(self.precision, units)
-            # The gain on the missing units themselves is 1, which cancels whatever they held.
-            gain = tf.cast(tf.linalg.solve(tf.gather(coupling, units, axis=1), coupling), joined.dtype)
-            rows, count = tf.gather(joined, places), tf.size(units)
-            own = tf.reshape(tf.matmul(rows, gain, transpose_b=True), [samples, -1, count])
-            shift = tf.matmul(self.rows[:, 0], gain, transpose_b=True)[:, None] - own
-            selection = tf.cast(tf.equal(units[:, None], np.arange(width)), joined.dtype)
-            rows += tf.matmul(tf.reshape(shift, [-1, count]), selection)
-            joined = tf.tensor_scatter_nd_update(joined, places[:, None], tf.ensure_shape(rows, [None, width]))
-            return joined, pending * tf.minimum(differences, 1.0)
-
-        joined = tf.concat(list(outputs), -1)
+        joined, lacking = tf.concat(list(outputs), -1), tf.cast(~present, tf.float64)
         joined = joined if joined.shape[0] == samples else tf.tile(joined, [samples, 1, 1])
-        joined, _ = tf.while_loop(
-            lambda _, pending: tf.reduce_sum(pending) > 0.5,
-            fill_pattern,
-            (tf.reshape(joined, [-1, width]), tf.reduce_sum(lacking, 1)),
-            shape_invariants=(tf.TensorShape([None, width]), tf.TensorShape([None])),
+
+        def filled(joined: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            gains, selections = (tf.cast(part, joined.dtype) for part in self._gains(lacking, widths))
+            gaps = tf.matmul(self.rows[None, :, 0], gains, transpose_b=True)  # [N, S, K]
+            gaps -= tf.matmul(_swap_leading_axes(joined), gains, transpose_b=True)
+            joined += _swap_leading_axes(tf.matmul(gaps, selections))
+            return tf.ensure_shape(joined, [samples, None, width]), tf.constant(False)
+
+        # A loop of one turn or none, since a conditional does not survive the conversion to ONNX.
+        start, shapes = (
+            (joined, tf.reduce_sum(lacking) > 0.5),
+            (tf.TensorShape([samples, None, width]), tf.TensorShape([])),
         )
-        return tf.split(tf.reshape(joined, [samples, -1, width]), widths, -1)
+        return tf.while_loop(lambda _, go: go, filled, start, shape_invariants=shapes)[0]
+
+    def _gains(self, lacking: tf.Tensor, widths: Sequence[int]) -> tuple[tf.Tensor, tf.Tensor]:
+        """P_mm^-1 P_m, and the rows m of the identity; [N, K, W] each, padded with zeros to the most missing units K.
+
+        The gain on the missing units themselves is 1, which cancels whatever they held.
+        """
+        tags = np.random.RandomState(0).randint(2**40, size=len(widths), dtype=np.int64).astype(float)  # sums are exact
+        distinct, pattern_of_row = tf.unique(tf.reduce_sum(lacking * tags, 1))
+        blank = tf.zeros([tf.size(distinct), len(widths)], tf.float64)
+        patterns = tf.tensor_scatter_nd_update(blank, pattern_of_row[:, None], lacking)
+        by_unit = tf.gather(patterns, np.repeat(np.arange(len(widths)), widths), axis=1)  # [patterns, W]
+        slots = tf.cast(tf.range(tf.cast(tf.reduce_max(tf.reduce_sum(by_unit, 1)), tf.int32)), tf.float64)[:, None]
+        selection = tf.cast(tf.equal((by_unit * tf.cumsum(by_unit, 1))[:, None], slots + 1.0), tf.float64)
+        coupling = tf.matmul(selection, self.precision[None])
+        unused = (1.0 - tf.reduce_sum(selection, 2, keepdims=True)) * tf.cast(tf.equal(slots, slots[:, 0]), tf.float64)
+        gain = tf.linalg.solve(tf.matmul(coupling, selection, transpose_b=True) + unused, coupling)
+        return tf.gather(gain, pattern_of_row), tf.gather(selection, pattern_of_row)
 
 
 class ViewMemory(keras.layers.Layer):
@@ -130,6 +139,12 @@ class ViewMemory(keras.layers.Layer):
         scale = tf.sqrt(tf.reduce_sum(tf.square(centred), 0) + 1e-12)
         standard = centred / scale
         return mean, scale, tf.matmul(standard, standard, transpose_a=True)
+
+
+def _swap_leading_axes(x: tf.Tensor) -> tf.Tensor:
+    """[A, B, W] to [B, A, W]. A gather copies whole rows, several times as fast as a transpose moves cells."""
+    places = tf.reshape(tf.range(tf.shape(x)[0] * tf.shape(x)[1]), tf.shape(x)[:2])
+    return tf.gather(tf.reshape(x, [-1, x.shape[2]]), tf.transpose(places, [1, 0]))
 
 
 def _times(vectors: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:

@@ -26,6 +26,8 @@ from mvdgp_tf.models.plan import Shape, default_architecture
 KERNELS = {"rbf": gpflow.kernels.RBF, "matern32": gpflow.kernels.Matern32, "matern52": gpflow.kernels.Matern52}
 MEAN_FUNCTIONS = ("zero", "linear", "network")
 _NETWORK_UNITS = 64
+_MOST_INDUCING_CELLS = 12_800_000
+"""Inducing points are dense however sparse a view is, and a step holds about a dozen arrays of their size."""
 _HIDDEN_DEVIATION = 0.1
 """Hidden layers start almost deterministic, so that the signal reaches the output."""
 
@@ -79,6 +81,8 @@ def build(model_class: Any, views: AnyViews, y: Any, *, likelihood: Any = "auto"
     chosen = {item.name: options.pop(item.name, None) for item in fields(Architecture)}
     chosen["dtype"] = chosen["dtype"] and tf.as_dtype(chosen["dtype"]).name
     defaults = default_architecture(Shape.of(rows, scalers, likelihood, outputs))
+    widest = max(scaler.width for scaler in scalers)
+    defaults["num_inducing"] = min(defaults["num_inducing"], max(_MOST_INDUCING_CELLS // widest, 32))
     if callable(chosen["kernel"]):  # GPflow's own conditional would factorise Kuu in float32, which often fails
         defaults["dtype"] = "float64"
     design = Architecture(**defaults | {name: choice for name, choice in chosen.items() if choice is not None})
@@ -119,7 +123,7 @@ class _Builder:
         """Layers that each start as a projection on their input's principal components, and the stack's output."""
         layers = []
         for width in widths:
-            seen = x[present] if present.any() else x
+            seen = x if present.all() or not present.any() else x[present]
             A, b = start.principal_map(seen, width, self.seed)
             layers.append(self.layer(seen, width, (A, b)))
             x = x @ A + b

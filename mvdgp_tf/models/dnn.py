@@ -74,8 +74,6 @@ class MultiViewDNN(ViewModel):
     changes nothing.
     """
 
-    takes_sparse = True
-
     def __init__(self, model: MvDGP, units: int, regularisation: Regularisation) -> None:
         super().__init__(model.schemas, model.seed, model.given_num_data, dtype=model.dtype, name="dnn")
         self.head, self.layout, self.gaps = (
@@ -93,6 +91,10 @@ class MultiViewDNN(ViewModel):
                 input_width(layer), size, output_width(layer), gains.get(id(layer), 1.0), seed, model.dtype
             )
         self.blocks = {key: blocks[id(layer)] for key, layer in model.layout.layers.items()}
+
+    @property
+    def takes_sparse(self) -> bool:  # type: ignore[override]
+        return self._twin().takes_sparse
 
     @property
     def suits_xla(self) -> bool:  # type: ignore[override]

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.heads import Latent
+from mvdgp_tf.layers.concatenate import ViewConcatenate
 from mvdgp_tf.layers.equations import Moments, reparameterised_sample
 from mvdgp_tf.layers.memory import Donors, ExactDonors, ViewMemory
 from mvdgp_tf.layers.posterior import Posterior
@@ -46,8 +47,12 @@ class SampledPass(NamedTuple):
 
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
         """The last layer's Gaussian, and the views' outputs, [S, N, width] each, with missing views filled in."""
-        outputs = self.layout.view_outputs(shard, self.draws["head"].dtype, self._sample, self.donors)
-        return self.shared(outputs), outputs
+        if shard.present is None or not isinstance(self.donors, ExactDonors):
+            outputs = self.layout.view_outputs(shard, self.draws["head"].dtype, self._sample, self.donors)
+            return self.shared(outputs), outputs
+        joined = self.donors.fill_joined(self.by_view(shard), shard.present)
+        outputs = tf.split(joined, self.layout.view_widths, -1)
+        return self.shared([joined] if type(self.layout.concatenate) is ViewConcatenate else outputs), outputs
 
     def by_view(self, shard: Shard) -> list[tf.Tensor]:
         """Each view's outputs, [S or 1, N, width], for `join`."""

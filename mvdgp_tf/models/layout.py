@@ -13,7 +13,7 @@ from mvdgp_tf.layers.concatenate import ViewConcatenate
 from mvdgp_tf.layers.memory import Donors, ExactDonors
 from mvdgp_tf.layers.parameters import input_width, output_width
 from mvdgp_tf.layers.scaler import ViewScaler
-from mvdgp_tf.layers.sparse import Input, as_dense
+from mvdgp_tf.layers.sparse import Input
 
 Draws = dict[str, tf.Tensor]
 """Standard normal draws [S, N or 1, width]: by the key of each hidden layer, "concatenate", "head" and "donor"."""
@@ -80,7 +80,7 @@ class Layout:
             if isinstance(raw := shard.views[index], tf.SparseTensor):
                 x = scaler.of_sparse(raw, shard.present is not None).cast(dtype)
                 x = replace(x, values=x.values * keep[index]) if keep else x
-                outputs.append(through(keys, x, step) if keys else as_dense(x)[None])
+                outputs.append(through(keys, x, step))
             else:
                 x = tf.cast(scaler.call(raw, shard.present is not None), dtype)
                 outputs.append(through(keys, tf.expand_dims(x * keep[index] if keep else x, 0), step))

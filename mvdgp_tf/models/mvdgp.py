@@ -30,8 +30,7 @@ from mvdgp_tf.inference.sghmc import SGHMC, Sampler
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers import parameters
 from mvdgp_tf.layers.concatenate import ViewConcatenate
-from mvdgp_tf.layers.features import has_profile
-from mvdgp_tf.layers.gp_layer import cells_per_row, is_fused
+from mvdgp_tf.layers.gp_layer import cells_per_row, is_stationary
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models.architecture import build
 from mvdgp_tf.models.forward import PASSES, ForwardPass
@@ -65,8 +64,6 @@ class MvDGP(ViewModel):
     :param scalers: one per view; by default the views are used as they come.
     :param seed: of all noise, in training and in prediction.
     """
-
-    takes_sparse = True
 
     def __init__(
         self,
@@ -145,11 +142,15 @@ class MvDGP(ViewModel):
         return max(_CELLS_PER_BATCH // max(*cells, 4 * self.prediction_samples * self.head.width), 16)
 
     @property
+    def takes_sparse(self) -> bool:  # type: ignore[override]
+        return all(stack and is_stationary(stack[0]) for stack in self.view_layers.values())
+
+    @property
     def suits_xla(self) -> bool:  # type: ignore[override]
         """For the built-in layers and heads under the papers' inference, unless a view is wide enough to be sparse."""
         is_plain = type(self.inference) is Variational and self.propagation == "samples"
         is_own = type(self) is MvDGP and type(self.concatenate) is ViewConcatenate and type(self.head) in HEADS.values()
-        layers_fit = all(is_fused(layer) and has_profile(layer.base_kernel) for layer in self.gp_layers)
+        layers_fit = all(map(is_stationary, self.gp_layers))
         return is_plain and is_own and layers_fit and max(schema.width for schema in self.schemas) < SPARSE_WIDTH
 
     def structure(self, training: bool) -> Structure | None:

@@ -12,6 +12,7 @@ import tensorflow as tf
 import tf2onnx
 from onnx import inliner, parser
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tf2onnx.optimizer import _get_optimizers
 
 from mvdgp_tf import __version__
 from mvdgp_tf.data.atomic import atomic_path
@@ -136,14 +137,18 @@ def _converted(function: tf.types.experimental.PolymorphicFunction, specs: list[
     frozen = convert_variables_to_constants_v2(
         function.get_concrete_function(*specs), lower_control_flow=False, aggressive_inlining=True
     )
-    with _silence():
-        model, _ = tf2onnx.convert.from_graph_def(
-            frozen.graph.as_graph_def(add_shapes=True),
-            input_names=[tensor.name for tensor in frozen.inputs],
-            output_names=[tensor.name for tensor in frozen.outputs],
+    inputs, outputs = ([tensor.name for tensor in ends] for ends in (frozen.inputs, frozen.outputs))
+    with _silence(), tf.device("CPU:0"), tf.Graph().as_default():
+        model, _ = tf2onnx.convert._convert_common(  # the public functions offer no choice of optimisers
+            tf2onnx.tf_loader.tf_optimize(inputs, outputs, frozen.graph.as_graph_def(add_shapes=True)),
+            continue_on_error=True,
+            input_names=inputs,
+            output_names=outputs,
             opset=_OPSET,
             custom_ops={substitute.name: _DOMAIN for substitute in substitutes},
             extra_opset=[onnx.helper.make_opsetid(_DOMAIN, 1)],
+            # That one turns a mean into a pooling, which ONNX Runtime has in float32 only.
+            optimizers={name: step for name, step in _get_optimizers().items() if name != "global_pool_optimizer"},
         )
     model.functions.extend(substitutes)
     model = inliner.inline_local_functions(model)

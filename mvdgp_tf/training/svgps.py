@@ -22,6 +22,7 @@ from mvdgp_tf.layers.gp_layer import jitter_of, shared_marginals
 from mvdgp_tf.layers.mean_functions import NetworkMean, PriorMean
 from mvdgp_tf.layers.parameters import Parameters, named_parameters
 from mvdgp_tf.layers.posterior import shares_a_kernel
+from mvdgp_tf.layers.sparse import Input, SparseRows
 from mvdgp_tf.models import start
 from mvdgp_tf.models.dnn import Block, MultiViewDNN
 from mvdgp_tf.training.kernel_search import ridge, search_kernel
@@ -87,11 +88,11 @@ def layer_data(dnn: MultiViewDNN, shard: Shard) -> dict[str, tuple[tf.Tensor, ..
     counted = dict.fromkeys(dnn.layout.shared_keys, tf.reduce_any(present, 1))
     for index, keys in enumerate(dnn.layout.view_keys.values()):
         counted |= dict.fromkeys(keys, present[:, index])
-    activations = dnn.activations(shard)[0].items()
-    return {
-        key: (*(tf.stop_gradient(tf.cast(part, tf.float64)) for part in pair), counted[key])
-        for key, pair in activations
-    }
+    return {key: (*map(_as_data, pair), counted[key]) for key, pair in dnn.activations(shard)[0].items()}
+
+
+def _as_data(x: Input) -> Input:
+    return x.cast(tf.float64) if isinstance(x, SparseRows) else tf.stop_gradient(tf.cast(x, tf.float64))
 
 
 def fit_in_closed_form(dnn: MultiViewDNN, svgps: Mapping[str, SVGP], source: Source) -> float:
@@ -122,10 +123,10 @@ def fit_in_closed_form(dnn: MultiViewDNN, svgps: Mapping[str, SVGP], source: Sou
     )
     totals: dict[str, Statistics] = {}
     share, generator = _SUMMED_ROWS / source.num_rows, np.random.default_rng(dnn.seed)
-    for part in source.parts(source.chunk_size):
+    for part in source.parts(source.rows_per_chunk(dnn.takes_sparse)):
         kept = part if share >= 1 else part.sample(math.ceil(share * part.num_rows), int(generator.integers(2**31)))
         sums = tf.nest.map_structure(
-            partial(np.multiply, part.num_rows / kept.num_rows), add_up(kept.dense(), priors).sums
+            partial(np.multiply, part.num_rows / kept.num_rows), add_up(kept.batch(dnn.takes_sparse), priors).sums
         )
         totals = tf.nest.map_structure(np.add, totals, sums) if totals else sums
     bound = 0.0

@@ -10,6 +10,8 @@ from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.layers import sparse as sparse_rows
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models.dnn import MultiViewDNN, Regularisation
+from mvdgp_tf.training.svgps import fit_in_closed_form
+from mvdgp_tf.training.twins import twin_of
 from tests.helpers import tiny_model
 
 
@@ -35,15 +37,17 @@ def test_a_sparse_view_trains_and_predicts_as_a_dense_one_and_is_never_made_dens
     def run(view, **execution):
         given, model = {"words": view, "b": views["b"]}, tiny_model(dense, labels, mean_function="linear")
         dnn = MultiViewDNN(model, 4, Regularisation(0.2))
-        monkeypatch.setattr(tf, "scatter_nd", None)
         for each in (dnn, model):
             each.compile("adam", **execution)
             each.fit(given, labels, batch_size=16, epochs=2, verbose=0)
-        return [*dnn.get_weights(), *model.get_weights(), model.predict(given)]
+        svgp = {"words/layer_0": twin_of(model.gp_layers[0])}
+        bound = fit_in_closed_form(dnn, svgp, model.source(given))
+        return [*dnn.get_weights(), *model.get_weights(), model.predict(given), bound]
 
     dense = {"words": words, "b": views["b"]}
     expected = run(words, run_eagerly=True)
     monkeypatch.setattr(sparse.csr_matrix, "toarray", None)
+    monkeypatch.setattr(tf, "scatter_nd", None)
     for ours, theirs in zip(run(sparse.csr_matrix(words), steps_per_execution=2), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-8)
 

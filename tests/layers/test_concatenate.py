@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvdgp_tf import ViewConcatenate
-from mvdgp_tf.layers.memory import _RIDGE, MEMORY_ROWS, ViewMemory
+from mvdgp_tf.layers.memory import _RIDGE, MEMORY_ROWS, ExactDonors, ViewMemory
 
 
 def test_noise_variance_is_the_variance_of_what_is_added():
@@ -23,11 +23,15 @@ def test_a_missing_view_is_its_donor_moved_by_regression_on_the_others(seed, pre
     layer.remember(memory)
     first_four = layer.donors(tf.constant((np.arange(4)[:, None] + 0.5) / 200))
     joined = tf.concat(first_four.fill(outputs, tf.constant([present])), -1)
+    among_others = tf.constant([present, [False, True, False], [True] * 3, present])
+    exact = tf.concat(ExactDonors.of(first_four).fill([tf.tile(part, [1, 4, 1]) for part in outputs], among_others), -1)
 
     seen, covariance = np.repeat(present, [2, 3, 1]), np.cov(memory.T, bias=True)
     ridged = (covariance + _RIDGE * np.diag(np.diag(covariance)))[seen][:, seen]
     expected = donors + (row - donors)[:, seen] @ np.linalg.solve(ridged, covariance[seen])
     np.testing.assert_allclose(joined[:, 0], np.where(seen, row, expected), atol=1e-3)
+    for place, is_seen in ((0, seen), (2, True), (3, seen)):
+        np.testing.assert_allclose(exact[:, place], np.where(is_seen, row + 0 * expected, expected), atol=1e-8)
 
 
 def test_the_memory_holds_the_latest_rows():
