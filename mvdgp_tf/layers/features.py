@@ -60,7 +60,7 @@ class StationaryBasis(NamedTuple):
 
     def features(self, x: Input) -> tuple[tf.Tensor, tf.Tensor]:
         """A [N, M] and the prior variance [], from x [N, D]."""
-        unit_kernel, _ = _cross_kernel(self, x * self.inverse_lengthscales, self.points.shape[1] <= NARROW_WIDTH)
+        unit_kernel, *_ = _cross_kernel(self, x * self.inverse_lengthscales, self.points.shape[1] <= NARROW_WIDTH)
         return tf.matmul(unit_kernel, self.whitening, transpose_b=True), self.variance
 
 
@@ -120,17 +120,18 @@ def _factorise(
     return basis, tf.cast(slope, dtype)
 
 
-def _cross_kernel(basis: StationaryBasis, scaled: Input, narrow: bool) -> tuple[tf.Tensor, tf.Tensor]:
-    """The unit kernel between inputs over the lengthscales, [N, D], and the inducing points, with its slope; [N, M]."""
+def _cross_kernel(basis: StationaryBasis, scaled: Input, narrow: bool) -> tuple[tf.Tensor, tf.Tensor, Input]:
+    """For inputs over the lengthscales [N, D]: the unit kernel with the points and its slope, [N, M]; their squares."""
     is_sparse, size = isinstance(scaled, SparseRows), basis.points.shape[0]
-    half_norms = -0.5 * (scaled.squared().row_sums() if is_sparse else tf.reduce_sum(tf.square(scaled), 1, True))
+    squares = scaled.squared() if is_sparse else tf.square(scaled)
+    half_norms = -0.5 * (squares.row_sums() if is_sparse else tf.reduce_sum(squares, 1, keepdims=True))
     if is_sparse or not narrow:
         products = product(scaled, basis.points, transposed=True)
-        return basis.profile(tf.nn.bias_add(products, basis.half_norms) + half_norms)
+        return *basis.profile(tf.nn.bias_add(products, basis.half_norms) + half_norms), squares
     # Two more columns let the product add both norms, which saves two passes over [N, M].
     left = tf.concat([scaled, half_norms, tf.ones_like(half_norms)], 1)
     right = tf.concat([basis.points, tf.ones([size, 1], scaled.dtype), tf.reshape(basis.half_norms, [size, 1])], 1)
-    return basis.profile(tf.matmul(left, right, transpose_b=True))
+    return *basis.profile(tf.matmul(left, right, transpose_b=True)), squares
 
 
 def stationary_features(
@@ -139,7 +140,7 @@ def stationary_features(
     """A = Kfu L^-T, [N, M], for training. The lengthscales are [D]. Sparse rows get no gradient."""
     basis, inducing_slope = _factorise(profile, narrow, jitter, Z, lengthscales, variance)
     scaled, points, whitening = x * basis.inverse_lengthscales, basis.points, basis.whitening
-    unit_kernel, cross_slope = _cross_kernel(basis, scaled, narrow)
+    unit_kernel, cross_slope, squares = _cross_kernel(basis, scaled, narrow)
     A = tf.matmul(unit_kernel, whitening, transpose_b=True)
 
     def backward(dA: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -158,13 +159,10 @@ def stationary_features(
         from_rows = weighted_sums(d_cross, scaled)  # [M, D]
         d_points = from_rows + tf.matmul(tf.linalg.set_diag(d_inducing, -pull), points)
 
+        # Not from dx, which a view's first layer then never computes.
+        stretch = tf.reduce_sum((d_points + from_rows) * points, 0) - tf.squeeze(weighted_sums(push, squares), 0)
         inverse = basis.inverse_lengthscales
-        if isinstance(scaled, SparseRows):
-            dx = None
-            stretch = tf.reduce_sum((d_points + from_rows) * points, 0) - weighted_sums(push, scaled.squared())[0]
-        else:
-            d_scaled = tf.matmul(d_cross, points) - push * scaled
-            dx, stretch = d_scaled * inverse, tf.reduce_sum(d_points * points, 0) + tf.reduce_sum(d_scaled * scaled, 0)
+        dx = None if isinstance(scaled, SparseRows) else (tf.matmul(d_cross, points) - push * scaled) * inverse
         return dx, d_points * inverse, -stretch * inverse, d_variance
 
     return A, backward

@@ -169,7 +169,8 @@ def shared_marginals(layer: GPLayer, jitter: float, x: Input, rows: int = 0, exa
 
 def has_many_rows(layer: GPLayer, rows: int) -> bool:
     """Whether a step's rows repay forming each output's covariance."""
-    return rows >= 3 * layer.q_mu.shape[0]
+    shape = stored_q_sqrt(layer).shape
+    return len(shape) == 3 and shape[0] > 1 and rows >= 3 * shape[1]
 
 
 def _stationary_marginals(

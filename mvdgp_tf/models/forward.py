@@ -33,8 +33,9 @@ class SampledPass(NamedTuple):
 
     def for_training(self, gaps: ViewMemory, has_gaps: bool) -> "SampledPass":
         """With a random donor for each sample of each row."""
-        quantiles = 0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)
-        return self._replace(donors=gaps.donors(quantiles)) if has_gaps else self
+        if not has_gaps:
+            return self
+        return self._replace(donors=gaps.donors(0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)))
 
     def for_prediction(self, gaps: ViewMemory, by_class: bool) -> "SampledPass":
         """With donors that are spread evenly over the predictions for the remembered rows."""

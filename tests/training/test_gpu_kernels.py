@@ -1,18 +1,31 @@
 """Every floating-point op of the training and prediction graphs has a GPU kernel. The registry needs no GPU."""
 
+import gpflow
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy import sparse
 from tensorflow.python.framework import kernels
 
-from mvdgp_tf import pretrain
+from mvdgp_tf import MvDGPClassifier, pretrain
+from mvdgp_tf.data import sources
+from mvdgp_tf.engine import devices, reuse
 from mvdgp_tf.engine.tracing import BatchFunction
-from tests.helpers import targets_for, tiny_model
+from tests.helpers import POOLED, targets_for, tiny_model
 
 HARMLESS = {
     "Placeholder": "an input of the graph, replaced by its argument when the function is instantiated",
     "StatelessWhile": "control flow: the ops of its body are checked",
-    "IdentityN": "marks a hand-written gradient, and is removed by the graph optimiser",
+    "While": "the same",
+    "PartitionedCall": "a call: the ops of its function are checked",
+    "StatefulPartitionedCall": "the same",
+}
+MODELS = {
+    "float32": [
+        ("softmax", {"covariance": "full", "mean_function": "linear"}),
+        ("bernoulli", {"covariance": "diagonal", "kernel": "matern52", "natural_gradient": True, "view_layers": ()}),
+    ],
+    "float64": [("gaussian", {"covariance": "shared", "natural_gradient": True})],
 }
 
 
@@ -44,22 +57,33 @@ def test_every_floating_point_op_has_a_gpu_kernel(views, dtype, monkeypatch):
         return concrete
 
     monkeypatch.setattr(BatchFunction, "_trace", recording)
-    for likelihood, options in (
-        ("softmax", {"covariance": "full", "mean_function": "linear"}),
-        ("bernoulli", {"covariance": "diagonal", "kernel": "matern52", "natural_gradient": True}),
-        ("gaussian", {"covariance": "shared", "view_layers": ()}),
-    ):
-        y, gappy = targets_for(likelihood, views), {**views, "b": np.where(views["b"][:, :1] > 1, np.nan, views["b"])}
-        model = tiny_model(
-            gappy, y, likelihood=likelihood, dtype=dtype, **{"view_layers": {"a": (2,), "b": ()}} | options
-        )
+    monkeypatch.setattr(reuse, "find", lambda *_: None)
+    monkeypatch.setattr(sources, "SPARSE_WIDTH", 3)
+    gappy = {**views, "b": np.where(views["b"][:, :1] > 1, np.nan, views["b"])}
+    for likelihood, options in MODELS[dtype]:
+        y, given = targets_for(likelihood, views), gappy | {"a": sparse.csr_matrix(views["a"])}
+        model = tiny_model(given, y, likelihood=likelihood, dtype=dtype, **options)
         if likelihood == "softmax":
-            pretrain(model, gappy, y, dnn_epochs=1)
-        model.compile("adam")
-        model.fit(gappy, y, batch_size=40, verbose=0)
-        model.predict_outputs(gappy)
+            pretrain(model, given, y, dnn_epochs=1)
+        model.compile("adam", steps_per_execution=2)
+        model.fit(given, y, batch_size=20, verbose=0)
+        model.predict_outputs(given)
+    if dtype == "float64":
+        MvDGPClassifier(**POOLED).fit(gappy, targets_for("softmax", views)).predict_uncertainty(gappy)
 
     ops = {op for graph in graphs for op in floating_ops(graph)}
     assert {"Cholesky", "MatMul", "ResourceApplyAdam"} <= {op for op, _ in ops}
+    assert "VarHandleOp" not in {op for op, _ in ops}  # XLA can't make a variable
     assert not has_gpu_kernel("Eig", ())  # the check can fail
     assert [op for op in ops if op[0] not in HARMLESS and not has_gpu_kernel(*op)] == []
+
+
+def test_a_gpu_gets_xla_for_built_in_layers_only(views, labels, monkeypatch):
+    def compiles(**options):
+        model = tiny_model(views, labels, view_layers=(), **options)
+        model.compile("adam")
+        return model.jit_compile
+
+    assert not compiles()
+    monkeypatch.setattr("mvdgp_tf.engine.model.device_of", lambda _: devices.GPU)
+    assert compiles() and not compiles(kernel=lambda _: gpflow.kernels.Cosine())
