@@ -30,7 +30,7 @@ def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
 def missing_view(kind: str, count: int) -> dict[str, float]:
     """Seconds for 1,000 rows: whole, all without the first view, and each without a view of its own."""
     views, _ = Problem((10,) * count, classes=2, batch_size=32).data(1300)
-    train, rows, y = [view[:300] for view in views], [view[300:] for view in views], sum(views)[:300, 0] > 0
+    train, rows, y = [view[:300] for view in views], [view[300:] for view in views], np.sum(views, 0)[:300, 0] > 0
     if kind == "pooled":
         predict = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=1).fit(train, y).predict_proba
     else:  # whose time does not depend on its values

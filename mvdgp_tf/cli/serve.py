@@ -20,14 +20,15 @@ def run(arguments: Namespace) -> None:
     if find_spec("mlserver") is None:
         raise ImportError('Serving needs MLServer. In a checkout of mvdgp_tf, run: pip install ".[serve]"')
     path = arguments.model
-    name, version, encoders = path.stem, "1", {}
+    name, version = path.stem, "1"
+    encoders: dict[str, Any] = {}
     with bind(arguments.host, arguments.port) as listener:
         if path.is_dir():
             folder, name, version = find_export(path)
             start_tensorflow(arguments.debug)
             export = Exported(folder)
         elif is_onnx(path):
-            export = Exported(path)
+            export = Exported(path, threads=1)  # the server runs requests side by side instead
         else:
             from mvdgp_tf.cli.saved import load_model  # its imports would take a light server's memory
 
@@ -49,10 +50,11 @@ def run(arguments: Namespace) -> None:
 
 def _fastest_export(model: Any) -> Exported:
     """In ONNX, if its libraries are there, the model has that form, and the inputs keep their names in it."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The export takes the encoded features")  # the server encodes
         with suppress(ImportError, ValueError):
             model.export(file := Path(folder, "model.onnx"))
-            export = Exported(file)
+            export = Exported(file, threads=1)
             if list(export.inputs) == input_names([schema.name for schema in export.schemas]):
                 return export
         model.export(Path(folder, "1"))

@@ -4,7 +4,7 @@ A graph takes the variables that it uses as hidden arguments, so another model's
 """
 
 from collections import deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -16,12 +16,12 @@ _MOST_CELLS = 4_000_000
 class Structure(NamedTuple):
     """Everything about a model that can end up in a graph, other than the values of its variables."""
 
-    settings: Hashable
+    settings: object
     variables: Mapping[str, tf.Variable]
-    parts: Mapping[str, Hashable]
+    parts: Mapping[str, object]
     """Settings that matter only to a graph that uses a variable whose name starts with their key."""
 
-    def of_used(self, names: Sequence[str]) -> Hashable:
+    def of_used(self, names: Sequence[str]) -> object:
         """What a graph that uses these variables depends on."""
         used = [self.variables[name] for name in names]
         parts = [part for prefix, part in self.parts.items() if any(name.startswith(prefix) for name in names)]
@@ -40,17 +40,17 @@ class Graph(NamedTuple):
 
 
 class _Kept(NamedTuple):
-    key: Hashable
+    key: object
     graph: Graph
     names: Mapping[int, str]
     """Of the variables among `graph.captured`, by place."""
-    depends_on: Hashable
+    depends_on: object
 
 
 _kept: deque[_Kept] = deque(maxlen=24)
 
 
-def find(purpose: Hashable, structure: Structure) -> Graph | None:
+def find(purpose: object, structure: Structure) -> Graph | None:
     """A kept graph, with this structure's variables."""
     key = _key(purpose, structure)
     for kept in list(_kept):
@@ -60,7 +60,7 @@ def find(purpose: Hashable, structure: Structure) -> Graph | None:
     return None
 
 
-def keep(purpose: Hashable, structure: Structure, graph: Graph) -> None:
+def keep(purpose: object, structure: Structure, graph: Graph) -> None:
     """Unless it uses a variable that the structure does not know."""
     known = {id(variable.handle): name for name, variable in structure.variables.items()}
     handles = {place: id(tensor) for place, tensor in enumerate(graph.captured) if tensor.dtype == tf.resource}
@@ -70,7 +70,7 @@ def keep(purpose: Hashable, structure: Structure, graph: Graph) -> None:
             _kept.appendleft(_Kept(_key(purpose, structure), graph, names, structure.of_used(list(names.values()))))
 
 
-def _key(purpose: Hashable, structure: Structure) -> Hashable:
+def _key(purpose: object, structure: Structure) -> object:
     first = {id(variable): name for name, variable in reversed(list(structure.variables.items()))}
     ties = [(name, first[id(variable)], variable.trainable) for name, variable in structure.variables.items()]
     return purpose, structure.settings, tuple(ties)

@@ -43,8 +43,7 @@ def marginals(many_rows: bool, A: tf.Tensor, prior: tf.Tensor, q_mu: tf.Tensor, 
 
 def reparameterised_sample(moments: Moments, draws: tf.Tensor) -> tf.Tensor:
     """Equation 12: mean + sqrt(variance) * draws, [S, N, Q], for standard normal draws [S, N or 1, Q]."""
-    mean, variance = moments
-    return mean + tf.sqrt(variance) * draws
+    return call_routine(_sample, (), (*moments, draws))
 
 
 def whitened_kl(q_mu: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
@@ -55,6 +54,22 @@ def whitened_kl(q_mu: tf.Tensor, factors: tf.Tensor) -> tf.Tensor:
 def variance_floor(dtype: tf.DType) -> float:
     """Rounding can take a variance below zero, and its square root must have a gradient."""
     return 1e-5 if dtype == tf.float32 else 1e-12
+
+
+def _sample(mean: tf.Tensor, variance: tf.Tensor, draws: tf.Tensor) -> WithGradient:
+    deviation = tf.sqrt(variance)
+
+    def backward(d_result: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        d_variance = _sum_to(d_result * draws, variance) * (0.5 / deviation)
+        return _sum_to(d_result, mean), d_variance, _sum_to(d_result * deviation, draws)
+
+    return mean + deviation * draws, backward
+
+
+def _sum_to(gradient: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
+    """Over the axes along which `part` was broadcast."""
+    axes = [axis for axis, size in enumerate(part.shape) if size == 1 != gradient.shape[axis]]
+    return tf.reduce_sum(gradient, axes, keepdims=True) if axes else gradient
 
 
 def _sum_of_squares(x: tf.Tensor, keepdims: bool = False) -> tf.Tensor:

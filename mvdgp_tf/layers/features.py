@@ -69,14 +69,21 @@ class KernelBasis(NamedTuple):
 
     kernel: Kernel
     points: InducingPoints
-    whitening: tf.Tensor  # [M, M], L^-1
+    whitening: tf.Tensor | tuple[tf.Tensor, ...]
+    """L^-1, [M, M]; or bands of a lower triangle's rows, each without the columns in which it is zero."""
 
     def features(self, x: Input) -> tuple[tf.Tensor, tf.Tensor]:
         """A [N, M] and the prior variance [N, 1], from x [N, D]."""
         rows = tf.cast(as_dense(x), self.points.Z.dtype)
         cross, prior = self.kernel(rows, value(self.points.Z)), self.kernel(rows, full_cov=False)
-        A = tf.matmul(tf.cast(cross, x.dtype), tf.cast(self.whitening, x.dtype), transpose_b=True)
+        cross, bands = tf.cast(cross, x.dtype), tf.nest.flatten(self.whitening)
+        parts = [tf.matmul(_first_columns(cross, band.shape[1]), tf.cast(band, x.dtype), False, True) for band in bands]
+        A = tf.concat(parts, 1)
         return A, tf.reshape(tf.cast(prior, x.dtype), [-1, 1])
+
+
+def _first_columns(matrix: tf.Tensor, count: int) -> tf.Tensor:
+    return matrix if matrix.shape[1] == count else matrix[:, :count]
 
 
 Basis = StationaryBasis | KernelBasis

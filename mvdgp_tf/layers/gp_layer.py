@@ -225,7 +225,9 @@ def _default_posterior(layer: GPLayer, dtype: str, many_samples: bool) -> Poster
     if not shares_a_kernel(layer) or overrides(layer, "predict", "call"):
         return LayerCall(layer)
     with layer_precision(layer):
-        return cast_tensors(FactorisedPosterior.of(layer, jitter_of(layer), many_samples), dtype)
+        posterior = FactorisedPosterior.of(layer, jitter_of(layer))
+    posterior = posterior.triangular() if tf.as_dtype(dtype) == tf.float64 else posterior
+    return cast_tensors(posterior.diagonalised() if many_samples else posterior, dtype)
 
 
 def overrides(layer: GPLayer, *methods: str) -> bool:

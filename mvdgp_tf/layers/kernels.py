@@ -23,11 +23,12 @@ class LinearPlusMatern(gpflow.kernels.Matern32):
     def K(self, X: tf.Tensor, X2: tf.Tensor | None = None) -> tf.Tensor:
         x = X / value(self.lengthscales)
         z = x if X2 is None else X2 / value(self.lengthscales)
-        products = tf.matmul(x, z, transpose_b=True)
-        squares = tf.reduce_sum(tf.square(x), -1)[..., None] + tf.reduce_sum(tf.square(z), -1) - 2.0 * products
-        r = tf.sqrt(3.0 * tf.maximum(squares, 1e-30))
-        matern = (1.0 + r) * tf.exp(-r)
-        return value(self.constant) + value(self.linear_variance) * products + value(self.variance) * matern
+        # Factors go on the rows, and the variance in the exponent, to spare passes over [N, M].
+        products = tf.matmul(-6.0 * x, z, transpose_b=True)
+        squares = products + 3.0 * tf.reduce_sum(tf.square(x), -1)[..., None] + 3.0 * tf.reduce_sum(tf.square(z), -1)
+        r = tf.sqrt(tf.maximum(squares, 1e-30))
+        matern = (1.0 + r) * tf.exp(tf.math.log(value(self.variance)) - r)
+        return matern + (value(self.linear_variance) / -6.0) * products + value(self.constant)
 
     def K_diag(self, X: tf.Tensor) -> tf.Tensor:
         squares = tf.reduce_sum(tf.square(X / value(self.lengthscales)), -1)

@@ -1,6 +1,7 @@
 """A scaled sparse view, on its way to the first product. N counts rows, D columns and Z stored cells."""
 
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -49,7 +50,7 @@ class SparseRows:
         return tf.SparseTensor(self.places, self.values, tf.stack([self.count, self.offset.shape[0]]))
 
 
-Input = tf.Tensor | SparseRows
+Input: TypeAlias = "tf.Tensor | SparseRows"
 """Rows [N, D], or samples of them [S, N, D]. Sparse rows stand for one sample."""
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,9 @@ from mvdgp_tf.keras import keras, place_in_optimizer
 from mvdgp_tf.persistence import archive, compiled
 from mvdgp_tf.persistence.export import export_function
 from mvdgp_tf.persistence.signature import is_onnx
+
+if TYPE_CHECKING:
+    from mvdgp_tf.models.mvdgp import MvDGP
 
 
 def stored_variables(model: ViewModel, include_optimizer: bool = True) -> dict[str, tf.Variable]:
@@ -75,7 +78,7 @@ def on_chief(model: ViewModel, write: Callable[[Any], None]) -> None:
 
 
 def export_predictions(
-    model: ViewModel, path: str | PathLike[str], classes: Sequence[object] | None, notes: Mapping[str, Any]
+    model: "MvDGP", path: str | PathLike[str], classes: Sequence[object] | None, notes: Mapping[str, Any]
 ) -> None:
     """Write an export from raw views to the head's outputs."""
     posterior, meaning = model.posterior(for_export=True), {"classes": None} | model.head.description(classes)

@@ -24,16 +24,18 @@ class Exported:
     """What `export` wrote, as a function from views to a dict of outputs. Views may be left out.
 
     `description` is the export's JSON, `schemas` are its views, and `inputs` the same by the names of its inputs.
+
+    :param threads: how many share the work of one call on an ONNX file; by default one for each core.
     """
 
-    def __init__(self, path: str | PathLike[str]) -> None:
+    def __init__(self, path: str | PathLike[str], threads: int = 0) -> None:
         self.path = Path(path)
         if not self.path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
         if is_onnx(path) and find_spec("onnxruntime") is None:
             raise ImportError("An ONNX file needs ONNX Runtime. Run: pip install onnxruntime")
         try:
-            text, self._graph = (_open_onnx if is_onnx(path) else _open_saved_model)(self.path)
+            text, self._graph = _open_onnx(self.path, threads) if is_onnx(path) else _open_saved_model(self.path)
             self.description: dict[str, Any] = json.loads(text or "{}")
             self.inputs = {name: ViewSchema.from_config(x) for name, x in self.description.get("inputs", {}).items()}
         except Exception as error:  # the runtimes and protobuf raise many types for a damaged file
@@ -62,13 +64,11 @@ def _dense(rows: Matrix) -> np.ndarray:
     return np.ascontiguousarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
 
 
-def _open_onnx(path: Path) -> tuple[str | None, _Graph]:
+def _open_onnx(path: Path, threads: int) -> tuple[str | None, _Graph]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    # Idle threads would otherwise spin, on cores that a server needs for reading requests.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     text = session.get_modelmeta().custom_metadata_map.get(DESCRIPTION_KEY)

@@ -54,6 +54,7 @@ def serve(
     async def run() -> None:
         app = Gate(await _create_app(model), model, max_request_bytes)
         options: dict[str, Any] = {"log_level": "warning", "access_log": False, "lifespan": "off", "ws": "none"}
+        options["proxy_headers"] = False
         config = uvicorn.Config(app, timeout_graceful_shutdown=_SHUTDOWN_SECONDS, **options)
         listener.listen(config.backlog)
         gc.freeze()  # or every full collection would walk through the imported libraries

@@ -100,7 +100,8 @@ class _Files:
         runs = stops - starts
         places = (np.cumsum(runs.T) - runs.T.ravel()).reshape(self.lanes, -1).T  # of each run among all rows
         ends = np.cumsum([shard.rows for shard in self.shards])
-        complete, opened = all(shard.complete for shard in self.shards), {}
+        complete = all(shard.complete for shard in self.shards)
+        opened: dict[int, tuple[int, Rows]] = {}
         for batch, size in enumerate(sizes.tolist()):
             (first, stop), parts = share.bounds(size), []
             for lane in lanes:

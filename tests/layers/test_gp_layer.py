@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvdgp_tf.layers.gp_layer import COVARIANCES, is_fused
+from mvdgp_tf.layers.kernels import LinearPlusMatern
 from mvdgp_tf.layers.precision import precision
 from tests.helpers import gp_layer
 
@@ -104,3 +105,18 @@ def test_it_works_as_a_keras_layer_in_float32():
 def test_a_wrong_width_is_not_broadcast():
     with pytest.raises(ValueError, match="takes 3 columns, but got 1"):
         gp_layer(3, 2).predict(np.zeros((4, 1)))
+
+
+@pytest.mark.parametrize(("scale", "is_triangular"), [(0.3, True), (3.0, False)])
+def test_a_large_layer_within_its_prior_predicts_the_same_from_a_triangle(scale, is_triangular):
+    kernel = LinearPlusMatern(2.0, 0.3, 1.5, np.array([0.5, 1.0, 0.7]))
+    layer, x = (
+        gp_layer(3, 2, kernel=kernel, covariance="shared", size=300),
+        np.random.default_rng(1).normal(size=(9, 3)),
+    )
+    layer.q_sqrt.assign(scale * layer.q_sqrt)
+    posterior, expected = layer.posterior(), stock_twin(layer).predict(x)
+    assert (posterior.factors is None) == is_triangular
+    for ours, theirs in zip(posterior(tf.constant(x[None])), expected, strict=True):
+        np.testing.assert_allclose(np.broadcast_to(ours[0], (9, 2)), theirs, atol=1e-8)
+    np.testing.assert_allclose(posterior.mean_only()(tf.constant(x[None]))[0][0], expected[0], atol=1e-8)

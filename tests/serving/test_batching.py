@@ -24,7 +24,7 @@ def test_small_requests_share_a_call_and_get_their_own_rows():
     requests = [np.random.default_rng(rows).normal(size=(rows, 2)) for rows in (1, 0, 3, 500, 2)]
     for rows, answer in zip(requests, answers(model, requests), strict=True):
         np.testing.assert_array_equal(answer["difference"], 2 * rows)
-    assert sorted(calls) == [6, 500]
+    assert sorted(calls) == [6, 244, 256]
 
 
 @pytest.mark.parametrize("rows", [1, 500])

@@ -1,5 +1,6 @@
 """The real server, in a process of its own, on loopback."""
 
+import base64
 import gzip
 import http.client
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +19,14 @@ import pandas as pd
 import pytest
 
 from mvdgp_tf import MvDGPClassifier
+from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.serving import MAX_ROWS
 
 pytest.importorskip("mlserver")
+from mlserver.errors import MLServerError
+from mlserver.types import RequestInput
+
+from mvdgp_tf.serving.inputs import decode_inputs
 
 MODEL = "/v2/models/my_model"
 INFER = f"{MODEL}/infer"
@@ -48,6 +55,10 @@ class Server(NamedTuple):
 
 def tensor(name, rows, **changes):
     return {"name": name, "datatype": "FP64", "shape": [len(rows), len(rows[0])], "data": rows, **changes}
+
+
+def strings(name, cells):
+    return {"name": name, "datatype": "BYTES", "shape": [len(cells)], "data": cells}
 
 
 def request(*inputs, **fields):
@@ -80,7 +91,8 @@ def server(tmp_path_factory):
     generator, folder = np.random.default_rng(0), tmp_path_factory.mktemp("serving")
     blood = pd.DataFrame({"iron": 1e8 + generator.normal(size=40), "group": generator.choice(["A", "B"], 40)})
     views = {"blood test": blood, "scan": generator.normal(size=(40, 3))}
-    model = MvDGPClassifier(pretrain=False, epochs=20, num_inducing=8)
+    views["note"] = ["a clear scan" if value > 0 else "dark spots" for value in views["scan"][:, 0]]
+    model = MvDGPClassifier(pretrain=False, epochs=20, num_inducing=8, encoders={"note": "text"})
     model.fit(views, np.where(views["scan"][:, 0] > 0, "bénin", "<ill>")).save(folder / "my model.keras")
 
     with running([sys.executable, "-m", "mvdgp_tf", "serve", "my model.keras"], folder) as port:
@@ -144,6 +156,29 @@ def test_an_input_that_is_left_out_is_a_missing_view(server):
         np.testing.assert_allclose(server.infer(*inputs)["probabilities"], expected, atol=1e-8)
 
 
+def test_a_view_with_an_encoder_takes_raw_text(server):
+    notes = ["dark spots", "", None, "a clear café"]
+    assert server.ask(MODEL)[1]["inputs"][2] | {"data": notes, "shape": [4]} == strings("note", notes) | {
+        "parameters": {"view": "note", "kind": "text"}
+    }
+    answer = server.infer(strings("note", notes))["probabilities"]
+    np.testing.assert_allclose(answer, server.model.predict_proba({"note": notes}), atol=1e-8)
+    assert abs(answer[0, 0] - answer[3, 0]) > 1e-4
+
+
+def test_a_picture_reaches_its_encoder_as_bytes_and_never_as_a_path():
+    def decode(*cells):
+        encoder = SimpleNamespace(kind="image", transform=lambda items: seen.extend(items) or np.ones((len(items), 2)))
+        given = [RequestInput(**strings("photo", list(cells)))]
+        return decode_inputs(given, {"photo": ViewSchema("photo", 2)}, {"photo": encoder})
+
+    seen = []
+    assert decode(base64.b64encode(b"photo.png").decode(), None, "")[0].shape == (3, 2)
+    with pytest.raises(MLServerError, match="Send a picture in base64"):
+        decode("photo.png")
+    assert seen == [b"photo.png", None, None]
+
+
 def test_no_rows_and_chosen_outputs(server):
     answer = server.infer({**SCAN, "shape": [0, 3], "data": []}, outputs=[{"name": "probabilities"}], id="a 1")
     assert {name: values.shape for name, values in answer.items()} == {"probabilities": (0, 2)}
@@ -157,7 +192,7 @@ def test_concurrent_clients_get_their_own_answers(server):
 
 
 REFUSALS = [
-    (request(tensor("urine", [[1]])), 400, "Unknown input 'urine'. The model's inputs are ['blood_test', 'scan']"),
+    (request(tensor("urine", [[1]])), 400, "Unknown input 'urine'. The model's inputs are ['blood_test', 'scan', "),
     (request(tensor("scan", [[1, 2]])), 400, "its width is 3"),
     (request({**SCAN, "shape": [3]}), 400, "its width is 3"),
     (request({**SCAN, "shape": [2, 3]}), 400, "has 3 values, but its shape [2, 3] needs 6"),
@@ -172,6 +207,8 @@ REFUSALS = [
     (request(tensor("blood_test", [[1, "A"]])), 400, "Send a category as its code"),
     (request(tensor("blood_test", [[1, 2]])), 400, "codes are 0 to 1"),
     (request(SCAN, tensor("blood_test", [[1, 0], [2, 1]])), 400, "'scan' has 1, 'blood_test' has 2"),
+    (request(strings("note", [5])), 400, "5 at row 0, which is neither a string nor null"),
+    (request(strings("note", ["a", "b"]) | {"shape": [1, 2]}), 400, "takes one text a row"),
     (request(SCAN, SCAN), 400, "given twice"),
     (request(), 400, "no inputs"),
     (request(SCAN, outputs=[{"name": "mean"}]), 400, "Unknown output 'mean'"),
@@ -216,6 +253,6 @@ def test_an_onnx_file_is_served_without_tensorflow(server, tmp_path):
     without = "import runpy, sys; sys.modules['tensorflow'] = None; runpy.run_module('mvdgp_tf', run_name='__main__')"
     with running([sys.executable, "-c", without, "serve", "my model.onnx"], tmp_path) as port:
         light = Server(port, server.model)
-        assert light.ask(MODEL)[1]["inputs"] == server.ask(MODEL)[1]["inputs"]
+        assert light.ask(MODEL)[1]["inputs"][:2] == server.ask(MODEL)[1]["inputs"][:2]
         expected = server.model.predict_proba({"scan": np.array(SCAN["data"])})
         np.testing.assert_allclose(light.infer(SCAN)["probabilities"], expected, atol=1e-8)
