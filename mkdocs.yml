@@ -6,10 +6,15 @@ use_directory_urls: false # so that the built pages also work without a server
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
+  - Survival tutorial: survival.md
   - Using the library:
       - guide.md
       - files.md
+      - outcomes.md
+      - text-and-images.md
       - missing-views.md
+      - comparing.md
+      - explaining.md
       - report.md
       - command-line.md
       - saving.md

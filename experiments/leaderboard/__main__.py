@@ -21,7 +21,9 @@ KEY = ["set", "method", "seed", "fold"]
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--sets", nargs="+", metavar="NAME", help=f"any NAME.npz in --data, or: {' '.join(sets.SETS)}")
+    parser.add_argument(
+        "--sets", nargs="+", metavar="NAME", help=f"NAME.npz in --data, NAME:VIEW, or: {' '.join(sets.SETS)}"
+    )
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--seed", type=int, default=0, help="of the five-fold split")
     parser.add_argument("--folds", type=int, choices=range(1, 6), default=5, help="how many of the five folds to run")
@@ -35,6 +37,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
+def _score_fold(method: str, data: sets.Data, fold: int, seed: int) -> dict[str, float]:
+    return score(method, *data.split(fold, seed))
+
+
 def run(records: Records, arguments: argparse.Namespace) -> None:
     for name in arguments.sets or sets.SETS:
         if not sets.is_available(name, arguments.data):
@@ -44,7 +50,7 @@ def run(records: Records, arguments: argparse.Namespace) -> None:
         methods = [method for method in methods_for(data) if method in arguments.methods]
         for method, fold in product(methods, range(arguments.folds)):
             key = dict(zip(KEY, (name, method, arguments.seed, fold), strict=True))
-            records.once(key, score, method, *data.split(fold, arguments.seed), again=arguments.again)
+            records.once(key, _score_fold, method, data, fold, arguments.seed, again=arguments.again)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,12 +1,13 @@
 """The leaderboard's data sets, and how their rows are split."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
+from experiments.leaderboard import raw
 from mvdgp_tf.data import datasets
 
 Views = dict[str, np.ndarray]
@@ -23,7 +24,7 @@ SUITE_REGRESSION = ["gasoline", "corn", "gdsc"]
 SUITE_SURVIVAL, SUITE_LABELS = ["gse7390", "tcga_blca", "metabric"], ["emotions", "yeast"]
 WEBKB = [site.capitalize() for site in datasets.WEBKB_SITES]
 PAPERS = [*WEBKB, "MFeat", "Ads"]
-SETS = [*SUITE_REGRESSION, *SUITE_SURVIVAL, *SUITE_LABELS, *SUITE_CLASSIFICATION, *PAPERS]
+SETS = [*SUITE_REGRESSION, *SUITE_SURVIVAL, *SUITE_LABELS, *SUITE_CLASSIFICATION, *PAPERS, *raw.FILES]
 LEFT_ALONE = ["cub", "gasoline", "hdigit", "protein_fold", "reuters", "tcga_acc"]
 """No default may be chosen by its score on these."""
 
@@ -70,8 +71,9 @@ class Data:
         return list(splitter.split(strata, strata, self.groups))
 
     def split(self, fold: int, seed: int = 0) -> tuple["Data", "Data"]:
-        train, test = self.folds(seed=seed)[fold]
-        return self.take(train), self.take(test)
+        train, test = map(self.take, self.folds(seed=seed)[fold])
+        views = raw.as_numbers(train.views, test.views)
+        return replace(train, views=views[0]), replace(test, views=views[1])
 
     def inner_folds(self) -> list[Fold]:
         """For tuning. Small sets can afford five, and can least spare a third of their rows."""
@@ -83,7 +85,8 @@ def default_folder() -> Path:
 
 
 def is_available(name: str, folder: Path) -> bool:
-    return name in PAPERS or (folder / f"{name}.npz").is_file()
+    name = name.partition(":")[0]
+    return name in PAPERS or (folder / raw.FILES.get(name, f"{name}.npz")).is_file()
 
 
 def load_from_papers(name: str) -> datasets.Dataset:
@@ -93,7 +96,12 @@ def load_from_papers(name: str) -> datasets.Dataset:
 
 
 def load(name: str, folder: Path) -> Data:
-    """One of the papers' sets, or `folder/NAME.npz`."""
+    """One of the papers' sets, or one in `folder`. NAME:VIEW is a set with that view alone."""
+    if ":" in name:
+        name, view = name.split(":", 1)
+        return replace(data := load(name, folder), views={view: data.views[view]})
+    if name in raw.FILES:
+        return Data(*raw.load(name, folder))
     if name in PAPERS:
         return Data(*load_from_papers(name))
     path = folder / f"{name}.npz"

@@ -87,6 +87,14 @@ CHECKS = {
         "R² is at most 0.05 below that of the training rows' mean, and the 95% intervals cover at least 90%.",
         lambda ours, reference: ours["r2"] > reference["r2"] - 0.05 and ours["coverage"] >= 0.9,
     ),
+    "shuffled times": Check(
+        {"gse7390": 5, "tcga_blca": 5, "metabric": 2},
+        shuffled,
+        (REFERENCE, shuffled),
+        ["brier"],
+        "The integrated Brier score is at most 0.01 above that of the Kaplan-Meier curve.",
+        lambda ours, reference: ours["brier"] <= reference["brier"] + 0.01,
+    ),
     "few columns": Check(
         {"10 of 4,000": 3},
         few_columns,

@@ -24,8 +24,6 @@ def as_targets(y: Any, rows: int) -> np.ndarray:
         raise ValueError(f"y has {len(y)} rows, but the views have {rows}.")
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported in y.")
-    if y.dtype.names:
-        raise ValueError("y is a structured array. If it holds times and events, use MvDGPSurvival.")
     if gaps.any() and y.size > len(y):
         y = np.where(gaps, np.nan, y)
     elif gaps.any():

@@ -135,6 +135,8 @@ def _as_rows(value: PerRow) -> Matrix:
     if sparse.issparse(value):
         raise ValueError("y is a sparse matrix. Pass it as a dense array.")
     array = np.asarray(value)
+    if array.dtype.names:
+        raise ValueError("y is a structured array. If it holds times and events, use MvDGPSurvival.")
     if array.ndim == 0:
         raise ValueError(f"Expected a value for each row, not {value!r}. Only an AnnData or a MuData takes a name.")
     # NumPy would turn a NaN in a list of strings into the label "nan".

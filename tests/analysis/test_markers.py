@@ -32,7 +32,7 @@ def test_a_pair_a_u_shape_a_category_and_both_of_two_copies_are_found(generator)
     frame = pd.DataFrame(generator.normal(size=(400, 20))).add_prefix("c")
     frame["copy"], frame["ward"] = frame["c0"] + 0.01 * generator.normal(size=400), generator.choice(list("ABC"), 400)
     y = np.sign(frame["c3"] * frame["c7"]) + 0.5 * frame["c4"] ** 2 + frame["c0"] - 2.0 * (frame["ward"] == "B")
-    found = markers(frame, y.to_numpy()).query("selected").set_index("column")
+    found = markers(frame, y.to_numpy(), false_discovery_rate=0.005).query("selected").set_index("column")
     assert set(found.index) == {"c3", "c7", "c4", "c0", "copy", "ward"}
     assert found["pattern"][["c3", "c4"]].tolist() == ["together with c7 (x)", "at both extremes"]
     assert found["category"]["ward"] == "B" and found["effect"]["ward"] < 0

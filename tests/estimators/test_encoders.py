@@ -108,5 +108,5 @@ def test_free_text_and_paths_without_an_encoder_draw_a_warning_and_categories_do
     with pytest.warns(UserWarning, match=r"'body' of view 'x' looks like free text.*encoders=.*--encode VIEW=text"):
         describe({"x": reviews(60)[0][["body"]]})
     with pytest.warns(UserWarning, match="--encode VIEW=image"):
-        describe({"x": pd.DataFrame({"file": [f"{row}.JPG" for row in range(20)]})})
+        describe({"x": pd.DataFrame({"file": [f"photos/{row}.JPG" for row in range(20)]})})
     describe({"x": pd.DataFrame({"diagnosis": [f"lung cancer of stage {row % 6}" for row in range(60)]})})

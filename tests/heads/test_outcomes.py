@@ -42,7 +42,7 @@ def test_the_survival_densities_are_the_integrals_over_the_risk():
     solver = Events(y, np.ones(6), Intervals(head.likelihood.ends))
     by_solver = solver.density(np.full((6, 1), 0.3), np.full(6, 0.5), head.likelihood.hazards.numpy())
     np.testing.assert_allclose(by_solver.value, np.log(expect(float)), atol=1e-3)
-    assert head.outputs(f)["survival"][0, -1] == pytest.approx(expect(float)[-1], abs=1e-4)
+    assert head.outputs(f)["survival"].numpy()[0, -1] == pytest.approx(expect(float)[-1], abs=1e-4)
 
 
 @given(st.integers(0, 2**16))
@@ -60,15 +60,15 @@ def test_a_batch_with_no_event_has_a_finite_gradient():
         tape.watch(f := tf.constant([[-80.0], [0.0], [80.0]]))
         density = head.point_log_density(f, tf.constant([[0.0, 0], [1.5, 0], [7, 0]], tf.float64))
     assert all(np.isfinite(part).all() for part in tape.gradient(density, [f, *head.likelihood.trainable_variables]))
-    assert density[1] == pytest.approx(-0.25)
+    assert float(density[1]) == pytest.approx(-0.25)
 
 
 def test_each_label_has_its_own_logistic_integral():
     head, f, y = LabelsHead(Labels(), 3), latent([[1.0, -2.0, 0.5]], 2.0), np.array([[1, 0, np.nan]])
     chances = [stats.norm(mean, 2**0.5).expect(expit) for mean in (1.0, -2.0, 0.5)]
     np.testing.assert_allclose(head.predict(f)[0], chances, atol=1e-5)
-    assert head.log_density(f, y)[0, 0] == pytest.approx(np.log(chances[0] * (1 - chances[1])), abs=1e-4)
-    assert head.distribution(f).log_prob([1.0, 0, 1])[0] == pytest.approx(head.log_density(f, [[1.0, 0, 1]])[0, 0])
+    assert float(head.log_density(f, y)) == pytest.approx(np.log(chances[0] * (1 - chances[1])), abs=1e-4)
+    np.testing.assert_allclose(head.distribution(f).log_prob([1.0, 0, 1]), head.log_density(f, [[1.0, 0, 1]])[0])
 
 
 @pytest.mark.parametrize("make", [Labels, likelihoods.Gaussian, likelihoods.StudentT, likelihoods.Poisson])

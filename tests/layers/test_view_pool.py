@@ -25,7 +25,7 @@ def test_missing_views_get_their_gaussian_conditional(count, seed):
         gain = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen]).T
         spread = gain * variances[row, seen] @ gain.T + covariance - gain @ covariance[seen]
         np.testing.assert_allclose(filled[row], gain @ means[row, seen], atol=1e-8)
-        assert variance[row, 0] == pytest.approx(says @ spread @ says)
+        assert float(variance[row, 0]) == pytest.approx(says @ spread @ says)
 
 
 @pytest.mark.parametrize("by_class", [False, True])

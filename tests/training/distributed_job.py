@@ -72,12 +72,14 @@ def mirrored(folder):
 
 
 def pooled(strategy):
-    from mvdgp_tf import MvDGPRegressor
-    from tests.helpers import POOLED
+    from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, MvDGPSurvival
+    from tests.helpers import POOLED, censored_times, several_labels
 
     model = MvDGPRegressor(**POOLED, strategy=strategy).fit(VIEWS, LABELS, WEIGHTS)
     assert model.model_.propagation == "moments"
-    return model.predict({"a": VIEWS["a"]}, return_std=True)
+    risk = MvDGPSurvival(**POOLED, strategy=strategy).fit(VIEWS, censored_times(VIEWS)).predict(VIEWS)
+    labels = MvDGPClassifier(**POOLED, strategy=strategy).fit(VIEWS, several_labels(VIEWS)).predict_proba(VIEWS)
+    return [*model.predict({"a": VIEWS["a"]}, return_std=True), risk, *labels.T]
 
 
 def worker(folder, attempt):
