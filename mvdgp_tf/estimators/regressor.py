@@ -12,10 +12,11 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from mvdgp_tf.analysis.assessment import kind_of_model
 from mvdgp_tf.analysis.kinds import Kind, kind_of
 from mvdgp_tf.data.events import is_survival
 from mvdgp_tf.data.sources import Source
-from mvdgp_tf.data.targets import as_weights, is_label_matrix, numeric_targets
+from mvdgp_tf.data.targets import as_targets, as_weights, is_label_matrix, numeric_targets
 from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.estimators.base import MvDGPEstimator
 from mvdgp_tf.heads import head_class
@@ -75,7 +76,7 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         """R², averaged over the targets, each on the rows that have it. Rows are matched as in `fit`."""
         views, y, weights, *_ = self._matched(X, y, sample_weight)
         mean = self.model_.predict(views)
-        truth, weights = np.reshape(np.asarray(y, float), mean.shape), as_weights(weights, len(mean))
+        truth, weights = kind_of_model(self).targets(as_targets(y, len(mean))), as_weights(weights, len(mean))
         columns = zip(~np.isnan(truth.T), truth.T, mean.T, strict=True)
         return float(np.mean([r2_score(a[k], b[k], sample_weight=weights[k]) for k, a, b in columns if k.any()]))
 

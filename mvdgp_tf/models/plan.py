@@ -23,6 +23,8 @@ class Shape:
     widths: dict[str, int]
     outputs: int
     is_classification: bool
+    batch_factor: int = 1
+    """How many times larger a batch the device takes in its stride than a CPU."""
 
     @classmethod
     def of(cls, rows: int, scalers: Sequence[ViewScaler], likelihood: Likelihood, outputs: int) -> "Shape":
@@ -102,9 +104,12 @@ def default_schedule(shape: Shape, **choices: Any) -> Schedule:
     """`choices` are the user's values for fields of `Schedule`, or None."""
     choices = {name: choice for name, choice in choices.items() if choice is not None}
     rows, views, richness = shape.rows, len(shape.widths), shape.richness
-    batch_size = choices.get("batch_size", 0) or _even_batch(rows, clip(2.5 * math.sqrt(rows), 128, 1024))
+    batch_size = choices.get("batch_size", 0) or _even_batch(
+        rows, clip(2.5 * math.sqrt(rows), 128, 1024 * shape.batch_factor)
+    )
     # A step's cost grows with the columns and the layers. Up to 5,000 rows this many take about half a minute.
-    affordable = min(max(rows / 5000, 1) ** 2 * 3e6 / (shape.columns + 500 * (views + 1)), 5.6e6 / batch_size)
+    affordable = max(rows / 5000, 1) ** 2 * 3e6 / (shape.columns + 500 * (views + 1))
+    affordable = min(affordable, 5.6e6 * shape.batch_factor / batch_size)
     steps, dnn_steps = (
         clip(100 + richness * (900 + rows), 100, affordable),
         clip(rows / 3, 150 + 300 * richness, 2500),

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from mvdgp_tf.data.sources import Rows, Source, training_rows
 from mvdgp_tf.data.views import AnyViews
+from mvdgp_tf.engine.devices import device_of
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import synchronise
 from mvdgp_tf.heads import ClassHead
@@ -84,7 +85,8 @@ def pretrain(
 
 
 def shape_of(model: MvDGP, rows: int) -> Shape:
-    return Shape.of(rows, model.scalers, model.likelihood, model.head.width)
+    shape = Shape.of(rows, model.scalers, model.likelihood, model.head.width)
+    return replace(shape, batch_factor=device_of(model.distribute_strategy).batch_factor)
 
 
 @dataclass(frozen=True)
