@@ -18,6 +18,7 @@ from mvdgp_tf.analysis.scores import SCORES
 OURS, CHANCE, LINEAR, FOREST = "MvDGP", "no inputs", "tuned linear model", "random forest"
 
 _BLOCKS = 20
+_LEAST_GAIN = 0.01  # of the way to a perfect score: two methods that answer alike differ surely, by nothing
 
 
 def alone(view: str) -> str:
@@ -42,6 +43,11 @@ class Answers(NamedTuple):
             scores = self.kind.scores(y, {key: part[kept] for key, part in outputs.items()})
             rows[method] = {name: pd.Series(value).mean() for name, value in scores.items() if name in SCORES}
         return pd.DataFrame(rows).T.rename_axis("method")
+
+    def constant_score(self, name: str) -> float:
+        """That of one answer for all rows. Out of fold, chance does worse: a fold has more of what training lacks."""
+        constant = {key: np.broadcast_to(part.mean(0), part.shape) for key, part in self.outputs[CHANCE].items()}
+        return self._replace(outputs={CHANCE: constant}).scores()[name][CHANCE]
 
     def by_row(self, key: str) -> np.ndarray:
         """One of our outputs in the rows' order, averaged over the repeats; NaN for a row that was never tested."""
@@ -96,11 +102,15 @@ class Comparison:
             gains = sign * np.array([part[main][OURS] - part[main][other] for part in (scores, *again)])
             # Nadeau and Bengio's allowance: the folds' models share training rows, so their errors are alike.
             is_clear = abs(gains[0]) > _margin(gains[1:]) * np.sqrt(1 + answers.overlap)
+            is_clear &= abs(gains[0]) > _LEAST_GAIN * abs(scores[main][other] - SCORES[main].higher_is_better)
             return "tie" if not is_clear else "better" if gains[0] > 0 else "worse"
 
         ranked = (sign * scores[main]).sort_values(ascending=False, kind="stable").index.drop(OURS)
         best, views = ranked[ranked.isin([CHANCE, LINEAR, FOREST])][0], ranked.drop([CHANCE, LINEAR, FOREST])
-        verdict, beats_chance = against(best), against(CHANCE) == "better"
+        beats_chance = against(CHANCE) == "better" and bool(
+            sign * scores[main][OURS] > sign * answers.constant_score(main)
+        )
+        verdict = against(best) if beats_chance or against(best) == "worse" else "tie"
 
         def sentence(finding: str, other: str) -> str:
             ours, theirs = (SCORES[main].show(scores[main][method]) for method in (OURS, other))

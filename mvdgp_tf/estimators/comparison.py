@@ -127,11 +127,18 @@ class _Study:
                 f"1, not {cv} and {repeats}."
             )
         is_plain = strata is None or np.bincount(strata).max() < cv
-        splitter = ((KFold, GroupKFold) if is_plain else (StratifiedKFold, StratifiedGroupKFold))[int(self.is_grouped)]
+
+        def split(seed: int) -> Iterator[Fold]:
+            if is_plain or not self.is_grouped:
+                splitter = (GroupKFold if self.is_grouped else KFold) if is_plain else StratifiedKFold
+                return splitter(cv, shuffle=True, random_state=seed).split(*arguments)
+            # The groups are renamed, because this splitter's own shuffling spoils its stratification.
+            renamed = np.random.default_rng(seed).permutation(count)[self.groups]
+            return StratifiedGroupKFold(cv).split(self.groups, strata, renamed)
+
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
-            splits = [splitter(cv, shuffle=True, random_state=seed + turn).split(*arguments) for turn in range(repeats)]
-            return [fold for split in splits for fold in split if len(fold[1])]
+            return [fold for turn in range(repeats) for fold in split(seed + turn) if len(fold[1])]
 
     def answers(self, train: np.ndarray, test: np.ndarray, singles: list[str]) -> Iterator[tuple[str, Outputs]]:
         """Each method's outputs for the test rows."""
