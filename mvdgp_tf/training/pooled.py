@@ -109,9 +109,10 @@ class Pooled:
         head = self.model.head
         return lambda: -float(np.average(self._map(head.mixture_log_density, rows), weights=rows.weights))
 
-    def outputs(self, rows: Rows) -> dict[str, np.ndarray]:
-        """The model's outputs for rows in that form."""
-        return self._map(lambda f, _: self.model.head.outputs(f), rows)
+    def outputs(self, rows: np.ndarray, leak: np.ndarray) -> dict[str, np.ndarray]:
+        """The model's outputs for these training rows, out of sample: without the solution's `leak`."""
+        part = replace(self.out_of_sample, y=leak).take(rows)  # in the targets' place, to be batched with the rows
+        return self._map(lambda f, leak: self.model.head.outputs(f._replace(mean=f.mean - leak)), part)
 
     def _map(self, read: Callable[[Latent, tf.Tensor], Any], rows: Rows) -> Any:
         model, key = self.model, self.model.layout.shared_keys[0]

@@ -212,8 +212,10 @@ class Recipe:
         )
         model.inference = Variational()
         model.compile(model.optimizer)
-        unseen = start.out_of_sample.sample(_MAX_VALIDATION_ROWS, self.seed)
-        return Fitted(model, history, stages.result.dnn, (unseen.y, start.outputs(unseen)))
+        rows = np.random.default_rng(self.seed).permutation(solved.rows.num_rows)[:_MAX_VALIDATION_ROWS]
+        return Fitted(
+            model, history, stages.result.dnn, (solved.rows.y[rows], start.outputs(rows, solved.solution.leak))
+        )
 
     def _plan_chain(self, chain: SGHMC, schedule: plan.Schedule, source: Source) -> plan.Schedule:
         """Give two thirds of the steps to burn-in, and spread the samples over the rest."""

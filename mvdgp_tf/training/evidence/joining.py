@@ -27,6 +27,7 @@ class Join:
     b: np.ndarray  # [Q]
     noise: np.ndarray  # [T]
     log_density: np.ndarray  # [N]
+    leak: np.ndarray  # [N, Q]
 
 
 def join(outputs: np.ndarray, variances: np.ndarray, present: np.ndarray, outcome: Outcome, rows: Rows) -> Join:
@@ -47,7 +48,8 @@ def join(outputs: np.ndarray, variances: np.ndarray, present: np.ndarray, outcom
     filled = gains @ mixed
     plain = blend((says @ filled)[None], None, outcome, rows.weights)
     says = says * plain.weights
-    crossed, added = crossings((says[:, None] * filled).reshape(count, -1), plain, outcome, rows)
+    terms = (says[:, None] * filled).reshape(count, -1)
+    crossed, added = crossings(terms, plain, outcome, rows)
 
     # The sum's variance has two sources, each with a factor to fit: the views that are present, and those that are not.
     effective = says @ gains
@@ -72,4 +74,5 @@ def join(outputs: np.ndarray, variances: np.ndarray, present: np.ndarray, outcom
         b=bias,
         noise=noise,
         log_density=outcome.density(mean, variance, noise).value - optimism,
+        leak=trust * fit.weights[1] * (terms @ crossed - added),
     )

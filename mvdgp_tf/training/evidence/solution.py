@@ -48,6 +48,7 @@ class Solution:
     b: np.ndarray  # [Q]
     noise: np.ndarray  # [T], the likelihood's positive parameters: noise variances or hazards; empty for classes
     log_density: np.ndarray  # [N], out of sample
+    leak: np.ndarray  # [N, Q], what a training row's f gains from its own part in fitting A
 
 
 def solve(
@@ -110,6 +111,5 @@ def solve(
         )
 
     layers = tuple(layer(v, view) for v, view in enumerate(tuned))
-    return Solution(
-        layers, shared.gaps, shared.says, shared.A, shared.b, shared.noise, shared.log_density[np.argsort(order)]
-    )
+    by_row = (part[np.argsort(order)] for part in (shared.log_density, shared.leak))
+    return Solution(layers, shared.gaps, shared.says, shared.A, shared.b, shared.noise, *by_row)
