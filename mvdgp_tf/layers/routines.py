@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager.record import record_operation, stop_recording
+from tensorflow.python.eager.record import could_possibly_record, record_operation, stop_recording
 
 WithGradient = tuple[Any, Callable[..., Sequence[tf.Tensor]]]
 """A tensor or a tuple of them, and the function from their gradients to those of the inputs."""
@@ -34,6 +34,8 @@ def call_routine(
     In a graph it becomes one call each way, which takes a fraction of the time to trace. Inputs that fit the same
     `shapes` share the trace.
     """
+    if not could_possibly_record():  # as in a prediction or an export
+        return function(*settings, *inputs)[0]
     if tf.executing_eagerly():
         return with_gradient(lambda *tensors: function(*settings, *tensors), *inputs)
     specs = map(tf.TensorSpec, shapes or [part.shape for part in inputs], [part.dtype for part in inputs])

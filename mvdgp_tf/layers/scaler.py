@@ -146,7 +146,3 @@ class TargetScaler(keras.layers.Layer):
 
     def restore(self, standardised: tf.Tensor) -> tf.Tensor:
         return self.offset + self.scale * standardised
-
-    def log_jacobian(self) -> tf.Tensor:
-        """What turns a standardised row's log density into that of y."""
-        return -tf.reduce_sum(tf.math.log(self.scale))

@@ -14,6 +14,7 @@ from mvdgp_tf.engine.devices import device_of
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import synchronise
 from mvdgp_tf.heads import ClassHead
+from mvdgp_tf.layers.precision import exact_products
 from mvdgp_tf.models import start
 from mvdgp_tf.models.dnn import MultiViewDNN, Regularisation
 from mvdgp_tf.models.mvdgp import MvDGP
@@ -119,7 +120,7 @@ class Pretrainer:
     def fit_svgps(self, method: str) -> None:
         """Stage 2, and the copy."""
         result, layout = self.result, self.model.layout
-        with self.model.distribute_strategy.scope(), start.one_blas_thread():
+        with self.model.distribute_strategy.scope(), start.one_blas_thread(), exact_products():
             result.data, result.svgps = self._sample_activations(result.dnn), {}
             for key, layer in layout.distinct_layers().items():
                 floor = self.schedule.output_noise if key == layout.shared_keys[-1] else self.schedule.hidden_noise

@@ -18,18 +18,19 @@ def test_a_float32_model_is_untouched_by_it_though_it_would_be_harmed(tmp_path):
 
     def fit():
         options = {"view_layers": (), "shared_layers": (), "kernel": "rbf", "num_inducing": 64}
-        return MvDGPRegressor(**options, pretrain=False, epochs=30).fit(views, y)
+        return MvDGPRegressor(**options, dnn_epochs=5, epochs=20).fit(views, y)
 
     expected = fit().predict(views)
     with emulated():
         model = fit()
         assert is_on() and model.model_.dtype == "float32"
-        np.testing.assert_allclose(model.predict(views), expected, atol=1e-3)
+        np.testing.assert_allclose(model.predict(views), expected, atol=1e-6)
         model.model_.prediction_dtype = "float32"
         model.export(tmp_path / "1")
-        np.testing.assert_allclose(Exported(tmp_path / "1")(views)["mean"][:, 0], expected, atol=1e-3)
+        np.testing.assert_allclose(Exported(tmp_path / "1")(views)["mean"][:, 0], expected, atol=1e-6)
+        error = np.abs(model.model_(views).numpy()[:, 0] - expected).max()
         with unguarded():
-            assert np.abs(model.model_(views).numpy()[:, 0] - expected).max() > 0.01
+            assert np.abs(model.model_(views).numpy()[:, 0] - expected).max() > max(10 * error, 1e-3)
 
 
 @pytest.mark.parametrize("setting", [False, True])
