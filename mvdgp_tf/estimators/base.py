@@ -125,8 +125,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     verbose: bool = False
     random_state: int | np.random.RandomState | None = 0
 
-    def _learn_targets(self, source: Source, names: Any) -> tuple[str | Likelihood, dict[str, Any]]:
-        """The likelihood to use, and the fitted attributes that `_encode_targets` needs. `names` are y's."""
+    def _learn_targets(self, source: Source, names: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The model's likelihood and like options, and the attributes that `_encode_targets` needs. `names` are y's."""
         raise TypeError("Use MvDGPClassifier, MvDGPRegressor or MvDGPSurvival.")
 
     def _encode_targets(self, source: Source, fitted: Mapping[str, Any]) -> Source:
@@ -135,10 +135,6 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
         """How all these targets [N, T] are scored, whichever of them a fit sees."""
         raise NotImplementedError
-
-    def _weighted(self, source: Source, fitted: Mapping[str, Any]) -> Source:
-        """The encoded rows, with the weights that they have in training."""
-        return source
 
     def fit(
         self,
@@ -165,24 +161,23 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         options = {name: getattr(self, name) for name in ("view_columns", "num_data", "encoders", "verbose")}
         source, found, y_is_vector, encoders = training_data(X, y, sample_weight, groups, **options)
         features = found | {"encoders_": encoders}
-        likelihood, fitted = self._learn_targets(source, getattr(y, "columns", None))
+        for_outcome, fitted = self._learn_targets(source, getattr(y, "columns", None))
         source = self._encode_targets(source, fitted)
         if validation_data is not None:
             views, *rest = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
             targets = [self._targets(part, fitted) for part in rest[:1]]
             given = self._intake(source.schemas, features).match(views, *targets, *rest[1:])
             validation_data = self._encode_targets(as_source(*given[:3], schemas=source.schemas), fitted)
-            validation_data = self._weighted(validation_data, fitted)
 
         params = self.get_params(deep=False)
         options = {name: params[name] for name in _MODEL_OPTIONS if params[name] is not None}
         recipe = Recipe(
-            {**options, "likelihood": likelihood},
+            options | for_outcome,
             {name: params[name] for name in _SCHEDULE_OPTIONS},
             self._seed(),
             **{name: params[name] for name in _RECIPE_OPTIONS},
         )
-        result = recipe.fit(self._weighted(source, fitted), validation_data, callbacks)
+        result = recipe.fit(source, validation_data, callbacks)
 
         # Only now, so that a failed fit leaves an earlier one whole.
         self.__dict__.pop("feature_names_in_", None)

@@ -28,8 +28,8 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
 
     A 0/1 matrix y [N, L] gives each row any number of L labels, and may hold NaN where one is not known.
 
-    {MvDGPEstimator.__doc__}:param class_weight: "balanced", or a dict of class to weight. It multiplies the rows'
-        weights, so the probabilities are those of a population with that mix of classes.
+    {MvDGPEstimator.__doc__}:param class_weight: "balanced", or a dict of class to weight. It multiplies the
+        probabilities, which become those of a population with that mix of classes. The fit is the same.
     """
 
     _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "classes_", "_label_dtype")
@@ -67,7 +67,8 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
         if self.class_weight is not None:
             raise ValueError("class_weight is for one class per row. To favour a rare label, lower its threshold.")
         classes = np.arange(y.shape[1]) if names is None else np.asarray(names)
-        return "multilabel", {"classes_": classes, "_label_dtype": y.dtype.str if y.dtype.kind in "biuf" else "<i8"}
+        dtype = y.dtype.str if y.dtype.kind in "biuf" else "<i8"
+        return {"likelihood": "multilabel"}, {"classes_": classes, "_label_dtype": dtype}
 
     def _learn_classes(self, source: Source) -> tuple[Any, dict[str, Any]]:
         classes = _classes_of(np.concatenate([pd.unique(part.y.ravel()) for part in source.parts(source.chunk_size)]))
@@ -78,7 +79,7 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
         if max(head.latent_width(built, 1), 2) != len(classes):
             raise ValueError(f"y has {len(classes)} classes, which the likelihood {likelihood!r} does not fit.")
         fitted = {"classes_": classes, "_label_dtype": None}
-        return deepcopy(likelihood), fitted | {"_class_weights": self._weights_of_classes(source, fitted)}
+        return {"likelihood": deepcopy(likelihood), "class_weight": self._weights_of_classes(source, fitted)}, fitted
 
     def _weights_of_classes(self, source: Source, fitted: Mapping[str, Any]) -> np.ndarray | None:
         if self.class_weight is None:
@@ -88,12 +89,7 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
         weights = compute_class_weight(self.class_weight, classes=classes, y=classes, sample_weight=totals)
         if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
             raise ValueError(f"class_weight must be finite, not negative and not all 0, but is {self.class_weight}.")
-        return weights * np.sum(totals) / (weights @ totals)  # the rows count as many as before
-
-    def _weighted(self, source: Source, fitted: Mapping[str, Any]) -> Source:
-        if (weights := fitted.get("_class_weights")) is None:
-            return source
-        return source.map(lambda rows: replace(rows, weights=rows.weights * np.maximum(weights, 1e-6)[rows.y[:, 0]]))
+        return weights
 
     def _encode_targets(self, source: Source, fitted: Mapping[str, Any]) -> Source:
         if fitted.get("_label_dtype"):

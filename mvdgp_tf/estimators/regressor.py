@@ -42,7 +42,7 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         if self.likelihood != "auto" and (outcome := head_class(self.likelihood).outcome) != "numbers":
             other = "MvDGPSurvival" if outcome == "survival" else "MvDGPClassifier"
             raise ValueError(f"The likelihood {self.likelihood!r} is for {outcome}. Use {other}.")
-        return "gaussian" if self.likelihood == "auto" else deepcopy(self.likelihood), {}
+        return {"likelihood": "gaussian" if self.likelihood == "auto" else deepcopy(self.likelihood)}, {}
 
     def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
         units = np.nanstd(numeric_targets(y), 0) + 1e-300 if y.shape[1] > 1 else [1.0]

@@ -30,7 +30,7 @@ class MvDGPSurvival(MvDGPEstimator):
     def _learn_targets(self, source: Source, names: Any) -> tuple[Any, dict[str, Any]]:
         if self.likelihood not in ("auto", "survival"):
             raise ValueError(f"MvDGPSurvival has one likelihood, 'survival', and can't use {self.likelihood!r}.")
-        return "survival", {}
+        return {"likelihood": "survival"}, {}
 
     def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
         return kind_of({"outcome": "survival", "times": Intervals.of(y).ends})

@@ -15,11 +15,17 @@ from mvdgp_tf.heads.base import Head, Latent
 from mvdgp_tf.heads.expectations import at_nodes, average, binary_entropy, entropy
 
 
+def _normalised(weights: tf.Tensor) -> tf.Tensor:
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)
+
+
 class ClassHead(Head):
     """Uncertainty is in nats: the entropy of the prediction, split into the mean entropy given f and the rest."""
 
     outcome = "classes"
     target_width = 1
+    class_weight: tuple[float, ...] | None = None
+    """Factors on the predicted probabilities. As weights of rows, they would let a few rare rows pass for a signal."""
 
     @classmethod
     def default_likelihood(cls, y: TargetSummary) -> likelihoods.Likelihood:
@@ -69,14 +75,22 @@ class ClassHead(Head):
     def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.log_softmax(f) * self.one_hot(y, f.dtype), -1)
 
+    def unweighted(self, f: Latent) -> tf.Tensor:
+        """The probabilities [N, C] in the training rows' mix of classes. They add up to 1 in float64."""
+        return _normalised(tf.cast(tf.reduce_sum(self.probabilities(f), 0), tf.float64))
+
+    def _weighted(self, probabilities: tf.Tensor) -> tf.Tensor:
+        weights = self.class_weight
+        return probabilities if weights is None else _normalised((probabilities + 1e-300) * np.array(weights))
+
     def predict(self, f: Latent) -> tf.Tensor:
-        totals = tf.cast(tf.reduce_sum(self.probabilities(f), 0), tf.float64)
-        return totals / tf.reduce_sum(totals, 1, keepdims=True)  # adds up to 1 in float64, whatever the dtype
+        return self._weighted(self.unweighted(f))
 
     def outputs(self, f: Latent) -> dict[str, tf.Tensor]:
-        probabilities = self.predict(f)
-        total = entropy(probabilities)
-        aleatoric = tf.minimum(tf.cast(tf.reduce_mean(self.expected_entropy(f), 0), tf.float64), total)
+        plain = self.unweighted(f)
+        noise = tf.cast(tf.reduce_mean(self.expected_entropy(f), 0), tf.float64)
+        total = entropy(probabilities := self._weighted(plain))
+        aleatoric = total * tf.minimum(noise / (entropy(plain) + 1e-300), 1.0)
         label = tf.argmax(probabilities, 1)
         return {"probabilities": probabilities, "label": label, "aleatoric": aleatoric, "epistemic": total - aleatoric}
 

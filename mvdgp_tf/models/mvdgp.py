@@ -62,6 +62,7 @@ class MvDGP(ViewModel):
     :param propagation: what the views pass on: "samples", or their "moments" as in the estimators' pooled model.
     :param prediction_dtype: what the layers predict in; by default their own dtype.
     :param scalers: one per view; by default the views are used as they come.
+    :param class_weight: a factor on each class's predicted probability. Training and `log_density` ignore it.
     :param seed: of all noise, in training and in prediction.
     """
 
@@ -81,6 +82,7 @@ class MvDGP(ViewModel):
         propagation: str = "samples",
         prediction_dtype: str | None = None,
         scalers: Sequence[ViewScaler] | None = None,
+        class_weight: Sequence[float] | None = None,
         seed: int = 0,
         name: str = "mvdgp",
     ) -> None:
@@ -98,6 +100,11 @@ class MvDGP(ViewModel):
         super().__init__([scaler.schema for scaler in layout.scalers], seed, num_data, dtype=layout.dtype, name=name)
         self.layout, self.num_data = layout, num_data or shared_layers[-1].num_data
         self.head = head_class(likelihood)(likelihood, parameters.output_width(shared_layers[-1]))
+        self.class_weight = None if class_weight is None else tuple(map(float, class_weight))
+        if self.class_weight is not None:
+            if not isinstance(self.head, ClassHead) or len(self.class_weight) != self.head.num_classes:
+                raise ValueError(f"class_weight must have one number for each class, not {class_weight!r}.")
+            self.head.class_weight = self.class_weight
         self.scalers, self.concatenate = layout.scalers, layout.concatenate
         self.propagation, self.gaps = propagation, PASSES[propagation].make_gaps(layout, self._by_class)
         self.likelihood, self.target_scaler = likelihood, self.head.targets
@@ -296,6 +303,7 @@ class MvDGP(ViewModel):
             refuse_to_store("concatenate", self.concatenate)
         options = ("num_samples", "prediction_samples", "kl_weight", "propagation", "prediction_dtype", "seed", "name")
         config = {name: getattr(self, name) for name in ("view_layers", "shared_layers", "likelihood", *options)}
+        config |= {"class_weight": self.class_weight and tuple(self.class_weight)}
         config |= {"num_data": self.given_num_data, "noise_variance": self.concatenate.noise_variance}
         config |= {"scalers": [scaler.get_config() for scaler in self.scalers]}
         sampler = asdict(self.inference.settings) if isinstance(self.inference, SGHMC) else None

@@ -27,7 +27,8 @@ def structure_of(model: "MvDGP", training: bool) -> Structure | None:
     }
     parts = layers | scalers
     settings = (type(model.inference), type(model.head), model.propagation, model.concatenate.noise_variance)
-    numbers = (model.seed, model.num_samples, model.kl_weight) if training else (model.prediction_samples,)
+    of_prediction = (model.prediction_samples, *(model.class_weight or ()))
+    numbers = (model.seed, model.num_samples, model.kl_weight) if training else of_prediction
     # A prediction is given a layer's values as arguments, so its use of a part can't be told from the variables.
     whole = tuple(model.layout.view_widths) if training else tuple(parts.values())
     variables = model.standard_variables(model.cached("parameters", model.named_parameters))

@@ -161,7 +161,7 @@ def _offset_to_frequencies(model: MvDGP, solution: evidence.Solution, rows: Rows
     logits = solution.b
     for _ in range(_OFFSET_STEPS):
         f = Latent(tf.constant(logits[None, None]), tf.constant([[[variance + _RESIDUAL_VARIANCE]]], tf.float64), draws)
-        gap = link(shares) - link(np.clip(head.predict(f).numpy()[0], 1e-12, 1 - 1e-12))
+        gap = link(shares) - link(np.clip(getattr(head, "unweighted", head.predict)(f).numpy()[0], 1e-12, 1 - 1e-12))
         logits = logits + gap[-head.width :] * np.sqrt(1 + variance / 4)
     return np.linalg.lstsq(solution.A.T, logits - solution.b, rcond=1e-6)[0].reshape(len(solution.views), -1)
 

@@ -187,7 +187,7 @@ class Recipe:
         stop_early: bool,
         callbacks: Callbacks,
     ) -> Fitted:
-        names = ("num_samples", "prediction_samples", "kl_weight", "num_data")
+        names = ("num_samples", "prediction_samples", "kl_weight", "num_data", "class_weight")
         options = plan.POOLED_SAMPLES | {name: self.model_options[name] for name in names if name in self.model_options}
         start = pooled.Pooled.built(solved, stages.model, **options)
         synchronise(model := start.model)
