@@ -20,7 +20,7 @@ from mvdgp_tf import DeepGPLVM
 Views = dict[str, np.ndarray]
 
 HIDDEN_SHARE = 0.4
-MASKS = {"cll": 5, "nutrimouse": 5, "tcga_acc": 3}
+MASKS = {"cll": 5, "nutrimouse": 5, "tcga_acc": 2}
 FACTORS = (5, 10, 15)
 
 
