@@ -49,6 +49,16 @@ def errors(truth: Views, gappy: Views, filled: Views) -> dict[str, float]:
 
 
 def mofa(views: Views, seed: int, factors: int, bernoulli: bool) -> Views:
+    """Constant columns are kept from MOFA, as it advises, and filled with their value."""
+    varying = {name: np.nanstd(view, 0) > 0 for name, view in views.items()}
+    filled = {name: np.tile(np.nanmean(view, 0), (len(view), 1)) for name, view in views.items()}
+    kept = {name: view[:, varying[name]] for name, view in views.items()}
+    for name, view in _fit_mofa(kept, seed, factors, bernoulli).items():
+        filled[name][:, varying[name]] = view
+    return filled
+
+
+def _fit_mofa(views: Views, seed: int, factors: int, bernoulli: bool) -> Views:
     from mofapy2.run.entry_point import entry_point
 
     is_binary = [bernoulli and _is_binary(view) for view in views.values()]

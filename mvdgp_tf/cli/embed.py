@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import pandas as pd
 
-from mvdgp_tf.cli import latent
+from mvdgp_tf.cli import files, latent
 from mvdgp_tf.cli.console import say
 
 
@@ -13,6 +13,6 @@ def run(arguments: Namespace) -> None:
     mean, std = lvm.transform(tables.views, return_std=True)
     for path, values in ((arguments.out, mean), (arguments.std, std)):
         if path:
-            latent.write_rows(arguments, tables, pd.DataFrame(values).add_prefix("dimension_"), path)
+            files.write_rows(pd.DataFrame(values).add_prefix("dimension_"), tables.ids, arguments.id, path)
     say(f"Wrote the latent dimensions, a table of {len(mean):,} by {mean.shape[1]}, to {arguments.out}.")
     latent.write_report(arguments, lvm, latents=mean)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.cli import latent
+from mvdgp_tf.cli import files, latent
 from mvdgp_tf.cli.console import say
 from mvdgp_tf.data.schema import ViewSchema
 
@@ -17,7 +17,7 @@ def run(arguments: Namespace) -> None:
     filled, std = lvm.impute(tables.views, return_std=True)
     for path, views in ((arguments.out, filled), (arguments.std, std)):
         if path:
-            latent.write_rows(arguments, tables, _side_by_side(views, lvm.model_.schemas), path)
+            files.write_rows(_side_by_side(views, lvm.model_.schemas), tables.ids, arguments.id, path)
     cells = sum(np.count_nonzero(view) for view in std.values())
     say(f"Filled in {cells:,} cell{'' if cells == 1 else 's'}, and wrote all the views to {arguments.out}.")
     latent.write_report(arguments, lvm, filled_std=std)

@@ -2,10 +2,7 @@
 
 import warnings
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 import mvdgp_tf
 from mvdgp_tf.cli import files
@@ -13,7 +10,7 @@ from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
 from mvdgp_tf.cli.saved import load_model
 from mvdgp_tf.data.schema import describe
-from mvdgp_tf.data.tables import Tables, check_table_path, write_table
+from mvdgp_tf.data.tables import Tables, check_table_path
 from mvdgp_tf.data.text import listed
 
 
@@ -22,13 +19,6 @@ def model_and_tables(arguments: Namespace) -> tuple[Any, Tables]:
     _check_outputs(arguments)
     files.check_inputs(arguments)
     return _load(arguments) if arguments.model else _fit(arguments)
-
-
-def write_rows(arguments: Namespace, tables: Tables, frame: pd.DataFrame, path: Path) -> None:
-    if tables.ids is not None:
-        # `write_table` has the message for an id column that is named like another.
-        frame = pd.concat([pd.Series(tables.ids, name=arguments.id or "id"), frame], axis=1)
-    write_table(frame, path)
 
 
 def write_report(arguments: Namespace, lvm: Any, **answers: Any) -> None:
@@ -47,13 +37,14 @@ def _check_outputs(arguments: Namespace) -> None:
     outputs = [(path, [path.suffix.lower()]) for path in tables]
     for path, suffixes in (*outputs, (arguments.report, [".html", ".htm"]), (arguments.save, [".keras"])):
         if path:
-            files.check_output(Namespace(**vars(arguments) | {"out": path}), suffixes)
+            files.check_output(arguments, suffixes, path)
     if len({path.resolve() for path in tables}) < len(tables):
         raise ValueError(f"--out and --std both name {arguments.out}. Give each its own file.")
 
 
 def _fit(arguments: Namespace) -> tuple[Any, Tables]:
-    tables = files.read(arguments, files.view_files(arguments))
+    views = files.view_files(arguments)
+    tables = files.read(arguments, views)
     for schema in describe(tables.views):
         if text := [schema.column_name(position) for position in schema.categories]:
             raise ValueError(
@@ -69,7 +60,7 @@ def _fit(arguments: Namespace) -> tuple[Any, Tables]:
     if arguments.save:
         # These belong to this run, not to a later fit of the loaded estimator.
         lvm.set_params(verbose=False, log_dir=None, checkpoint_dir=None)
-        Origin(arguments.id).save_with(lvm, arguments.save)
+        Origin(arguments.id, is_one_table=len(set(views.values())) == 1 < len(views)).save_with(lvm, arguments.save)
         say(f"Saved the model to {arguments.save}.")
     return lvm, tables
 
@@ -81,7 +72,7 @@ def _load(arguments: Namespace) -> tuple[Any, Tables]:
     if not isinstance(lvm, mvdgp_tf.DeepGPLVM):
         raise ValueError(f"{arguments.model} holds an {type(lvm).__name__}. --model takes a file that --save wrote.")
     schemas, names = lvm.model_.schemas, list(lvm.model_.view_names)
-    views = files.view_files(arguments, names)
+    views = files.view_files(arguments, names, was_one_table=fitted_on.is_one_table)
     tables = files.read(arguments, views, columns={schema.name: schema.columns for schema in schemas if schema.columns})
     if unknown := [name for name in tables.views if name not in names]:
         raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral, Real
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -17,20 +17,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis.latent_factors import dimension_kinds
 from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.data.summary import summarise
 from mvdgp_tf.data.views import AnyViews, as_views, is_stream
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
+from mvdgp_tf.estimators.gplvm_options import check_options, design_for, with_shape_of
 from mvdgp_tf.estimators.wrapper import ModelWrapper
-from mvdgp_tf.inference.natural_gradient import check_rate
 from mvdgp_tf.models.gplvm import defaults, queries
 from mvdgp_tf.models.gplvm.factors import Factors, read_factors
 from mvdgp_tf.models.gplvm.imputation import build_bridges, impute
-from mvdgp_tf.models.gplvm.model import Design, LatentModel
+from mvdgp_tf.models.gplvm.model import LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
 from mvdgp_tf.models.gplvm.start import carry_over, initialise
 from mvdgp_tf.persistence.models import on_chief
 from mvdgp_tf.training.stages import StageRunner
-
-_SHAPE_OPTIONS = ("n_components", "hidden_layers", "num_inducing", "covariance")
 
 
 @dataclass(eq=False, repr=False)
@@ -84,20 +83,21 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
 
     def fit(self, X: AnyViews, y: object = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
         """Learn the latent space and the decoders. `y` is ignored."""
-        self._check_options()
+        check_options(self)
         earlier = getattr(self, "model_", None) if self.warm_start else None
         rows = _training_rows(X) if earlier is None else NumberedRows.of(self._rows(X))
         if rows.num_rows < 2:
             raise ValueError(f"There are {rows.num_rows} sample(s), and a fit needs at least 2 rows.")
-        design = self._design(rows.num_rows, sum(schema.width for schema in rows.schemas))
+        design = design_for(self, rows.num_rows, sum(schema.width for schema in rows.schemas), self._seed())
         if earlier is not None:
-            design = self._with_shape_of(earlier.design, design)
+            _refuse_absent_views(rows)
+            design = with_shape_of(self, earlier.design, design)
             latents = queries.infer(earlier, self._rows(X), robust=False)
         steps = defaults.steps(rows.num_rows, self.batch_size)
         epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
         with as_strategy(self.strategy).scope():
             model = LatentModel(rows.schemas, design, rows.whole_rows())
-            settings = (design, self.batch_size, epochs, self.learning_rate, earlier and int(earlier.step))
+            settings = (design, self.batch_size, epochs, self.learning_rate, *([int(earlier.step)] if earlier else []))
             runner = StageRunner(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
             if earlier is None:
                 initialise(model, rows)
@@ -113,44 +113,6 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         if self._form == "matrix" and rows.schemas[0].columns:
             self.feature_names_in_ = np.asarray(rows.schemas[0].columns, dtype=object)
         return self
-
-    def _check_options(self) -> None:
-        if np.ndim(self.hidden_layers) != 1:
-            raise ValueError(f"hidden_layers must be a sequence of widths, such as (10,), not {self.hidden_layers!r}.")
-        optional = [(name, getattr(self, name)) for name in ("n_components", "num_inducing", "epochs")]
-        counts = [(name, count) for name, count in optional if count is not None]
-        counts += [("batch_size", self.batch_size), ("local_steps", self.local_steps)]
-        for name, count in (*counts, *(("A width in hidden_layers", width) for width in self.hidden_layers)):
-            if not isinstance(count, Integral) or int(count) < 1:
-                raise ValueError(f"{name} must be a whole number from 1, not {count!r}.")
-        if self.covariance not in ("shared", "full"):
-            raise ValueError(f"covariance must be 'shared' or 'full', not {self.covariance!r}.")
-        if not isinstance(self.learning_rate, Real) or not 0 <= self.learning_rate < math.inf:
-            raise ValueError(f"learning_rate must be a number from 0, not {self.learning_rate!r}.")
-        check_rate(self.rate)
-
-    def _design(self, rows: int, columns: int) -> Design:
-        components = int(self.n_components or defaults.components(rows, columns))
-        return Design(
-            num_data=rows,
-            n_components=components,
-            hidden_layers=tuple(map(int, self.hidden_layers)),
-            num_inducing=min(int(self.num_inducing or defaults.inducing_points(rows, components)), rows),
-            covariance=self.covariance,
-            rate=self.rate if isinstance(self.rate, str) else float(self.rate),
-            local_steps=int(self.local_steps),
-            seed=self._seed(),
-        )
-
-    def _with_shape_of(self, earlier: Design, design: Design) -> Design:
-        shape = {name: getattr(earlier, name) for name in _SHAPE_OPTIONS}
-        for name, fitted in shape.items():
-            wanted = getattr(self, name)
-            # A fit on few rows has no more inducing points than rows.
-            capped = name == "num_inducing" and wanted and wanted > fitted >= earlier.num_data
-            if wanted is not None and not capped and not np.array_equal(wanted, fitted):
-                raise ValueError(f"warm_start goes on from a model with {name}={fitted!r}, so it can't be {wanted!r}.")
-        return replace(design, **shape)
 
     @property
     def variance_explained_(self) -> pd.DataFrame:
@@ -300,6 +262,12 @@ def _training_rows(X: AnyViews) -> NumberedRows:
             column = schema.column_name(min(schema.categories))
             raise ValueError(f"Column {column!r} of view {schema.name!r} is text. DeepGPLVM models numbers only.")
     return NumberedRows.of(rows)
+
+
+def _refuse_absent_views(rows: NumberedRows) -> None:
+    for schema, summary in zip(rows.schemas, summarise(rows).views, strict=True):
+        if not summary.count.any():
+            raise ValueError(f"View {schema.name!r} is missing in every row. warm_start needs some rows of each view.")
 
 
 def _form_of(X: AnyViews) -> str:
