@@ -90,7 +90,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             raise ValueError(f"There are {rows.num_rows} sample(s), and a fit needs at least 2 rows.")
         design = design_for(self, rows.num_rows, sum(schema.width for schema in rows.schemas), self._seed())
         if earlier is not None:
-            _refuse_absent_views(rows)
+            summarise(rows)  # refuses a view that no row has
             design = with_shape_of(self, earlier.design, design)
             latents = queries.infer(earlier, self._rows(X), robust=False)
         steps = defaults.steps(rows.num_rows, self.batch_size)
@@ -262,12 +262,6 @@ def _training_rows(X: AnyViews) -> NumberedRows:
             column = schema.column_name(min(schema.categories))
             raise ValueError(f"Column {column!r} of view {schema.name!r} is text. DeepGPLVM models numbers only.")
     return NumberedRows.of(rows)
-
-
-def _refuse_absent_views(rows: NumberedRows) -> None:
-    for schema, summary in zip(rows.schemas, summarise(rows).views, strict=True):
-        if not summary.count.any():
-            raise ValueError(f"View {schema.name!r} is missing in every row. warm_start needs some rows of each view.")
 
 
 def _form_of(X: AnyViews) -> str:

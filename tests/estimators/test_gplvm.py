@@ -169,7 +169,7 @@ def test_a_loaded_model_trains_on_with_other_rows(multi_view, tmp_path):
     assert pd.DataFrame(lvm.embedding_).corrwith(pd.DataFrame(before))[used].min() > 0.98
     assert lvm.history_["loss"][0] < multi_view.history_["loss"][0] - 2
     assert lvm.history_["loss"][-1] < lvm.history_["loss"][0]
-    with pytest.raises(ValueError, match="'b' is missing in every row"):
+    with pytest.raises(ValueError, match="'b' is NaN in every row"):
         lvm.fit({"a": rows["a"]})
     with pytest.raises(ValueError, match="n_components=4, so it can't be 3"):
         lvm.set_params(n_components=3).fit(rows)

@@ -79,6 +79,7 @@ class Decoder(keras.layers.Layer):
         mean, variance = expectations.moments(posterior.first, mean, variance)
         if not posterior.later:
             return mean, variance
+        mean, variance = mean[None], variance[None]  # an axis for the samples
         for layer, draw in zip(posterior.later, draws, strict=True):
             mean, variance = layer(reparameterised_sample((mean, variance), draw))
         centre = tf.reduce_mean(mean, 0)
