@@ -9,12 +9,12 @@ import pytest
 from scipy import io, sparse
 from tqdm import tqdm
 
-from mvdgp_tf.cli import console, fit, origin
+from mvdgp_tf.cli import console, fit, origin, task
 from mvdgp_tf.data.tables import MAX_BYTES, Tables
 from mvdgp_tf.persistence import archive
 
 FIT = "fit --view blood.csv --view scan.csv --target outcome.csv --id id"
-COMMANDS = ["demo", "fit", "predict", "evaluate", "report", "export", "serve"]
+COMMANDS = ["demo", "fit", "compare", "predict", "evaluate", "report", "export", "serve"]
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def no_training(monkeypatch):
     def stop(debug):
         raise ValueError("training was reached")
 
-    monkeypatch.setattr(fit, "start_tensorflow", stop)
+    monkeypatch.setattr(task, "start_tensorflow", stop)
 
 
 def test_help_imports_nothing_heavy():
@@ -169,7 +169,8 @@ def test_an_error_of_the_system_names_its_file():
 
 def test_held_out_rows_are_even_over_classes_and_spare_rare_ones():
     y = pd.Series(["a"] * 60 + ["b"] * 39 + ["rare"])
-    assert y[fit._choose_held_out(y, 0.2, True, 0)].value_counts().to_dict() == {"a": 12, "b": 8}
+    held = fit._choose_held_out(task.Task("classification", Tables({}, y, None), None), 0.2, 0)
+    assert y[held].value_counts().to_dict() == {"a": 12, "b": 8}
 
 
 def test_rows_are_recognised_in_any_order():

@@ -30,7 +30,7 @@ def later(training, *arguments, view_columns=None):
     """The rows that a model which was fitted on `training` gets for these arguments."""
     schemas = training.source.schemas
     intake = Intake("Model", schemas, view_columns, **training.features)
-    return as_source(*intake.match(*arguments), schemas=schemas)
+    return as_source(*intake.match(*arguments)[:3], schemas=schemas)
 
 
 CLEAN = training_data({"a": A, "b": B}, Y)
