@@ -41,7 +41,7 @@ def write_latent_report(
         threshold=f"{ACTIVE_SHARE:.0%}",
         shares_plot=plot_shared_variance(shares),
         dimensions=_dimension_table(explained[used], kinds) if used else None,
-        rows_plot=plot_rows(lvm.embedding_ if latents is None else latents, list(order[:2])),
+        rows_plot=plot_rows(lvm.embedding_ if latents is None else latents, used or list(order[:1])),
         loadings={dimension: _top_columns(lvm, spreads, dimension) for dimension in used[:_DIMENSIONS_DESCRIBED]},
         gaps=None if filled_std is None else _gap_table(filled_std, spreads),
     )
@@ -61,7 +61,7 @@ def _findings(explained: pd.DataFrame, kinds: pd.Series, shares: pd.DataFrame, u
         return [f"The model explains {totals.iloc[0]:.0%} of the variance, with {counted(len(used), 'dimension')}."]
     reach = explained[used[0]].loc[lambda share: share >= ACTIVE_SHARE].nlargest(3)
     return [
-        f"The views share {counted(shared, 'dimension')}, and have {len(used) - shared} of their own."
+        f"The views share {counted(shared, 'dimension')}, and have {len(used) - shared or 'none'} of their own."
         if shared
         else f"The views share no dimension; they have {len(used)} of their own.",
         f"The strongest, dimension {used[0]}, explains "

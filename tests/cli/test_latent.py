@@ -36,7 +36,7 @@ def test_impute_fills_a_missing_view_and_keeps_what_was_given(cohort):
 
 def test_the_report_leads_with_the_finding_and_keeps_names_as_text(cohort):
     page = (cohort / "filled.html").read_text(encoding="utf-8")
-    assert page.index("The views share 1 dimension, and have 0") < page.index("The filled cells")
+    assert page.index("The views share 1 dimension, and have none") < page.index("The filled cells")
     assert "&lt;script&gt;" in page and "<script>" not in page and "<b>$" not in page
 
 
