@@ -24,6 +24,9 @@ from mvdgp_tf.models.mvdgp import MvDGP
 Activations = dict[str, tuple[Input, tf.Tensor]]
 """Each block's input and output, by the key of its GP layer."""
 
+_LEAST_RATE = 0.001
+"""Rarer dropout does nothing, and large data would spend much of each step on drawing it."""
+
 
 @dataclass(frozen=True)
 class Regularisation:
@@ -118,7 +121,7 @@ class MultiViewDNN(ViewModel):
         return noise | {"donor": row_noise(tf.random.stateless_uniform, self.noise_key(3), shard, [], self.dtype)}
 
     def _input_masks(self, shard: Shard, rate: float) -> dict[str, tf.Tensor]:
-        views = {f"input {index}": view for index, view in enumerate(shard.views if rate else ())}
+        views = {f"input {index}": view for index, view in enumerate(shard.views if rate >= _LEAST_RATE else ())}
         pairs = zip(views.items(), self.layout.scalers, strict=False)
         dense = {key: scaler.width for (key, view), scaler in pairs if not isinstance(view, tf.SparseTensor)}
         masks = self._masks(shard, dense, rate, 2)
@@ -131,7 +134,7 @@ class MultiViewDNN(ViewModel):
         return {key: masks[key] for key in views}
 
     def _masks(self, shard: Shard, sizes: dict[str, int], rate: float, stream: int) -> dict[str, tf.Tensor]:
-        if not rate or not sizes:
+        if rate < _LEAST_RATE or not sizes:
             return {}
         uniform = row_noise(
             tf.random.stateless_uniform, self.noise_key(stream), shard, [sum(sizes.values())], "float32"
