@@ -37,8 +37,8 @@ def errors(task: str) -> dict[str, Any]:
 
     many, results = predicted(fixed_draws, 1024, 0), {}
     choices = {"32 random": (random_draws, 32), "default": (fixed_draws, default)}
-    for name, choice in (choices | {f"{count} placed": (fixed_draws, count) for count in (8, 32)}).items():
-        differences = [np.abs(predicted(*choice, seed) - many).max(2).mean(1) for seed in (1, 2, 3)]
+    for name, (draws, samples) in (choices | {f"{count} placed": (fixed_draws, count) for count in (8, 32)}).items():
+        differences = [np.abs(predicted(draws, samples, seed) - many).max(2).mean(1) for seed in (1, 2, 3)]
         results[name], results[f"{name}, a view missing"] = np.mean(differences, 0)
     return results | {"default samples": default}
 
