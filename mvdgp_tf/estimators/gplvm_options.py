@@ -25,7 +25,7 @@ def check_options(lvm: Any) -> None:
             raise ValueError(f"{name} must be a whole number from 1, not {count!r}.")
     if lvm.covariance not in ("shared", "full"):
         raise ValueError(f"covariance must be 'shared' or 'full', not {lvm.covariance!r}.")
-    if not isinstance(lvm.learning_rate, Real) or not 0 <= lvm.learning_rate < math.inf:
+    if not isinstance(lvm.learning_rate, Real) or not 0 <= float(lvm.learning_rate) < math.inf:
         raise ValueError(f"learning_rate must be a number from 0, not {lvm.learning_rate!r}.")
     check_rate(lvm.rate)
 
