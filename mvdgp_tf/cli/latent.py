@@ -9,6 +9,7 @@ from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
 from mvdgp_tf.cli.saved import load_model
+from mvdgp_tf.cli.task import with_settings
 from mvdgp_tf.data.schema import describe
 from mvdgp_tf.data.tables import Tables, check_table_path
 from mvdgp_tf.data.text import listed
@@ -53,10 +54,7 @@ def _fit(arguments: Namespace) -> tuple[Any, Tables]:
             )
     start_tensorflow(arguments.debug)
     lvm = mvdgp_tf.DeepGPLVM(arguments.components, random_state=arguments.seed, verbose=not arguments.quiet)
-    settings, known = dict(arguments.set), list(lvm.get_params())
-    if unknown := [name for name in settings if name not in known]:
-        raise ValueError(f"--set has no option {listed(unknown)}. The options are {', '.join(known)}.")
-    lvm.set_params(**settings).fit(tables.views)
+    with_settings(lvm, arguments).fit(tables.views)
     if arguments.save:
         # These belong to this run, not to a later fit of the loaded estimator.
         lvm.set_params(verbose=False, log_dir=None, checkpoint_dir=None)

@@ -54,7 +54,7 @@ def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple[An
     kind, config, _ = archive.read(path)
     if supervised and kind == "DeepGPLVM":
         raise ValueError(
-            f"{path} holds a DeepGPLVM, which has no target. Use its transform and impute from Python; "
+            f"{path} holds a DeepGPLVM, which has no target. Give it as --model to mvdgp embed or mvdgp impute; "
             "mvdgp export and mvdgp serve take its decoder."
         )
     start_tensorflow(debug)

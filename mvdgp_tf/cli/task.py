@@ -108,6 +108,10 @@ def estimator_for(task: Task, arguments: Namespace, **options: Any) -> Any:
     estimator = getattr(mvdgp_tf, _ESTIMATORS[task.name])(
         encoders=dict(arguments.encode) or None, epochs=arguments.epochs, random_state=arguments.seed, **options
     )
+    return with_settings(estimator, arguments)
+
+
+def with_settings(estimator: Any, arguments: Namespace) -> Any:
     settings, known = dict(arguments.set), list(estimator.get_params())
     if unknown := [name for name in settings if name not in known]:
         raise ValueError(f"--set has no option {listed(unknown)}. The options are {', '.join(known)}.")

@@ -172,17 +172,3 @@ def _even_batch(rows: int, target: int) -> int:
 
 def _epochs(steps: float, rows: int, batch_size: int) -> int:
     return max(round(steps / -(-rows // batch_size)), 1)
-
-
-def default_components(rows: int, columns: int) -> int:
-    """A deep GP-LVM's latent dimensions."""
-    return max(min(30, math.ceil(0.6 * columns), rows // 4), min(2, columns))
-
-
-def default_latent_inducing(rows: int, components: int) -> int:
-    """A GP needs more inducing points than inputs even to be linear."""
-    return max(clip(math.sqrt(rows), 24, 64), min(2 * components, components + 32))
-
-
-def default_latent_steps(rows: int, batch_size: int) -> float:
-    return max(clip(3 * rows, 500, 5000), 10 * rows / batch_size)

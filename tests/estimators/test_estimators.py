@@ -74,7 +74,7 @@ def test_awkward_views_simply_work_with_more_inducing_points_than_rows(views, ch
         (MvDGPClassifier(likelihood="bernoulli"), 4, [0, 1, 2, 0], "3 classes"),
         (MvDGPClassifier(pretrain="yes"), 4, [0, 1, 1, 0], "pretrain must be one of"),
         (MvDGPClassifier(batch_size=0), 4, [0, 1, 1, 0], "batch_size must be"),
-        (MvDGPRegressor(), 4, [1, 2, np.nan, 3], "y is NaN at row 2"),
+        (MvDGPRegressor(), 4, [np.nan] * 4, "y is NaN in every row"),
         (MvDGPRegressor(), 4, list("abcd"), "y must be numeric"),
     ],
 )
