@@ -68,6 +68,8 @@ def _sample(mean: tf.Tensor, variance: tf.Tensor, draws: tf.Tensor) -> WithGradi
 
 def _sum_to(gradient: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
     """Over the axes along which `part` was broadcast."""
+    if extra := gradient.shape.rank - part.shape.rank:
+        gradient = tf.reduce_sum(gradient, list(range(extra)))
     axes = [axis for axis, size in enumerate(part.shape) if size == 1 != gradient.shape[axis]]
     return tf.reduce_sum(gradient, axes, keepdims=True) if axes else gradient
 

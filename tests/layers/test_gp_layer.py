@@ -6,6 +6,7 @@ from gpflux.layers import GPLayer
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mvdgp_tf.layers.equations import reparameterised_sample
 from mvdgp_tf.layers.gp_layer import COVARIANCES, is_fused
 from mvdgp_tf.layers.kernels import LinearPlusMatern
 from mvdgp_tf.layers.precision import precision
@@ -120,3 +121,18 @@ def test_a_large_layer_within_its_prior_predicts_the_same_from_a_triangle(scale,
     for ours, theirs in zip(posterior(tf.constant(x[None])), expected, strict=True):
         np.testing.assert_allclose(np.broadcast_to(ours[0], (9, 2)), theirs, atol=1e-8)
     np.testing.assert_allclose(posterior.mean_only()(tf.constant(x[None]))[0][0], expected[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("shapes", [((4, 2), (4, 1), (3, 4, 2)), ((1, 4, 2), (3, 4, 2), (3, 1, 2))])
+def test_a_samples_gradient_is_that_of_its_formula(shapes):
+    parts = [tf.constant(np.random.default_rng(0).uniform(0.5, 2, shape)) for shape in shapes]
+
+    def gradients(sample):
+        with tf.GradientTape() as tape:
+            tape.watch(parts)
+            total = tf.reduce_sum(tf.square(sample(parts[:2], parts[2])))
+        return tape.gradient(total, parts)
+
+    expected = gradients(lambda moments, draws: moments[0] + tf.sqrt(moments[1]) * draws)
+    for ours, theirs in zip(tf.function(gradients, autograph=False)(reparameterised_sample), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs)
