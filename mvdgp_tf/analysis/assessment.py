@@ -11,9 +11,10 @@ from mvdgp_tf.analysis import by_view
 from mvdgp_tf.analysis.contributions import Explanation, explain
 from mvdgp_tf.analysis.kinds import Kind, Numbers, kind_of
 from mvdgp_tf.analysis.markers import find_markers
+from mvdgp_tf.data.encoders.ngrams import NGrams
 from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.intake import Given
-from mvdgp_tf.data.schema import encode
+from mvdgp_tf.data.schema import ViewSchema, encode
 from mvdgp_tf.data.targets import as_groups, as_targets
 from mvdgp_tf.data.views import AnyViews, Matrix, count_rows, is_stream, missing_rows
 
@@ -49,7 +50,7 @@ class Assessment:
     def __init__(
         self, model: Any, views: AnyViews, y: Any = None, target_names: Sequence[str] | None = None, groups: Any = None
     ) -> None:
-        self.model, self.network = model, network_of(model)
+        self.network, self._encoders = network_of(model), getattr(model, "encoders_", {})
         self.kind = kind_of_model(model, target_names or names_of_targets(y))
         if is_stream(views):
             raise TypeError("Pass the views as matrices, not as a tf.data.Dataset.")
@@ -77,10 +78,14 @@ class Assessment:
 
     def explain(self, rows: np.ndarray) -> Explanation:
         raw = {name: take_rows(view, rows) for name, view in (self._raw or {}).items()}
-        return explain(self.network, self.kind, self.take(rows)).with_words(getattr(self.model, "encoders_", {}), raw)
+        return explain(self.network, self.kind, self.take(rows)).with_words(self._encoders, raw)
 
     def markers(self, false_discovery_rate: float = 0.05) -> pd.DataFrame:
-        views, schemas = list(self.views.values()), self.network.schemas
+        views, schemas = list(self.views.values()), list(self.network.schemas)
+        for place, schema in enumerate(schemas):
+            if isinstance(ngrams := getattr(self._encoders.get(schema.name), "model", None), NGrams):
+                words = tuple(ngrams.vocabularies[0])  # without the pieces of words, which would list each many times
+                views[place], schemas[place] = views[place][:, : len(words)], ViewSchema(schema.name, len(words), words)
         return find_markers(views, schemas, *self.kind.codes(self.y), self.groups, false_discovery_rate)
 
     @cached_property

@@ -62,7 +62,7 @@ def _classes(kind: Classes, y: np.ndarray, outputs: Outputs, scores: Mapping[str
         [
             (
                 plots.plot_confusion(confusion, list(kind.names)),
-                "Confusion matrix. Rows off the diagonal are mistakes.",
+                "Confusion matrix. Counts off the diagonal are mistakes.",
             ),
             _reliability(y, outputs["probabilities"]),
             (plots.plot_rejection(kind.errors(y, outputs), kind.uncertainty(outputs)), _REJECTION),

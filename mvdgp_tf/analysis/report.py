@@ -103,7 +103,7 @@ def _markers(found: pd.DataFrame) -> dict[str, Any]:
     table = {
         "Column": names,
         "View": list(shown["view"]),
-        "Goes with": list(shown["target"]),
+        "Effect on": list(shown["target"]),
         "Effect": [Bar(effect / most, f"{effect:+.3g} ± {error:.2g}") for effect, error, most in effects],
         "Matters": list(shown["pattern"]),
     }
