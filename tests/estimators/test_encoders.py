@@ -41,6 +41,7 @@ def test_the_word_features_are_scikit_learns_and_an_empty_text_is_a_missing_view
     theirs = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(texts).transform(["Red wine"])
     features = encoder.transform(["Red wine", " ", None, np.nan, "unheard"]).toarray()
     np.testing.assert_allclose(features[:1, : theirs.shape[1]], theirs.toarray())
+    assert (encoder.transform(["red\u00a0WINE"]).toarray() == features[0]).all()
     assert np.isnan(features[1:4]).all() and not features[4].any()
 
 

@@ -1,5 +1,6 @@
 """Text as TF-IDF weights of word and character n-grams, by scikit-learn."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,10 +16,16 @@ from mvdgp_tf.data.frames import NamedSparse, take_rows
 
 # The commonest are kept. The model stores its inducing points densely, so its file grows with these numbers.
 _MOST_WORDS, _MOST_PIECES = 5000, 3000
+_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _OPTIONS: tuple[dict[str, Any], ...] = (
-    {"ngram_range": (1, 2), "token_pattern": r"\w+(?:['\u2019]\w+)*|[^\w\s]", "max_features": _MOST_WORDS},
+    {"ngram_range": (1, 2), "token_pattern": r"\w+(?:'\w+)*|[^\w\s]", "max_features": _MOST_WORDS},
     {"analyzer": "char_wb", "ngram_range": (3, 5), "max_features": _MOST_PIECES},
 )
+
+
+def _plain(text: str) -> str:
+    """Without the differences that a word processor makes."""
+    return unicodedata.normalize("NFKC", text).lower().translate(_QUOTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +39,19 @@ class NGrams:
 
     @classmethod
     def fitted(cls, texts: Sequence[str | None]) -> "NGrams":
-        fits = [TfidfVectorizer(**options).fit([text for text in texts if text]) for options in _OPTIONS]
+        fits = [
+            TfidfVectorizer(preprocessor=_plain, **options).fit([text for text in texts if text])
+            for options in _OPTIONS
+        ]
         return cls([fit.get_feature_names_out().tolist() for fit in fits], [fit.idf_.tolist() for fit in fits])
 
     @cached_property
     def _vectorizers(self) -> list[TfidfVectorizer]:
         vectorizers = []
         for options, vocabulary, weights in zip(_OPTIONS, self.vocabularies, self.weights, strict=True):
-            vectorizers.append(TfidfVectorizer(vocabulary=vocabulary, sublinear_tf=True, **options))
+            vectorizers.append(
+                TfidfVectorizer(vocabulary=vocabulary, preprocessor=_plain, sublinear_tf=True, **options)
+            )
             vectorizers[-1].idf_ = np.array(weights)
         return vectorizers
 
@@ -64,7 +76,7 @@ class NGrams:
             if gram in words.vocabulary_:
                 owners.setdefault(words.vocabulary_[gram], Counter()).update(gram.split(" "))
         split, cut = words.build_tokenizer(), pieces.build_analyzer()
-        for chunk in (text or "").lower().split():
+        for chunk in _plain(text or "").split():
             for piece in filter(pieces.vocabulary_.__contains__, cut(chunk)):
                 column = len(words.vocabulary_) + pieces.vocabulary_[piece]
                 owners.setdefault(column, Counter()).update([max(split(chunk), key=len)])
