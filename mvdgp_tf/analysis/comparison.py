@@ -119,6 +119,8 @@ class Comparison:
         findings = [sentence(f"{OURS} {_VERBS[verdict]} the best baseline ({best})", best)]
         if not beats_chance:
             findings.insert(0, sentence(f"On these rows {OURS} is not shown to do better than chance", CHANCE))
+        elif best != CHANCE:
+            findings.append(sentence("It does clearly better than chance", CHANCE))
         if len(views) and beats_chance:
             findings.append(sentence(f"With all views it {_VERBS[against(views[0])]} {views[0]}", views[0]))
         predictions = answers.by_row(answers.kind.prediction)

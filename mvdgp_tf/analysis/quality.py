@@ -134,6 +134,8 @@ def _numbers(kind: Numbers, y: np.ndarray, outputs: Outputs, scores: Mapping[str
 
 
 def _survival(kind: Survival, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+    shown = kind.followed(y)
+    figure = plots.plot_survival(y, outputs["risk"], outputs["survival"][:, shown], kind.times[shown])
     caption = (
         "Survival in each third of the rows by predicted risk. Solid lines are what happened (Kaplan-Meier) and dashed "
         "ones what was predicted. In a good model the colours lie apart, and each pair together."
@@ -141,7 +143,7 @@ def _survival(kind: Survival, y: np.ndarray, outputs: Outputs, scores: Mapping[s
     return Quality(
         f"Of two rows, the model names the one with the earlier event in {percent(scores['concordance'])} of the "
         f"pairs, where chance gives 50%. These rows have {counted(int(y[:, 1].sum()), 'event')}.",
-        figures=[(plots.plot_survival(y, outputs["risk"], outputs["survival"], kind.times), caption)],
+        figures=[(figure, caption)],
     )
 
 

@@ -79,6 +79,9 @@ class Head(ABC):
         """T, the number of columns of y."""
         return getattr(self.likelihood, "observation_dim", None) or self.width
 
+    def start_from(self, y: np.ndarray, weights: np.ndarray) -> None:  # noqa: B027
+        """Set what `default_likelihood` took from all the targets from these alone, since the others are to judge."""
+
     @abstractmethod
     def check_targets(self, y: np.ndarray) -> np.ndarray:
         """Numeric targets [N, T] as the other methods take them. Those that can't be are refused."""

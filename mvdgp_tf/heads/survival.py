@@ -49,6 +49,9 @@ class SurvivalHead(Head, name="survival", likelihood=Hazards):
         intervals = Intervals.of(rows := check_events(y.sample))
         return Hazards(intervals.ends, intervals.hazards(rows, np.ones(len(rows))))
 
+    def start_from(self, y: np.ndarray, weights: np.ndarray) -> None:
+        self.likelihood.hazards.assign(Intervals(self.likelihood.ends).hazards(y, weights / weights.mean()))
+
     def check_targets(self, y: np.ndarray) -> np.ndarray:
         if len(rows := np.nonzero(np.isnan(check_events(y)))[0]):
             raise ValueError(f"The time or the event is NaN at row {rows[0]}. Leave that row out.")

@@ -97,6 +97,8 @@ class Recipe:
         synchronise(guided)
         given, whole = validation and validation.map(guided.check_rows), source.map(guided.check_rows)
         train, validation = parts.train.map(guided.check_rows), parts.validation
+        if isinstance(train, Rows):
+            guided.head.start_from(train.y, train.weights)
 
         schedule = plan.default_schedule(shape_of(guided, training_rows(train)), **self.schedule_options)
         train = train.rebatched(schedule.batch_size)

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("eager")
 TRAIN, NEW = normal_views(150), normal_views(400, seed=1)
 
 
-@pytest.mark.parametrize("options", [POOLED, QUICK | {"dnn_epochs": 60}], ids=["pooled", "guided"])
+@pytest.mark.parametrize("options", [POOLED, QUICK | {"dnn_epochs": 30}], ids=["pooled", "guided"])
 def test_survival_finds_the_risk_and_its_curves_fall_and_widen_without_a_view(options):
     frame, new = censored_times(TRAIN), censored_times(NEW, seed=1)
     model = MvDGPSurvival(**options).fit(TRAIN, Surv.from_arrays(frame["event"], frame["time"], "died", "days"))
@@ -29,6 +29,11 @@ def test_survival_finds_the_risk_and_its_curves_fall_and_widen_without_a_view(op
     curves, std = model.predict_survival(NEW, [0, 3, 10, 1e6, np.inf], return_std=True)
     assert (np.diff(curves) <= 1e-12).all() and (curves[:, 0] < 1).all() and (curves[:, 3] == curves[:, 4]).all()
     assert model.predict_survival({"a": NEW["a"]}, 3, return_std=True)[1].mean() > std[:, 1].mean()
+
+
+def test_times_that_are_noise_give_every_row_the_same_curve():
+    model = MvDGPSurvival(**POOLED).fit(views := normal_views(300), censored_times(normal_views(300, seed=5)))
+    assert model.model_.propagation == "moments" and model.predict_survival(views, 10).std() < 0.03
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,16 @@ class Survival(Kind):
     def targets(self, y: np.ndarray) -> np.ndarray:
         return check_events(numeric_targets(y))
 
+    def followed(self, y: np.ndarray) -> np.ndarray:
+        """[K]: the first time, and those at which a tenth of the rows are left. Later, a few rows would decide."""
+        return self.times <= max(np.quantile(y[:, 0], 0.9), self.times[0])
+
     def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
+        followed = self.followed(y)
+        brier = survival_metrics.integrated_brier_score(y, outputs["survival"][:, followed], self.times[followed])
         return {
             "concordance": survival_metrics.concordance(y, outputs["risk"]),
-            "integrated_brier_score": survival_metrics.integrated_brier_score(y, outputs["survival"], self.times),
+            "integrated_brier_score": brier,
         }
 
     def uncertainty(self, outputs: Outputs) -> np.ndarray:
