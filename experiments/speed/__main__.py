@@ -51,10 +51,7 @@ def main() -> None:
     records = [Records("speed").once({"shape": shape}, measure, shape, arguments.rounds) for shape in arguments.shapes]
     table = ratios(records)
     plot(table, RESULTS / "speed.png")
-    memory = [
-        {"peak MB": record["shape"], **{name: round(record[name]["MB"]) for name in CONTENDERS}} for record in records
-    ]
-    print(markdown(table), markdown(pd.DataFrame(memory)), sep="\n\n")
+    print(markdown(table))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Runs the contenders in turns, each in its own process."""
 
 import multiprocessing
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
@@ -9,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from experiments.records import peak_memory
 from experiments.speed.problems import PROBLEMS
 
 # Each contender's module and options.
@@ -28,8 +26,6 @@ _worker: dict[str, Any] = {}
 
 def _set_up(contender: str, shape: str) -> None:
     module, options = CONTENDERS[contender]
-    if module != "with_gpytorch":
-        sys.modules["torch"] = None  # type: ignore[assignment]  # GPflow would import it, and it would count as memory
     problem = PROBLEMS[shape]
     views, y = problem.data(max(200 * problem.batch_size, _PREDICTED_ROWS))
     model = import_module(f"experiments.speed.{module}").Contender(problem, views, y, **options)
@@ -65,7 +61,7 @@ def _milliseconds(task: str) -> float:
 
 
 def measure(shape: str, rounds: int) -> dict[str, Any]:
-    """One process per contender, so that each has its own thread pools and its own peak memory."""
+    """One process per contender, so that each has its own thread pools."""
     pools = {name: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for name in CONTENDERS}
     for ready in [pool.submit(_set_up, name, shape) for name, pool in pools.items()]:
         ready.result()
@@ -76,7 +72,6 @@ def measure(shape: str, rounds: int) -> dict[str, Any]:
                 if task == "step" and "prediction_samples" in CONTENDERS[name][1]:
                     continue
                 results[name][task].append(pool.submit(_milliseconds, task).result())
-    for name, pool in pools.items():
-        results[name]["MB"] = pool.submit(peak_memory).result()
+    for pool in pools.values():
         pool.shutdown()
     return results
