@@ -42,7 +42,7 @@ from mvdgp_tf.training.twins import copy_into, twin_of
 _JITTER = 1e-9  # of the kernel's mean variance: collinear views need their directions of small variance
 _RESIDUAL_POINTS = 64
 _OFFSET_STEPS = 15
-_DOUBTS, _DOUBT_ROWS, _PRICE_OF_DOUBT = (0.1, 0.01, 0.001), 2000, 0.002  # nats per row
+_DOUBT, _DOUBT_ROWS, _PRICE_OF_DOUBT = 0.1, 2000, 0.002  # nats per row
 _RESIDUAL_VARIANCE = 0.05  # of the noise's, or in squared logits: fine-tuning raises it if there is more to learn
 
 
@@ -87,15 +87,15 @@ class Pooled:
         return cls(model, svgps, rows)._with_doubt(means, np.nan_to_num(variances), ~np.isnan(variances))
 
     def _with_doubt(self, means: np.ndarray, variances: np.ndarray, present: np.ndarray) -> "Pooled":
-        """With the most suspicion of swapped views that costs next to nothing on the training rows, which are sound."""
+        """With suspicion of swapped views, if that costs next to nothing on the training rows, which are sound."""
         model, rows = self.model, self.out_of_sample
 
         def loss_at(doubt: float) -> float:
             model.gaps.doubt.assign(doubt)
             return self.scorer(_as_rows(model, rows, means, variances, present).sample(_DOUBT_ROWS, model.seed))()
 
-        limit = loss_at(0.0) + _PRICE_OF_DOUBT
-        model.gaps.doubt.assign(next((doubt for doubt in _DOUBTS if loss_at(doubt) < limit), 0.0))
+        # Where it costs, a view that differs knows something that the others do not, and any doubt would lose that.
+        model.gaps.doubt.assign(_DOUBT if loss_at(_DOUBT) < loss_at(0.0) + _PRICE_OF_DOUBT else 0.0)
         return replace(self, out_of_sample=_as_rows(model, rows, means, variances, present))
 
     def unseen(self, rows: Rows) -> Rows:
