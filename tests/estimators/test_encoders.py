@@ -104,6 +104,12 @@ def test_a_missing_extra_a_failed_download_and_a_wrong_choice_say_what_to_do(mon
             fit_encoders(choices, views)
 
 
+def test_triton_is_hidden_from_pytorch_because_it_crashes_after_tensorflow(monkeypatch):
+    monkeypatch.delitem(sys.modules, "triton", raising=False)
+    pretrained._library("json")
+    assert sys.modules["triton"] is None
+
+
 @pytest.mark.filterwarnings("error")
 def test_free_text_and_paths_without_an_encoder_draw_a_warning_and_categories_do_not():
     with pytest.warns(UserWarning, match=r"'body' of view 'x' looks like free text.*encoders=.*--encode VIEW=text"):

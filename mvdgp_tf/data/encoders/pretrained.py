@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -100,6 +101,9 @@ def _naming(row: int, cell: object) -> Iterator[None]:
 
 
 def _library(name: str) -> Any:
+    if "tensorflow" in sys.modules:
+        # Importing Triton after TensorFlow crashes the process. PyTorch does without it if it seems to be absent.
+        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
     try:
         return import_module(name)
     except ImportError as error:
