@@ -11,15 +11,18 @@ from mvdgp_tf.data.encoders import encoded, fit_encoders
 
 Views = dict[str, np.ndarray]
 
-FILES = {"clothing_reviews": "clothing_reviews.csv.gz", "houses": "houses.zip"}
+FILES = dict.fromkeys(["clothing_reviews", "clothing_reviews_minilm"], "clothing_reviews.csv.gz")
+FILES["houses"] = "houses.zip"
 _ENCODERS = {"text": "text", "frontal": "image", "kitchen": "image"}
+_ENCODERS["minilm"] = "text:sentence-transformers/all-MiniLM-L6-v2"
 
 
 def load(name: str, folder: Path) -> tuple[Views, np.ndarray]:
-    if name == "clothing_reviews":  # its column `rating` would give the answer away
+    if name != "houses":  # its column `rating` would give the answer away
         table = pd.read_csv(folder / FILES[name])
         facts = pd.get_dummies(table[["age", "positive_feedback_count", "division", "department", "class_name"]])
-        views = {"text": table[["title", "review"]].to_numpy(object), "table": facts.to_numpy(float)}
+        text = "minilm" if name.endswith("minilm") else "text"
+        views = {text: table[["title", "review"]].to_numpy(object), "table": facts.to_numpy(float)}
         return views, table["recommended"].to_numpy(int)
     with zipfile.ZipFile(folder / FILES[name]) as archive:
         table = pd.read_csv(archive.open("houses.csv"), dtype={"zipcode": str})
