@@ -10,8 +10,9 @@ from mvdgp_tf.training.evidence.gaps import GapModel
 from mvdgp_tf.training.evidence.holdout import Rows
 from mvdgp_tf.training.evidence.joining import join
 from mvdgp_tf.training.evidence.kernel import Kernel
+from mvdgp_tf.training.evidence.logistic import logistic
 from mvdgp_tf.training.evidence.members import Member, View, alone, few_columns, if_better, summed
-from mvdgp_tf.training.evidence.outcomes import OutcomeOf
+from mvdgp_tf.training.evidence.outcomes import Classes, OutcomeOf
 
 Rival = Callable[[int, Scaling, Callable[[np.ndarray], np.ndarray]], np.ndarray | None]
 """From a view's place, its scaling and the outcome's `encode` to another fit's out-of-sample codes [N, Q], if any."""
@@ -86,7 +87,9 @@ def solve(
         for view, seen in zip(views, map(np.flatnonzero, present.T), strict=True)
     ]
     own, variances, scales = zip(*(alone(view, rows) for view in tuned), strict=True)
-    members = [own, few_columns(tuned, rows), *([summed(tuned, rows, max_inducing)] if len(tuned) > 1 else [])]
+    two_classes = isinstance(outcome, Classes) and len(outcome.base) == 1
+    first = [logistic(view, rows, outcome.base[0]) for view in tuned] if two_classes else own
+    members = [first, few_columns(tuned, rows), *([summed(tuned, rows, max_inducing)] if len(tuned) > 1 else [])]
     offers = [rival(v, view.scaling, outcome.encode) for v, view in enumerate(tuned)]
     rivals = [
         if_better(None if offer is None else offer[order[view.seen]], member, view, rows)
