@@ -15,7 +15,7 @@ from mvdgp_tf.training.evidence.members import Member, View
 
 _LOGITS_PER_CODE = 3.0  # carries the prior that was tuned by least squares over to logits, and the outputs back
 _LEAST_CURVATURE = 1e-4
-_MOST_STEPS, _PROJECTED_STEPS = 20, 3
+_MOST_STEPS = 20
 
 
 def logistic(view: View, rows: Rows, base: float) -> Member:
@@ -43,10 +43,8 @@ def laplace(
             break
     if count == len(rows):
         return exact_posterior(gram, noise, _working(rows, f, base))
-    for _ in range(_PROJECTED_STEPS):
-        posterior = projected_posterior(cross, prior_variance, noise, _working(rows, cross @ alpha, base))
-        alpha = posterior.alpha
-    return posterior
+    # Steps on all rows are dear, so there is only one, from the inducing rows' mode.
+    return projected_posterior(cross, prior_variance, noise, _working(rows, cross @ alpha, base))
 
 
 def _working(rows: Rows, f: np.ndarray, base: float) -> Rows:
