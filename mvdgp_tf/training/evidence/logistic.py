@@ -43,8 +43,11 @@ def laplace(
             break
     if count == len(rows):
         return exact_posterior(gram, noise, _working(rows, f, base))
-    # Steps on all rows are dear, so there is only one, from the inducing rows' mode.
-    return projected_posterior(cross, prior_variance, noise, _working(rows, cross @ alpha, base))
+    # Steps on all rows are dear, so there is only one, from the inducing rows' mode. A further row that this gets wrong
+    # starts at the border: where it is, the loss is nearly straight, and the step would overshoot.
+    further = cross[count:] @ alpha
+    further[(further + base > 0) != (rows.codes[count:] > 0)] = -base
+    return projected_posterior(cross, prior_variance, noise, _working(rows, np.r_[f, further], base))
 
 
 def _working(rows: Rows, f: np.ndarray, base: float) -> Rows:

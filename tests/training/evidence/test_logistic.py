@@ -45,3 +45,11 @@ def test_rows_that_are_not_inducing_points_count():
     whole, cross = KERNEL(X) @ fit(X, Y).alpha, KERNEL(X, X[:50])
     projected, cut = cross @ fit(X, Y, inducing=50).alpha, cross @ fit(X[:50], Y[:50]).alpha
     assert np.abs(projected - whole).mean() < 0.3 * np.abs(cut - whole).mean()
+
+
+def test_a_further_row_that_is_a_surprise_does_not_pull_too_far():
+    y = X[:, 0] > 0
+    y[50 + np.abs(X[50:, 0]).argmax()] ^= True
+    rows, gram = Rows(2.0 * y[:, None] - 1, np.ones(COUNT), np.arange(COUNT)), KERNEL(X)
+    whole, projected = (cross @ laplace(cross, np.ones(COUNT), 0.01, rows, 0.0).alpha for cross in (gram, gram[:, :50]))
+    assert np.abs(expit(projected) - expit(whole)).mean() < 0.03
