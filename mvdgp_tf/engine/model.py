@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from mvdgp_tf import private
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import numeric_targets
@@ -24,7 +25,7 @@ from mvdgp_tf.engine.strategies import is_distributed
 from mvdgp_tf.engine.tracing import BatchFunction
 from mvdgp_tf.engine.trainer import Inference, Logs, Terms, Trainer
 from mvdgp_tf.heads import Head, Latent
-from mvdgp_tf.keras import keras, rate_schedule, refuse_keras3
+from mvdgp_tf.keras import keras, refuse_keras3
 from mvdgp_tf.layers.precision import exact_products
 
 DEFAULT_BATCH_SIZE = 32
@@ -100,6 +101,12 @@ class ViewModel(keras.Model):
     def latent(self, posterior: Any, shard: Shard) -> Latent:
         """The last layer's Gaussian for these rows, with fixed draws."""
         raise TypeError(f"{type(self).__name__} does not predict.")
+
+    def check_training_data(self, x: object) -> None:
+        """Called before the model trains on a user's data. A subclass that must not train on them raises here.
+
+        :param x: the views, as they were given to `fit`, `train_on_batch` or `train_step`.
+        """
 
     def check_rows(self, rows: Rows) -> Rows:
         """The rows with their targets checked, and as the head takes them."""
@@ -186,7 +193,7 @@ class ViewModel(keras.Model):
             jit_compile = device_of(self.distribute_strategy).xla and self.suits_xla
         with self.distribute_strategy.scope():
             super().compile(keras.optimizers.get(optimizer), steps_per_execution=steps, **options)
-            rate_schedule(self.optimizer)
+            refuse_keras3(private.given_learning_rate(self.optimizer), "optimizers")
             self.jit_compile = bool(jit_compile) and not eager
             scores = Metrics(getattr(self, "head", None), metrics, weighted_metrics)
             self.runtime = Runtime(scores, eager=eager, choices=choices)
@@ -207,6 +214,7 @@ class ViewModel(keras.Model):
         """One step on a global batch, `(views, y)` or `(views, y, weights)`, in cross-replica context."""
         if not isinstance(data, Shard):
             x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+            self.check_training_data(x)
             if tf.executing_eagerly():
                 return self.train_on_batch(x, y, weights, reset_metrics=False, return_dict=True)
             data = Shard.of_tensors(self.schemas, x, y, weights)
@@ -241,6 +249,7 @@ class ViewModel(keras.Model):
         `loss` is the negative bound per row, and `val_loss` the mean negative log predictive density. If the loss stops
         being finite, the last good weights are put back and `FloatingPointError` is raised.
         """
+        self.check_training_data(x)
         trainer, batch_size, given = self.trainer(), batch_size or DEFAULT_BATCH_SIZE, self.given_num_data
         for callback in callbacks or ():
             refuse_keras3(callback, "callbacks")
@@ -290,6 +299,7 @@ class ViewModel(keras.Model):
         return_dict: bool = False,
     ) -> Scores:
         """As in Keras. The KL is spread over `num_data` rows."""
+        self.check_training_data(x)
         rows = weigh_classes(class_weight, self.check_rows(Rows.checked(x, y, sample_weight, self.schemas)))
         trainer = self.trainer()
         trainer.build_optimizer()
