@@ -1,4 +1,6 @@
 import errno
+import subprocess
+import sys
 
 import pytest
 
@@ -56,3 +58,41 @@ def test_a_failed_write_names_its_file(tmp_path):
     with pytest.raises(OSError, match=r"No space left.*out\.csv") as failure, atomic_path(tmp_path / "out.csv"):
         raise OSError(errno.ENOSPC, "Error writing bytes")
     assert (failure.value.errno, failure.value.filename) == (errno.ENOSPC, str(tmp_path / "out.csv"))
+
+
+SLOW_SAVE = """
+import sys
+from mvdgp_tf.data.atomic import atomic_path
+
+with atomic_path(sys.argv[1]) as temporary:
+    temporary.write_text("slow")
+    print("writing", flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_the_next_save_removes_what_a_terminated_one_left_and_spares_one_in_progress(tmp_path):
+    def start_saving(name):
+        command = [sys.executable, "-c", SLOW_SAVE, tmp_path / name]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        assert process.stdout.readline() == "writing\n"
+        return process
+
+    with start_saving("living.csv") as living, start_saving("terminated.csv") as terminated:
+        terminated.terminate()
+        terminated.wait()
+        assert len(list(tmp_path.rglob("terminated.csv"))) == 1
+        with atomic_path(tmp_path / "next.csv") as temporary:
+            temporary.write_text("next")
+        assert list(tmp_path.rglob("terminated.csv")) == []
+    assert living.returncode == 0
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"living.csv": "slow", "next.csv": "next"}
+
+
+def test_a_save_spares_another_of_its_own_process_and_a_folder_of_the_user(tmp_path):
+    (tmp_path / ".partial-results").mkdir()
+    with atomic_path(tmp_path / "outer") as outer:
+        outer.write_text("outer")
+        with atomic_path(tmp_path / "inner") as inner:
+            inner.write_text("inner")
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".partial-results", "inner", "outer"]
