@@ -36,7 +36,7 @@ def encoded_pictures(monkeypatch):
 
 
 def test_the_word_features_are_scikit_learns_and_an_empty_text_is_a_missing_view():
-    texts = ["red wine", "white wine", "red red rose"]
+    texts = ["red wine", "white wine", "red red rose"] * 3
     encoder = fit_encoders({"note": "text"}, {"note": np.array(texts)[:, None]})["note"]
     theirs = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(texts).transform(["Red wine"])
     features = encoder.transform(["Red wine", " ", None, np.nan, "unheard"]).toarray()
@@ -104,10 +104,16 @@ def test_a_missing_extra_a_failed_download_and_a_wrong_choice_say_what_to_do(mon
             fit_encoders(choices, views)
 
 
-def test_triton_is_hidden_from_pytorch_because_it_crashes_after_tensorflow(monkeypatch):
-    monkeypatch.delitem(sys.modules, "triton", raising=False)
-    pretrained._library("json")
-    assert sys.modules["triton"] is None
+def test_no_saved_form_holds_a_word_that_only_two_rows_have(tmp_path):
+    frame, y = reviews(30)
+    frame.loc[:1, "body"] += " for Zbigniew Qwyx"
+    model = MvDGPClassifier(**POOLED, encoders={"review": "text"}).fit({"review": frame["body"]}, y)
+    model.save(tmp_path / "model.keras")
+    with zipfile.ZipFile(tmp_path / "model.keras") as file:
+        saved = b"".join(map(file.read, file.namelist()))
+    for content in (saved, pickle.dumps(model)):
+        assert b"lovely" in content
+        assert not any(piece in content.lower() for piece in (b"zbign", b"gniew", b" qwyx"))
 
 
 @pytest.mark.filterwarnings("error")

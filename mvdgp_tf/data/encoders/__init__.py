@@ -1,6 +1,7 @@
 """Encoders turn a view of texts or pictures into numbers. They are frozen, or fitted to the training rows alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -17,8 +18,12 @@ __all__ = ["Encoder", "encoded", "fit_encoders", "parse", "with_cells"]
 
 
 def parse(choice: object) -> tuple[str, str | None]:
-    """The kind, and the pretrained model's name if there is one."""
-    kind, colon, name = choice.partition(":") if isinstance(choice, str) else ("", "", "")
+    """Read a user's choice of encoder.
+
+    :param choice: "text", "image", "text:MODEL" or "image:MODEL".
+    :return: the kind, and the pretrained model's name, which is None for n-grams.
+    """
+    kind, colon, name = (choice if isinstance(choice, str) else "").partition(":")
     if kind not in ("text", "image") or (colon and not name):
         raise ValueError(f"An encoder is 'text', 'image', 'text:MODEL' or 'image:MODEL', not {choice!r}.")
     return kind, name or (DEFAULT_IMAGE_MODEL if kind == "image" else None)
@@ -26,7 +31,12 @@ def parse(choice: object) -> tuple[str, str | None]:
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """One view's. `columns` are those of the table that it read in training, if they had names."""
+    """The fitted encoder of one view.
+
+    :param view: the view's name.
+    :param columns: the columns of the table that it read in training, if they had names.
+    :param model: what makes the features.
+    """
 
     view: str
     columns: tuple[str, ...] | None
@@ -38,50 +48,97 @@ class Encoder:
         return self.model.kind
 
     def cells(self, view: Matrix) -> list[Any]:
+        """Take a view apart into what is encoded.
+
+        :param view: a list or a table of texts or pictures.
+        :return: a text or a picture for each row, or None for an empty one.
+        """
         return _cells(self.view, self.kind, view, self.columns)
 
     def transform(self, view: Matrix, verbose: bool = False) -> Matrix:
-        """The features of a list or a column of texts or pictures. An empty one gives a row of NaN."""
-        try:
+        """Turn raw rows into numbers.
+
+        :param view: a list or a table of N texts or pictures.
+        :param verbose: whether a pretrained model shows its progress.
+        :return: [N, features], with a row of NaN for an empty cell.
+        """
+        with _naming_view(self.view):
             return self.model.transform(self.cells(view), verbose)
-        except ValueError as error:
-            raise ValueError(f"View {self.view!r}: {error}") from error
 
     def get_config(self) -> dict[str, Any]:
-        """As JSON: the vocabulary, or the pretrained model's name and revision."""
+        """Describe the encoder for a saved file.
+
+        :return: JSON values: the vocabulary, or the pretrained model's name, revision and settings.
+        """
         key = "ngrams" if isinstance(self.model, NGrams) else "pretrained"
         return {"view": self.view, "columns": self.columns, key: asdict(self.model)}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Encoder":
+        """Restore a saved encoder.
+
+        :param config: what `get_config` gave.
+        :return: the encoder.
+        """
         model = NGrams(**config["ngrams"]) if "ngrams" in config else Pretrained(**config["pretrained"])
         return cls(config["view"], config["columns"] and tuple(config["columns"]), model)
 
 
 def with_cells(views: AnyViews, names: Mapping[str, object] | None) -> AnyViews:
-    """The views, with those that are named as columns whose rows can be matched to the others'."""
+    """Make columns of the raw views, so that their rows can be matched to the other views'.
+
+    :param views: the views as the user gave them.
+    :param names: a mapping whose keys are the views that have an encoder.
+    :return: the views, with a column of objects for each list or array of texts or pictures among those.
+    """
     if not names or not has_names(views) or not hasattr(views, "items"):
         return views
     return {name: as_cells(view) if name in names else view for name, view in views.items()}
 
 
 def fit_encoders(choices: Mapping[str, str] | None, views: Mapping[str, Matrix]) -> dict[str, Encoder]:
-    if not isinstance(choices or {}, Mapping):
+    """Fit the encoders that the user chose.
+
+    :param choices: by view, a choice that `parse` reads.
+    :param views: the training rows.
+    :return: an encoder for each view in `choices`.
+    """
+    choices = choices or {}
+    if not isinstance(choices, Mapping):
         raise ValueError(f"encoders must be a dict of view name to kind, like {{'review': 'text'}}, not {choices!r}.")
-    if unknown := [name for name in choices or () if name not in views]:
+    unknown = [name for name in choices if name not in views]
+    if unknown:
         raise ValueError(f"encoders names the view {listed(unknown)}, but the views are {listed(views)}.")
+    parsed = {view: parse(choice) for view, choice in choices.items()}  # all of them, before any slow work
     encoders = {}
-    for view, (kind, name) in {view: parse(choice) for view, choice in (choices or {}).items()}.items():
+    for view, (kind, name) in parsed.items():
         cells = _cells(view, kind, views[view], None)
         if all(cell is None for cell in cells):
             raise ValueError(f"View {view!r} is empty in every row, so nothing can be learned from it.")
         columns = None if has_default_names(views[view]) else column_names(views[view])
-        encoders[view] = Encoder(view, columns, Pretrained.named(kind, name) if name else NGrams.fitted(cells))
+        with _naming_view(view):
+            model = Pretrained.fitted(kind, name, cells) if name else NGrams.fitted(cells)
+        encoders[view] = Encoder(view, columns, model)
     return encoders
 
 
 def encoded(views: Mapping[str, Matrix], encoders: Mapping[str, Encoder], verbose: bool = False) -> dict[str, Matrix]:
+    """Apply the encoders.
+
+    :param views: by name, raw views and numeric ones.
+    :param encoders: by view, the fitted encoders.
+    :param verbose: whether a pretrained model shows its progress.
+    :return: all the views, with features in place of each that has an encoder.
+    """
     return {name: encoders[name].transform(x, verbose) if name in encoders else x for name, x in views.items()}
+
+
+@contextmanager
+def _naming_view(view: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"View {view!r}: {error}") from error
 
 
 def _cells(name: str, kind: str, view: Matrix, columns: tuple[str, ...] | None) -> list[Any]:
@@ -96,12 +153,16 @@ def _cells(name: str, kind: str, view: Matrix, columns: tuple[str, ...] | None) 
     rows = [[cell for cell in row if not _is_empty(cell)] for row in table.astype(object).to_numpy()]
     if kind == "image":
         return [row[0] if row else None for row in rows]
-    return [
-        "\n".join(cell.decode() if isinstance(cell, bytes) else as_text(cell) for cell in row) or None for row in rows
-    ]
+    return ["\n".join(map(_decoded, row)) or None for row in rows]
+
+
+def _decoded(cell: object) -> str:
+    return cell.decode() if isinstance(cell, bytes) else as_text(cell)
 
 
 def _is_empty(cell: object) -> bool:
     if isinstance(cell, str | bytes):
         return not cell.strip()
-    return bool(np.all(pd.isna(cell))) if isinstance(cell, np.ndarray) else pd.isna(cell) is True
+    if isinstance(cell, np.ndarray):
+        return bool(np.all(pd.isna(cell)))
+    return pd.isna(cell) is True

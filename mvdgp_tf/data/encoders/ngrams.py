@@ -1,7 +1,7 @@
 """Text as TF-IDF weights of word and character n-grams, by scikit-learn."""
 
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,50 +9,99 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import regex
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from mvdgp_tf.data.frames import NamedSparse, take_rows
 
 # The commonest are kept. The model stores its inducing points densely, so its file grows with these numbers.
-_MOST_WORDS, _MOST_PIECES = 5000, 3000
+_MOST_WORDS = 5000
+_MOST_PIECES = 3000
+# The vocabulary is saved with the model, and what only one or two rows have may be a name or a record number.
+_FEWEST_ROWS = 3
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
-_OPTIONS: tuple[dict[str, Any], ...] = (
-    {"ngram_range": (1, 2), "token_pattern": r"\w+(?:'\w+)*|[^\w\s]", "max_features": _MOST_WORDS},
-    {"analyzer": "char_wb", "ngram_range": (3, 5), "max_features": _MOST_PIECES},
-)
+
+# Chinese, Japanese, and the scripts of South East Asia (Unicode's line-break class SA) put no space between words.
+_UNSPACED = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Line_Break=SA}]"
+_SPACED_WORD = rf"[\w--{_UNSPACED}]+"
+_UNSPACED_CHARACTER = regex.compile(_UNSPACED)
+# There a character with its marks (\X) stands for a word, so that pairs and pieces find the real words.
+_WORD_IN_ANY_SCRIPT = regex.compile(rf"(?={_UNSPACED})\X|{_SPACED_WORD}(?:'{_SPACED_WORD})*|[^\w\s]", regex.VERSION1)
+_WORD_BETWEEN_SPACES = r"\w+(?:'\w+)*|[^\w\s]"
 
 
 def _plain(text: str) -> str:
-    """Without the differences that a word processor makes."""
+    """Without the differences that a word processor makes. Pickled models refer to this function by its name."""
     return unicodedata.normalize("NFKC", text).lower().translate(_QUOTES)
+
+
+def _split_any_script(text: str) -> list[str]:
+    return _WORD_IN_ANY_SCRIPT.findall(text)
+
+
+def _vectorizer_options(splits_any_script: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for words and pairs, and those for pieces of words."""
+    words: dict[str, Any] = {"preprocessor": _plain, "ngram_range": (1, 2), "max_features": _MOST_WORDS}
+    if splits_any_script:
+        words |= {"tokenizer": _split_any_script, "token_pattern": None}
+    else:
+        words |= {"token_pattern": _WORD_BETWEEN_SPACES}
+    pieces = {"preprocessor": _plain, "analyzer": "char_wb", "ngram_range": (3, 5), "max_features": _MOST_PIECES}
+    return words, pieces
 
 
 @dataclass(frozen=True, eq=False)
 class NGrams:
-    """The n-grams and their inverse document frequencies: of words and pairs, then of pieces of words."""
+    """A fitted vocabulary, in two blocks: words and pairs of words, then pieces of words.
+
+    :param vocabularies: the n-grams of each block.
+    :param weights: their inverse document frequencies.
+    :param splits_any_script: whether text without spaces is split into characters. A stored vocabulary that does not
+        say so was made without that.
+    """
 
     kind: ClassVar[str] = "text"
 
     vocabularies: Sequence[Sequence[str]]
     weights: Sequence[Sequence[float]]
+    splits_any_script: bool = False
 
     @classmethod
     def fitted(cls, texts: Sequence[str | None]) -> "NGrams":
-        fits = [
-            TfidfVectorizer(preprocessor=_plain, **options).fit([text for text in texts if text])
-            for options in _OPTIONS
-        ]
-        return cls([fit.get_feature_names_out().tolist() for fit in fits], [fit.idf_.tolist() for fit in fits])
+        """Learn the commonest n-grams, of those that at least three texts have.
+
+        :param texts: the training rows, with None for an empty one.
+        :return: the vocabulary.
+        """
+        filled = [text for text in texts if text]
+        vocabularies: list[list[str]] = []
+        weights: list[list[float]] = []
+        for options in _vectorizer_options(splits_any_script=True):
+            try:
+                vectorizer = TfidfVectorizer(min_df=_FEWEST_ROWS, **options).fit(filled)
+            except ValueError:  # how scikit-learn says that no n-gram is common enough
+                vocabularies.append([])
+                weights.append([])
+            else:
+                vocabularies.append(vectorizer.get_feature_names_out().tolist())
+                weights.append(vectorizer.idf_.tolist())
+        if not any(vocabularies):
+            raise ValueError(
+                f"no word or piece of a word occurs in {_FEWEST_ROWS} rows, and rarer ones are not stored. "
+                "Give more rows, use a pretrained encoder ('text:MODEL'), or leave the view out."
+            )
+        return cls(vocabularies, weights, splits_any_script=True)
 
     @cached_property
     def _vectorizers(self) -> list[TfidfVectorizer]:
         vectorizers = []
-        for options, vocabulary, weights in zip(_OPTIONS, self.vocabularies, self.weights, strict=True):
-            vectorizers.append(
-                TfidfVectorizer(vocabulary=vocabulary, preprocessor=_plain, sublinear_tf=True, **options)
-            )
-            vectorizers[-1].idf_ = np.array(weights)
+        options_by_block = _vectorizer_options(self.splits_any_script)
+        for options, vocabulary, weights in zip(options_by_block, self.vocabularies, self.weights, strict=True):
+            vectorizer = TfidfVectorizer(vocabulary=vocabulary, sublinear_tf=True, **options)
+            if vocabulary:  # scikit-learn refuses an empty one
+                vectorizer.idf_ = np.array(weights)
+            vectorizers.append(vectorizer)
         return vectorizers
 
     @cached_property
@@ -62,26 +111,52 @@ class NGrams:
         return pd.Index([*words, *(f"[{piece}]" for piece in pieces)])
 
     def transform(self, texts: Sequence[str | None], verbose: bool = False) -> sparse.csr_matrix:
+        """Weigh the n-grams of each text.
+
+        :param texts: N texts, with None for an empty one.
+        :param verbose: unused, since this is quick. A pretrained encoder shows its progress.
+        :return: [N, n-grams] with named columns, and a row of NaN for an empty text.
+        """
         # A last text is added, since scikit-learn refuses to transform none.
-        blocks = [vectorizer.transform([*(text or "" for text in texts), ""]) for vectorizer in self._vectorizers]
+        padded = [*(text or "" for text in texts), ""]
+        blocks = [vectorizer.transform(padded) for vectorizer in self._vectorizers if vectorizer.vocabulary]
         features = NamedSparse(sparse.hstack(blocks, format="csr"))
         features.columns = self._columns
-        return take_rows(features, np.array([row if text else -1 for row, text in enumerate(texts)], int))
+        rows = np.array([row if text else -1 for row, text in enumerate(texts)], int)
+        return take_rows(features, rows)
 
     def by_word(self, text: str | None, values: np.ndarray) -> dict[str, np.ndarray]:
-        """Share out `values` [columns, ...] of the n-grams that the text has among its words."""
-        words, pieces = self._vectorizers
-        owners: dict[int, Counter[str]] = {}
-        for gram in words.build_analyzer()(text or ""):
-            if gram in words.vocabulary_:
-                owners.setdefault(words.vocabulary_[gram], Counter()).update(gram.split(" "))
-        split, cut = words.build_tokenizer(), pieces.build_analyzer()
-        for chunk in _plain(text or "").split():
-            for piece in filter(pieces.vocabulary_.__contains__, cut(chunk)):
-                column = len(words.vocabulary_) + pieces.vocabulary_[piece]
-                owners.setdefault(column, Counter()).update([max(split(chunk), key=len)])
+        """Share out a value of each n-gram among the words that the n-gram comes from.
+
+        :param text: one row's text.
+        :param values: [n-grams, ...], such as each column's contribution to a prediction.
+        :return: the total [...] of each word of the text.
+        """
         totals: dict[str, np.ndarray] = {}
-        for column, counts in owners.items():
+        for column, counts in self._words_by_column(text or "").items():
             for word, count in counts.items():
                 totals[word] = totals.get(word, 0.0) + values[column] * count / counts.total()
         return totals
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self._columns)}
+
+    def _words_by_column(self, text: str) -> dict[int, Counter[str]]:
+        """For each column that the text has, how often each of its words took part in that n-gram."""
+        words, pieces = self._vectorizers
+        counts: dict[int, Counter[str]] = defaultdict(Counter)
+        for gram in words.build_analyzer()(text):
+            if gram in self._positions:
+                counts[self._positions[gram]].update(gram.split(" "))
+        split_into_words = words.build_tokenizer()
+        cut_into_pieces = pieces.build_analyzer()
+        for chunk in _plain(text).split():
+            longest_word = max(split_into_words(chunk), key=len)  # the rest of a chunk is punctuation
+            for piece in cut_into_pieces(chunk):
+                if f"[{piece}]" not in self._positions:
+                    continue
+                spans_words = self.splits_any_script and _UNSPACED_CHARACTER.search(piece)
+                sources = split_into_words(piece) if spans_words else [longest_word]
+                counts[self._positions[f"[{piece}]"]].update(sources)
+        return counts
