@@ -1,4 +1,4 @@
-"""Deciding whether each column holds numbers or categories, and reading its numbers."""
+"""Deciding whether each column holds numbers, times or categories, and reading its numbers."""
 
 import re
 import unicodedata
@@ -12,17 +12,23 @@ import pyarrow.compute as pc
 
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Cell, Table
+from mvdgp_tf.data.tables.times import read_times
 from mvdgp_tf.data.text import as_text, is_measurement, listed
 
 _MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
 # Among categories, Na is sodium and Nan a name.
 _MISSING_SPELLINGS = [*_MISSING, *map(str.upper, _MISSING), "NaN"]
 # Among categories these can be real values.
-_MISSING_AMONG_NUMBERS = ("none", "-", "--", "\u2013", "\u2014", ".")
+_MISSING_AMONG_NUMBERS = ("none", "nat", "-", "--", "\u2013", "\u2014", ".")
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _SPACERS = " '\u00a0\u202f\u2009\u2019"
 _MINUS = "\u2212"
 _THOUSANDS = {".": ",", ",": "."}
+# What a failed formula leaves in Excel, Google Sheets and LibreOffice. #N/A says that there is no value, and is a gap.
+_FORMULA_ERROR = re.compile(
+    r"#(?:BLOCKED|BUSY|CALC|CONNECT|DIV/0|ERROR|EXTERNAL|FIELD|NULL|NUM|PYTHON|REF|SPILL|TIMEOUT|UNKNOWN|VALUE)!"
+    r"|#NAME\?|#GETTING_DATA|Err:5\d\d"
+)
 
 
 def _number_pattern(decimal: str) -> str:
@@ -34,28 +40,45 @@ def _number_pattern(decimal: str) -> str:
 _NUMBER = {decimal: _number_pattern(decimal) for decimal in _THOUSANDS}
 _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
 _PLAIN = r"^-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
-_SIGNS = f"-+{_MINUS}$€£¥%(){_SPACERS}"
+_UNITS = f"$€£¥%(){_SPACERS}"
+_AMOUNT = rf"[-+{_MINUS}{_UNITS}]*[0-9.,][0-9.,{_SPACERS}]*[{_UNITS}]*|[-+]?[0-9]+[.,][0-9]+ ?[a-z°µ/]+"
 _DATE_OR_TIME = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[a-z]{3})[-/.][0-9]{1,4}(?:[ t].*)?|[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?"
-# Amounts, dates and runs of numbers. As categories, nearly every row would be one of its own.
-_QUANTITY = (
-    rf"[{_SIGNS}]*[0-9.,][0-9.,{_SPACERS}]*[{_SIGNS[3:]}]*|[-+]?inf(?:inity)?|{_DATE_OR_TIME}"
-    r"|(?:[-+]?[0-9.][-+0-9.e]*[\s;|]+)+[-+]?[0-9.][-+0-9.e]*|[-+]?[0-9]+[.,][0-9]+ ?[a-z°µ/]+"
+_RUN_OF_NUMBERS = r"(?:[-+]?[0-9.][-+0-9.e]*[\s;|]+)+[-+]?[0-9.][-+0-9.e]*"
+# As categories, these would make nearly every row one of its own.
+_QUANTITY = rf"{_AMOUNT}|[-+]?inf(?:inity)?|{_DATE_OR_TIME}|{_RUN_OF_NUMBERS}"
+_OTHER_REMEDIES = (
+    "leave the column out (--drop), "
+    "or declare that it holds categories (--text-column; for a target, --task classification)"
 )
 
 
 def is_number(cell: Cell) -> bool:
+    """Tell a number from other cells.
+
+    :param cell: a tidy cell.
+    :return: whether it is stored as a number, or is written as one with either decimal mark.
+    """
     return not isinstance(cell, str) or _ANY_NUMBER.fullmatch(cell) is not None
 
 
 def is_word(cell: Cell) -> bool:
-    """Whether it is neither a number nor a gap."""
+    """Tell text that could be a name from other cells.
+
+    :param cell: a tidy cell.
+    :return: whether it is neither a number nor a gap.
+    """
     return not is_number(cell) and str(cell).lower() not in _MISSING
 
 
 def plain_numbers(cells: pa.StringArray) -> np.ndarray:
-    """The cells as numbers. A gap is NaN, and what is not as programs write numbers is infinity."""
+    """Quickly read numbers that are written as programs write them.
+
+    :param cells: N cells of a text file.
+    :return: [N], with NaN for a gap and infinity for any other text.
+    """
     gaps = pc.is_in(cells, pa.array(_MISSING_SPELLINGS))
-    cells = pc.if_else(gaps, None, cells) if gaps.true_count else cells
+    if gaps.true_count:
+        cells = pc.if_else(gaps, None, cells)
     try:
         numbers = cells.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -63,57 +86,39 @@ def plain_numbers(cells: pa.StringArray) -> np.ndarray:
     return numbers.to_numpy(zero_copy_only=False)
 
 
+def check_no_formula_errors(table: Table) -> None:
+    """Refuse the likes of #REF!, which would pass for a category, a class or an id.
+
+    :param table: the columns that are used. Those from a format with types have no formulas, and pass.
+    """
+    texts = table.frame.select_dtypes(exclude="number")
+    for name, column in () if table.is_typed else texts.items():
+        for cell in column.unique():
+            if isinstance(cell, str) and _FORMULA_ERROR.fullmatch(cell):
+                place = table.quote(int((column == cell).argmax()), table.names.index(name))
+                raise TableError(
+                    f"{place} is the error of a formula. Repair the formula, leave the cell empty, "
+                    "or leave the column out (--drop)."
+                )
+
+
 def type_columns(
     table: Table, *, decimal: str | None, categorical: Collection[str] = (), numeric: Collection[str] = ()
 ) -> pd.DataFrame:
-    """Each column as float64 or as categories of text: as declared, else by what most of its cells are."""
+    """Give each column a type: as declared, or else by what most of its cells are.
+
+    :param table: the cells.
+    :param decimal: the decimal mark, or None to take it from the cells.
+    :param categorical: the columns that hold categories.
+    :param numeric: the columns that do not.
+    :return: columns of float64, datetime64, timedelta64, or categories of text.
+    """
     declared = {*categorical, *table.categorical} - set(numeric)
-    plain = table.frame.select_dtypes("number").drop(columns=list(declared), errors="ignore").astype(np.float64)
-    plain = plain.loc[:, ~np.isinf(plain.to_numpy()).any(axis=0)]
-    others = table.select(table.frame.columns.difference(plain.columns, sort=False).tolist())
-    typed = pd.DataFrame(_type_cells(others, decimal, declared, numeric) if others.names else {}, plain.index)
-    return pd.concat([plain, typed], axis=1)[table.names]
-
-
-def _type_cells(
-    table: Table, decimal: str | None, categorical: Collection[str], numeric: Collection[str]
-) -> dict[str, np.ndarray | pd.Categorical]:
-    cells = _DistinctCells(table)
-    declared_categorical = np.isin(table.names, list(categorical))
-    present, booleans = cells.count(~cells.gap), cells.count(cells.boolean)
-    mostly_numbers = (2 * cells.count(cells.quantity) >= present) | (booleans == present)
-    is_numeric = np.where(present > 0, mostly_numbers, cells.count(~cells.missing) == 0)
-    is_numeric = (is_numeric | np.isin(table.names, list(numeric))) & ~declared_categorical
-    for column in np.flatnonzero(~is_numeric & ~declared_categorical):
-        codes = cells.codes[:, column]
-        is_numeric[column] = is_measurement(list(map(as_text, cells.values[codes[~cells.gap[codes]]])))
-
-    stray = ~(cells.gap | cells.stored | cells.fits["."] | cells.fits[","])
-    if place := cells.find(stray, is_numeric & (booleans < present)):
-        raise TableError(
-            f"{table.quote(*place)} is not a plain number, in a column of numbers, amounts or dates. "
-            "Write a number there or leave the cell empty, leave the column out (--drop), "
-            "or declare that it holds categories (--text-column; for a target, --task classification)."
-        )
-    numbers = cells.numbers(decimal or _find_decimal(table, cells, is_numeric))
-    if place := cells.find(~np.isfinite(numbers) & ~cells.gap, is_numeric):
-        mark = f" with the decimal mark {decimal!r}" if decimal else ""
-        raise TableError(f"{table.quote(*place)} is not a finite number{mark}.")
-
-    columns = {}
-    for name, codes, holds_numbers in zip(table.names, cells.codes.T, is_numeric, strict=True):
-        columns[name] = numbers[codes] if holds_numbers else cells.categories(codes)
-        if not holds_numbers:
-            _warn_of_misspellings(f"{table.source}, column {name!r}", columns[name].categories)
-    return columns
-
-
-def _warn_of_misspellings(place: str, categories: pd.Index) -> None:
-    """They are not merged, since the genotypes Aa and AA do differ."""
-    plain = pd.Index([unicodedata.normalize("NFKC", text).casefold().rstrip(".") for text in categories])
-    if plain.has_duplicates:
-        alike = list(categories[plain.duplicated(keep=False)])
-        warnings.warn(f"{place}: {listed(alike)} look alike, but are read as different values.", stacklevel=2)
+    stored = table.frame.select_dtypes("number").drop(columns=list(declared), errors="ignore").astype(np.float64)
+    finite = stored.loc[:, ~np.isinf(stored.to_numpy()).any(axis=0)]
+    others = table.select(table.frame.columns.difference(finite.columns, sort=False).tolist())
+    typed = _type_cells(others, decimal, declared, numeric) if others.names else {}
+    return pd.concat([finite, pd.DataFrame(typed, finite.index)], axis=1)[table.names]
 
 
 class _DistinctCells:
@@ -125,12 +130,16 @@ class _DistinctCells:
         self.stored = np.array([not isinstance(value, str) for value in self.values], dtype=bool)
         self.text = pd.Series(np.where(self.stored, "stored", self.values), dtype=str).str.lower()
         self.fits = {decimal: self.matches(pattern) for decimal, pattern in _NUMBER.items()}
-        self.missing = pd.Index(self.values, object).isin(_MISSING_SPELLINGS)
+        self.number = self.stored | self.fits["."] | self.fits[","]
+        # Among categories. A format with types has its own mark for a gap, so there the text "NA" is a value.
+        self.missing = pd.Index(self.values, object).isin([""] if table.is_typed else _MISSING_SPELLINGS)
+        # Among numbers and times.
         self.gap = self.text.isin([*_MISSING, *_MISSING_AMONG_NUMBERS]).to_numpy(bool)
         self.boolean = self.text.isin(list(_BOOLEANS)).to_numpy(bool)
-        self.quantity = (self.stored | self.fits["."] | self.fits[","] | self.matches(_QUANTITY)) & ~self.gap
+        self.quantity = (self.number | self.matches(_QUANTITY)) & ~self.gap
 
     def matches(self, pattern: str) -> np.ndarray:
+        """The mask of the cells whose whole text, in small letters, fits `pattern`."""
         return self.text.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
 
     def count(self, mask: np.ndarray) -> np.ndarray:
@@ -153,8 +162,94 @@ class _DistinctCells:
         return numbers
 
     def categories(self, codes: np.ndarray) -> pd.Categorical:
+        """One column, given by its `codes`, as categories of text."""
         texts = [None if self.missing[code] else as_text(self.values[code]) for code in codes]
         return pd.Categorical(texts, categories=pd.Index(sorted({text for text in texts if text}), dtype=str))
+
+
+def _type_cells(
+    table: Table, decimal: str | None, categorical: Collection[str], numeric: Collection[str]
+) -> dict[str, np.ndarray | pd.Categorical]:
+    cells = _DistinctCells(table)
+    is_open = ~np.isin(table.names, list(categorical))  # [D] the columns whose cells decide
+    times = {}
+    has_words = cells.count(~cells.number & ~cells.gap) > 0
+    for column in np.flatnonzero(is_open & has_words):
+        values = _column_of_times(table, cells, column)
+        if values is not None:
+            times[column] = values
+            is_open[column] = False
+    is_numeric = _find_numeric(cells, is_open, np.isin(table.names, list(numeric)))
+    numbers = _read_numbers(table, cells, is_numeric, decimal)
+
+    columns: dict[str, np.ndarray | pd.Categorical] = {}
+    for column, name in enumerate(table.names):
+        if column in times:
+            columns[name] = times[column]
+        elif is_numeric[column]:
+            columns[name] = numbers[cells.codes[:, column]]
+        else:
+            categories = cells.categories(cells.codes[:, column])
+            _warn_of_misspellings(f"{table.source}, column {name!r}", categories.categories)
+            columns[name] = categories
+    return columns
+
+
+def _column_of_times(table: Table, cells: _DistinctCells, column: int) -> np.ndarray | None:
+    """[N] dates or durations, with NaT for a gap. None if the column holds something else."""
+    codes = cells.codes[:, column]
+    rows = np.flatnonzero(~cells.gap[codes])
+    positions, distinct = pd.factorize(codes[rows])
+    texts = [as_text(value) for value in cells.values[distinct]]
+
+    def refusal(text: str, cause: str) -> TableError:
+        row = rows[(positions == texts.index(text)).argmax()]
+        return TableError(f"{table.quote(row, column)} {cause}. Or else {_OTHER_REMEDIES}.")
+
+    times = read_times(texts, np.bincount(positions), refusal)
+    if times is None:
+        return None
+    values = np.full(len(codes), "NaT", times.dtype)
+    values[rows] = times[positions]
+    return values
+
+
+def _find_numeric(cells: _DistinctCells, is_open: np.ndarray, is_declared: np.ndarray) -> np.ndarray:
+    """[D] marks those of the open columns that are meant to hold numbers, though some of their cells may not."""
+    present = cells.count(~cells.gap)
+    is_mostly_numbers = (2 * cells.count(cells.quantity) >= present) | (cells.count(cells.boolean) == present)
+    is_empty = cells.count(~cells.missing) == 0
+    is_numeric = (np.where(present > 0, is_mostly_numbers, is_empty) | is_declared) & is_open
+    for column in np.flatnonzero(is_open & ~is_numeric):
+        codes = cells.codes[:, column]
+        filled = cells.values[codes[~cells.gap[codes]]]
+        is_numeric[column] = is_measurement([as_text(value) for value in filled])
+    return is_numeric
+
+
+def _read_numbers(table: Table, cells: _DistinctCells, is_numeric: np.ndarray, decimal: str | None) -> np.ndarray:
+    """The value of each distinct cell, once it is sure that the numeric columns hold only finite numbers and gaps."""
+    is_boolean = cells.count(cells.boolean) == cells.count(~cells.gap)
+    stray = cells.find(~cells.gap & ~cells.number, is_numeric & ~is_boolean)
+    if stray:
+        raise TableError(
+            f"{table.quote(*stray)} is not a plain number, in a column of numbers or amounts. "
+            f"Write a number there or leave the cell empty, {_OTHER_REMEDIES}."
+        )
+    numbers = cells.numbers(decimal or _find_decimal(table, cells, is_numeric))
+    unread = cells.find(~np.isfinite(numbers) & ~cells.gap, is_numeric)
+    if unread:
+        mark = f" with the decimal mark {decimal!r}" if decimal else ""
+        raise TableError(f"{table.quote(*unread)} is not a finite number{mark}.")
+    return numbers
+
+
+def _warn_of_misspellings(place: str, categories: pd.Index) -> None:
+    """They are not merged, since the genotypes Aa and AA do differ."""
+    plain = pd.Index([unicodedata.normalize("NFKC", text).casefold().rstrip(".") for text in categories])
+    if plain.has_duplicates:
+        alike = list(categories[plain.duplicated(keep=False)])
+        warnings.warn(f"{place}: {listed(alike)} look alike, but are read as different values.", stacklevel=2)
 
 
 def _find_decimal(table: Table, cells: _DistinctCells, columns: np.ndarray) -> str:
@@ -168,9 +263,11 @@ def _find_decimal(table: Table, cells: _DistinctCells, columns: np.ndarray) -> s
         )
     if point or comma:
         return "." if point else ","
-    if place := cells.find(cells.matches(".*[.,].*" if table.semicolons else ".*,.*") & cells.fits["."], columns):
+    has_doubtful_mark = cells.matches(".*[.,].*" if table.semicolons else ".*,.*")
+    ambiguous = cells.find(has_doubtful_mark & cells.fits["."], columns)
+    if ambiguous:
         raise TableError(
-            f"{table.quote(*place)} is ambiguous: its mark may be a decimal mark or a thousands separator. "
+            f"{table.quote(*ambiguous)} is ambiguous: its mark may be a decimal mark or a thousands separator. "
             "Set --decimal (decimal in Python) to '.' or ',', or save the file without thousands separators."
         )
     return "."

@@ -43,7 +43,8 @@ def transposed(table: Table, drop: Collection[str], *, has_header: bool) -> Tabl
     if has_header:
         turned.insert(0, "", pd.Series(ids, ids, object))
     filled = np.ones(len(ids), bool)
-    return Table(table.source, turned, filled, "" if has_header else None, frozenset(), table.semicolons, True)
+    index = "" if has_header else None
+    return replace(table, frame=turned, filled=filled, index=index, categorical=frozenset(), is_transposed=True)
 
 
 def _find_names(table: Table, has_header: bool) -> str | None:

@@ -33,7 +33,7 @@ def sample_of(rows: Iterable[tuple[int, Row]], size: int) -> dict[int, Row]:
     return sample
 
 
-class Layout:
+class TableLayout:
     """What the first rows tell: the number of the row where the samples `start`, and the columns' `names`.
 
     `is_like_r` says that the cells are parted or quoted as R does it, so that a header which is one cell short raises

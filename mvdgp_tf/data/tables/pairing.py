@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mvdgp_tf.data.matching import is_counter
-from mvdgp_tf.data.tables.cells import is_number
+from mvdgp_tf.data.tables.cells import check_no_formula_errors, is_number
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Table
 from mvdgp_tf.data.text import listed
@@ -36,6 +36,7 @@ def read_ids(table: Table, id_column: str | None) -> pd.Index | None:
             f"{table.source} has no column {name!r}; it has {listed(table.names)}. "
             "Give it the id column, or say so if its samples are in columns (--samples)."
         )
+    check_no_formula_errors(table.select([name]))
     ids = table.texts(name)
     if (ids == "").any():
         raise TableError(f"{table.locate(int((ids == '').argmax()), table.names.index(name))}: the id is empty.")

@@ -14,7 +14,7 @@ import pandas as pd
 from mvdgp_tf.data.frames import View, column_names, take_columns, take_rows
 from mvdgp_tf.data.matching import Part, can_match, match_rows
 from mvdgp_tf.data.tables.bundle import Bundle
-from mvdgp_tf.data.tables.cells import type_columns
+from mvdgp_tf.data.tables.cells import check_no_formula_errors, type_columns
 from mvdgp_tf.data.tables.choosing import choose, matching, transposed
 from mvdgp_tf.data.tables.containers import Container
 from mvdgp_tf.data.tables.files import Contents, PathLike, plain_name, read_file, split_address
@@ -107,6 +107,8 @@ def read_tables(
     typed = {}
     for (name, part), rows in zip(parts.items(), positions, strict=False):
         view, rows = part.data, rows[kept]
+        if isinstance(view, Table) and name not in columns:  # to a fitted model, such a cell is a category like another
+            check_no_formula_errors(view)
         if isinstance(view, Table) and name in texts:
             view = view.frame.astype(object).where(view.frame.notna(), "").map(as_text).replace({"": None})
         elif isinstance(view, Table):
@@ -253,7 +255,10 @@ class _Reader:
             raise TableError(f"{table.source} has no columns of data.")
         return _Part(table.source, table.select(names), table.filled, ids, table)
 
-    def _contained(self, name: str, view: View, ids: Table) -> _Part:
+    def _contained(self, name: str, view: View | Table, ids: Table) -> _Part:
+        if isinstance(view, Table):
+            view = view.select(self._choose(view.source, name, view.names))
+            return _Part(view.source, view, ids.filled, read_ids(ids, self.id_column), ids)
         source, names = f"{ids.source} ({name})", pd.Index(column_names(view))
         chosen = self._choose(source, name, names.tolist())
         if lacking := set(chosen) - set(names):

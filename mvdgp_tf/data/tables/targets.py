@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mvdgp_tf.data.tables.cells import type_columns
+from mvdgp_tf.data.tables.cells import check_no_formula_errors, type_columns
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Table
+from mvdgp_tf.data.tables.times import as_days
 from mvdgp_tf.data.targets import is_label_matrix
 from mvdgp_tf.data.text import listed
 
@@ -32,13 +33,14 @@ def type_target(
     skip: bool,
 ) -> tuple[pd.Series | pd.DataFrame, np.ndarray]:
     """The target of the samples that have one, and a mask of those. `positions` has each sample's row, or -1."""
+    check_no_formula_errors(table)
     is_single = len(table.names) == 1
     if target_type is None and is_single and any(_SPELLED_LABEL.fullmatch(str(cell)) for cell in table.cells[:, 0]):
         target_type = "text"
     categorical = table.names if target_type == "text" and is_single else ()
     numeric = table.names if target_type == "numbers" else ()
     frame = type_columns(table, decimal=decimal, categorical=categorical, numeric=numeric)
-    frame = frame.reset_index(drop=True).reindex(positions)
+    frame = frame.apply(as_days).reset_index(drop=True).reindex(positions)
     lacking = frame.isna().all(axis=1).to_numpy()
     names = np.flatnonzero(lacking) + 1 if ids is None else ids[lacking]
     if lacking.all() and skip:

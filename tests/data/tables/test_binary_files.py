@@ -15,7 +15,7 @@ from scipy import sparse
 from mvdgp_tf.data.tables import ReadOptions, read_tables
 
 FRAME = pd.DataFrame(
-    {"id": ["007", "008", "010"], "x": [1.234, np.nan, -3.0], "on": [True, False, True], "colour": ["red", None, "NA"]}
+    {"id": ["007", "008", "010"], "x": [1.234, np.nan, -3.0], "on": [True, False, True], "colour": ["red", None, "Na"]}
 )
 A, B, LABELS = np.arange(15.0).reshape(5, 3), np.arange(10.0).reshape(5, 2), np.array([1, 2, 1, 2, 3])
 
@@ -305,3 +305,39 @@ def test_input_past_the_limit_is_refused(tmp_path, name, save, state):
     save(tmp_path / name)
     with pytest.raises(ValueError, match=f"too large.*{state}.*100,000"):
         read_tables({"a": tmp_path / name}, options=ReadOptions(max_bytes=100_000))
+
+
+def test_text_in_a_format_with_types_is_never_a_gap(tmp_path):
+    regions = ["NA", "EU", "null", "?", "#REF!"]
+    frame = pd.DataFrame({"region": regions, "other": [*regions[:4], None], "x": ["1.5", "NA", "2", "3", "4"]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    np.savez(tmp_path / "y.npz", y=regions)
+    views, y, _ = read_tables({"a": tmp_path / "a.parquet"}, tmp_path / "a.parquet", target_columns=["region"])
+    assert y.tolist() == read_tables({"a": tmp_path / "a.parquet"}, tmp_path / "y.npz").y.tolist() == regions
+    assert views["a"]["other"].tolist() == [*regions[:4], np.nan]
+    np.testing.assert_array_equal(views["a"]["x"], [1.5, np.nan, 2, 3, 4])
+
+
+def test_a_parquet_folder_has_the_columns_and_the_types_of_all_its_parts(tmp_path):
+    first = {"whole": pd.array([1], "Int64"), "empty": [None], "gap": [np.nan], "early": [7.0], "kind": ["a"]}
+    later = {"whole": [0.5], "empty": [2.0], "gap": ["red"], "late": [3], "kind": pd.Categorical(["b"])}
+    pd.DataFrame(first, ["p"]).to_parquet(tmp_path / "part.0.parquet")
+    pd.DataFrame(later, ["q"]).to_parquet(tmp_path / "part.1.parquet")
+    views, _, ids = read_tables({"a": tmp_path})
+    expected = {"whole": [1, 0.5], "empty": [np.nan, 2], "gap": pd.Categorical([None, "red"]), "early": [7, np.nan]}
+    expected |= {"kind": pd.Categorical(["a", "b"]), "late": [np.nan, 3]}
+    pd.testing.assert_frame_equal(views["a"], pd.DataFrame(expected))
+    assert ids == ["p", "q"]
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#VALUE!", "#SPILL!"])
+def test_the_error_of_a_formula_is_never_a_category_a_class_or_an_id(tmp_path, write, error):
+    sheet = tmp_path / "a.xlsx"
+    workbook([["x", "site"], [1, "Ghent"], [2, error], [3, "#N/A"]]).save(sheet)
+    for path in (sheet, write(f"x,site\n1,Ghent\n2,{error}\n3,#N/A\n")):
+        for use in ({}, {"id_column": "site"}, {"target": path, "target_columns": ["site"]}):
+            with pytest.raises(ValueError, match=r"row 3, column 'site': '#.*' is the error of a formula"):
+                read_tables({"a": path}, **use)
+    assert list(read_tables({"a": sheet}, drop=["site"]).views["a"]) == ["x"]
+    fitted = read_tables({"a": sheet}, columns={"a": ["site"]}, categorical={"a": ["site"]})
+    assert fitted.views["a"]["site"].tolist() == ["Ghent", error, np.nan]

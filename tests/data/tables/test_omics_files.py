@@ -1,5 +1,7 @@
 """Features in rows, columns chosen by pattern, and the field's containers."""
 
+import anndata
+import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -122,3 +124,53 @@ def test_an_h5mu_gives_its_modalities_and_the_target(study):
     assert_is_genes(read_tables({"a": f"{path}:rna"}))
     with pytest.raises(ValueError, match="no modality 'atac'"):
         read_tables({"a": f"{path}:atac"})
+
+
+@pytest.fixture(scope="module")
+def layered(tmp_path_factory):
+    """An h5ad file with every kind of part, and an h5mu file that has it beside a modality with no X."""
+    folder = tmp_path_factory.mktemp("layered")
+    with pd.option_context("future.infer_string", False):
+        rna = anndata.AnnData(np.full((3, 3), 9.0), {"obs_names": IDS}, {"var_names": ["TP53", "MYC", "RB1"]})
+        rna.raw = rna
+        rna = rna[:, :2].copy()
+        rna.X = np.ones((3, 2))
+        rna.layers["counts"] = sparse.csr_matrix(np.full((3, 2), 2.0))
+        rna.obsm["X_pca"] = np.full((3, 1), 3.0)
+        rna.obsm["clinic"] = pd.DataFrame({"age": [4, 4, 4], "site": pd.Categorical(["NA", "EU", "NA"])}, IDS)
+        atac = anndata.AnnData(None, {"obs_names": IDS}, {"var_names": ["peak"]}, layers={"cuts": np.full((3, 1), 5.0)})
+        study = mudata.MuData({"rna": rna, "atac": atac})
+        study.obsm["X_mofa"] = np.full((3, 1), 6.0)
+        rna.write(folder / "rna.h5ad")
+        study.write(folder / "study.h5mu")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("address", "first_row"),
+    [
+        ("rna.h5ad:X", {"TP53": 1, "MYC": 1}),
+        ("rna.h5ad:layers.counts", {"TP53": 2, "MYC": 2}),
+        ("rna.h5ad:layers/counts", {"TP53": 2, "MYC": 2}),
+        ("rna.h5ad:raw", {"TP53": 9, "MYC": 9, "RB1": 9}),
+        ("rna.h5ad:obsm.X_pca", {"X_pca_0": 3}),
+        ("rna.h5ad:obsm.clinic", {"age": 4, "site": "NA"}),
+        ("study.h5mu:rna.raw", {"TP53": 9, "MYC": 9, "RB1": 9}),
+        ("study.h5mu:rna.obsm.X_pca", {"X_pca_0": 3}),
+        ("study.h5mu:atac.layers.cuts", {"peak": 5}),
+        ("study.h5mu:obsm.X_mofa", {"X_mofa_0": 6}),
+    ],
+)
+def test_a_layer_raw_or_obsm_is_chosen_after_the_files_name(layered, address, first_row):
+    views, _, ids = read_tables({"a": f"{layered}/{address}"})
+    view = views["a"]
+    values = view.toarray() if sparse.issparse(view) else view.to_numpy()
+    assert dict(zip(view.columns, values[0], strict=True)) == first_row
+    assert ids == IDS
+
+
+def test_a_modality_without_x_and_an_unknown_part_are_named_with_the_choices(layered):
+    with pytest.raises(ValueError, match=r"modality 'atac' has no matrix X.*study\.h5mu:atac\.layers\.cuts"):
+        read_tables({"study": layered / "study.h5mu"})
+    with pytest.raises(ValueError, match=r"no matrix 'counts'.*'X', 'layers\.counts', 'raw\.X', 'obsm\.X_pca'"):
+        read_tables({"a": f"{layered}/rna.h5ad:counts"})

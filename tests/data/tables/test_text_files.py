@@ -89,7 +89,6 @@ def test_a_variant_reads_as_the_clean_file(write, variant):
         ("a,b\n1,1e999\n", "'1e999' is not a finite"),
         ("a,b\n1,5%\n2,7%\n", "'5%' is not a plain number"),
         ("a,b\n1,$5.50\n2,$7\n", "5.50' is not a plain number"),
-        ("a,b\n1,2024-01-31\n", "'2024-01-31'.*dates.*--drop"),
         ("a,b\n1,<LOD\n2,<LOD\n3,<LOD\n4,1.2\n5,30.5\n", "row 2, column 'b': '<LOD'.*--text-column"),
         ("a,b\n1,12\n2,ND\n3,ND\n4,ND\n", "row 3, column 'b': 'ND'"),
         ("a,b\n1,<0.5\n2,<0.5\n3,7\n", "row 2, column 'b': '<0.5'"),
