@@ -28,7 +28,7 @@ _SHORT_YEAR = re.compile(rf"\d{{1,2}}([-/.])(?:\d{{1,2}}|{_MONTH})\1\d\d{_TIME_A
 _DURATION = re.compile(rf"(?:(?P<days>-?\d+) days?,? )?(?P<sign>[-+])?{_CLOCK}", re.IGNORECASE)
 _ISO_DURATION = re.compile(r"-?P(?:\d+D|(?:\d+D)?T(?=\d)(?:\d+H)?(?:\d+M)?(?:\d+(?:\.\d+)?S)?)")
 # These also occur among categories, such as "2019-20" and "2 days", so they count only if the whole column has them.
-_YEAR_AND_MONTH = re.compile(rf"(?:19|20)\d\d-(?:0[1-9]|1[0-2])|{_MONTH}[- ]\d{{4}}", re.IGNORECASE)
+_MONTH_OR_QUARTER = re.compile(rf"(?:19|20)\d\d-(?:0[1-9]|1[0-2])|{_MONTH}[- ]\d{{4}}|\d{{4}}-?q[1-4]", re.IGNORECASE)
 _WHOLE_DAYS = re.compile(r"-?\d+ days?")
 
 _DATE_FORMS = (_PLAIN_DATE, _YEAR_LAST, _SHORT_YEAR)
@@ -48,7 +48,7 @@ def read_times(texts: Sequence[str], counts: np.ndarray, refusal: Refusal) -> np
     :param refusal: makes the error for a cell that is faulty or ambiguous, from its text and the cause.
     :return: a datetime64 in UTC, or a timedelta64, for each text. None if the column holds something else.
     """
-    if _is_mostly(texts, counts, _DATE_FORMS, _YEAR_AND_MONTH):
+    if _is_mostly(texts, counts, _DATE_FORMS, _MONTH_OR_QUARTER):
         is_day_first = _is_day_first(texts, refusal)
         return np.array([_read_date(text, is_day_first, refusal) for text in texts], f"datetime64[{_UNIT}]")
     if _is_mostly(texts, counts, _DURATION_FORMS, _WHOLE_DAYS):
@@ -63,7 +63,7 @@ def is_time(text: str) -> bool:
     :param text: a tidy cell.
     :return: whether it is written like one, though it may be invalid or ambiguous.
     """
-    return _fits(text, [*_DATE_FORMS, *_DURATION_FORMS, _YEAR_AND_MONTH, _WHOLE_DAYS])
+    return _fits(text, [*_DATE_FORMS, *_DURATION_FORMS, _MONTH_OR_QUARTER, _WHOLE_DAYS])
 
 
 def as_days(column: pd.Series) -> pd.Series:
@@ -120,7 +120,7 @@ def _read_date(text: str, is_day_first: bool, refusal: Refusal) -> np.datetime64
         month = match["second" if is_day_first else "first"]
         spelling = f"{match['year']}-{month:0>2}-{day:0>2}{match['time'] or ''}"
     # pandas would take far more for a date, such as "now" and "1999".
-    if _fits(spelling, [_PLAIN_DATE, _YEAR_AND_MONTH]):
+    if _fits(spelling, [_PLAIN_DATE, _MONTH_OR_QUARTER]):
         with suppress(ValueError):
             return pd.Timestamp(spelling).as_unit(_UNIT).to_datetime64()
     raise refusal(text, "is not a valid date, in a column of dates. Write one as 2024-01-31, or leave the cell empty")
