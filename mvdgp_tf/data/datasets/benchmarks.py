@@ -10,7 +10,11 @@ from mvdgp_tf.data.datasets.sources import check_choice, read_source
 
 
 class Dataset(NamedTuple):
-    """Views of shape [N, D] by name, and a target of shape [N]."""
+    """A public data set.
+
+    :param views: matrices [N, D] by name.
+    :param y: the target, [N].
+    """
 
     views: dict[str, np.ndarray]
     y: np.ndarray
@@ -36,7 +40,11 @@ REGRESSION_SETS = tuple(_REGRESSION_FILES)
 
 
 def load_webkb(site: str) -> Dataset:
-    """One university's pages: views "words" [N, 1703] and "links" [N, N], symmetrised; y is 1 for a student's page."""
+    """Load one university's web pages.
+
+    :param site: one of `WEBKB_SITES`.
+    :return: the views "words" [N, 1703] and "links" [N, N], symmetrised; y is 1 for a student's page.
+    """
     check_choice("WebKB site", site, WEBKB_SITES)
     urls, words, y = read_source("webkb", f"{site}.content", _parse_pages)
     links = read_source("webkb", f"{site}.cites", partial(_parse_links, urls=urls))
@@ -44,7 +52,10 @@ def load_webkb(site: str) -> Dataset:
 
 
 def load_mfeat() -> Dataset:
-    """2,000 handwritten digits in the views fou, fac, kar, pix, zer and mor; y is the digit, in ascending order."""
+    """Load 2,000 handwritten digits.
+
+    :return: the views fou, fac, kar, pix, zer and mor; y is the digit, in ascending order.
+    """
     y = np.repeat(np.arange(10), _MFEAT_ROWS_PER_DIGIT)
     views = {
         name: read_source("mfeat", f"mfeat-{name}", partial(_parse_matrix, rows=len(y), columns=width))
@@ -54,21 +65,32 @@ def load_mfeat() -> Dataset:
 
 
 def load_ads() -> Dataset:
-    """3,279 images on web pages in the 0/1 views url, origurl, ancurl, alt and caption; y is 1 for an advertisement."""
+    """Load the descriptions of 3,279 images on web pages.
+
+    :return: the 0/1 views url, origurl, ancurl, alt and caption; y is 1 for an advertisement.
+    """
     terms, y = read_source("ads", "ad.data", _parse_ads)
     blocks = np.split(terms, np.cumsum(list(_ADS_WIDTHS.values()))[:-1], axis=1)
     return Dataset({name: block.astype(np.float64) for name, block in zip(_ADS_WIDTHS, blocks, strict=True)}, y)
 
 
 def load_covertype() -> Dataset:
-    """581,012 forest plots: views "real" [N, 10] as float32 and "binary" [N, 44] as uint8; y is the type, 1 to 7."""
+    """Load 581,012 forest plots.
+
+    :return: the views "real" [N, 10] as float32 and "binary" [N, 44] as uint8; y is the type of cover, 1 to 7.
+    """
     table = read_source("covertype", "covtype.data", partial(_parse_matrix, columns=55, delimiter=",", dtype=np.int16))
-    real, binary = table[:, :10].astype(np.float32), table[:, 10:54].astype(np.uint8)
+    real = table[:, :10].astype(np.float32)
+    binary = table[:, 10:54].astype(np.uint8)
     return Dataset({"real": real, "binary": binary}, table[:, 54].astype(np.int64))
 
 
 def load_regression(name: str) -> Dataset:
-    """One of `REGRESSION_SETS`, as the single view "x" and a target in its original units."""
+    """Load a regression table of the UCI repository.
+
+    :param name: one of `REGRESSION_SETS`.
+    :return: the single view "x", and a target in its original units.
+    """
     check_choice("regression set", name, REGRESSION_SETS)
     rows, inputs, upstream_folder = _REGRESSION_FILES[name]
     parse = partial(_parse_matrix, rows=rows, columns=inputs + 1)
@@ -77,7 +99,11 @@ def load_regression(name: str) -> Dataset:
 
 
 def load_oil_flow(split: str = "train") -> Dataset:
-    """The "train", "validation" or "test" part of the oil flow data: view "x" [1000, 12]; y is the regime, 0 to 2."""
+    """Load a part of the oil flow data.
+
+    :param split: "train", "validation" or "test".
+    :return: the view "x" [1000, 12]; y is the flow's regime, 0 to 2.
+    """
     check_choice("split", split, _OIL_FLOW_FILES)
     stem = _OIL_FLOW_FILES[split]
     x = read_source("oil_flow", f"{stem}.txt", partial(_parse_matrix, rows=1000, columns=12))

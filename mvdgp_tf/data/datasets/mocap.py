@@ -26,7 +26,11 @@ _DROPPED_BONES = ("root_", "rclavicle_", "lclavicle_")
 
 
 def read_amc(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """An AMC file, plain or `.gz`, with its values unchanged: a row per frame, and columns such as "rfemur_0"."""
+    """Read a motion capture clip, with its values unchanged.
+
+    :param path: an AMC file, plain or `.gz`.
+    :return: a row per frame, and columns such as "rfemur_0".
+    """
     opener = gzip.open if Path(path).suffix == ".gz" else open
     try:
         with opener(path, "rb") as stream:
@@ -36,7 +40,11 @@ def read_amc(path: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def load_mocap(split: str = "train") -> dict[str, pd.DataFrame]:
-    """The "train" or "test" clips by name, such as "35_01": 52 joint angles per frame, in degrees in [-180, 180)."""
+    """Load clips of the CMU database.
+
+    :param split: "train" or "test".
+    :return: the clips by name, such as "35_01": 52 joint angles per frame, in degrees in [-180, 180).
+    """
     check_choice("split", split, _TRIALS)
     clips = {}
     for subject, trials in _TRIALS[split].items():
@@ -50,7 +58,7 @@ def load_mocap(split: str = "train") -> dict[str, pd.DataFrame]:
 
 def _parse_amc(stream: IO[bytes] | gzip.GzipFile) -> pd.DataFrame:
     frames: dict[int, dict[str, list[float]]] = {}
-    bones = None
+    bones: dict[str, list[float]] | None = None
     # The comments hold Windows paths in unknown encodings, so the lines stay bytes.
     for line_number, line in enumerate(stream.read().removeprefix(b"\xef\xbb\xbf").splitlines(), start=1):
         fields = line.split()
@@ -59,7 +67,8 @@ def _parse_amc(stream: IO[bytes] | gzip.GzipFile) -> pd.DataFrame:
         if len(fields) == 1 and fields[0].isdigit():
             if int(fields[0]) in frames:
                 raise ValueError(f"line {line_number} repeats frame {int(fields[0])}")
-            bones = frames[int(fields[0])] = {}
+            bones = {}
+            frames[int(fields[0])] = bones
         elif bones is None:
             raise ValueError(f"line {line_number} comes before any frame number")
         else:

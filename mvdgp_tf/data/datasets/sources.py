@@ -36,7 +36,14 @@ DAMAGE_ERRORS = (ValueError, EOFError, zlib.error, gzip.BadGzipFile, zipfile.Bad
 
 
 def read_source(folder: str, name: str, parse: Callable[[IO[bytes]], T], *, upstream_name: str | None = None) -> T:
-    """Parse the file `folder/name`, which may be gzipped. `upstream_name` is its path upstream, where that differs."""
+    """Find a data set's file, download it if need be, and parse it.
+
+    :param folder: the data set's folder, a key of `UPSTREAM`.
+    :param name: the file in that folder. Its copy may be gzipped.
+    :param parse: reads the file's bytes.
+    :param upstream_name: its path upstream, where that is not `name`.
+    :return: what `parse` gives.
+    """
     data_dir = os.environ.get("MVDGP_DATA_DIR")
     if data_dir:
         for candidate in (name, f"{name}.gz"):
@@ -44,11 +51,13 @@ def read_source(folder: str, name: str, parse: Callable[[IO[bytes]], T], *, upst
             if path.is_file():
                 return _parse_stored(path, name, parse)
 
-    url, checksum = UPSTREAM[folder], _checksums()[f"{folder}/{name}"]
+    url = UPSTREAM[folder]
+    checksum = _checksums()[f"{folder}/{name}"]
     # Only at a fixed commit is upstream known to have the very bytes that the checksum was taken of.
     known_hash = checksum if _AT_FIXED_COMMIT.match(url) else None
     if url.endswith("/"):
-        url, cached = url + (upstream_name or name), _cache_dir() / folder / name
+        url += upstream_name or name
+        cached = _cache_dir() / folder / name
     else:
         cached = _cache_dir() / folder / PurePosixPath(url).name
     if cached.is_file():
@@ -72,12 +81,19 @@ def _checksums() -> dict[str, str]:
 
 
 def check_choice(what: str, value: str, choices: Collection[str]) -> None:
+    """Refuse an argument that is not among its choices.
+
+    :param what: its name in the message.
+    :param value: what the user gave.
+    :param choices: what it may be.
+    """
     if value not in choices:
         raise ValueError(f"Unknown {what} {value!r}: choose one of {', '.join(choices)}.")
 
 
 def _cache_dir() -> Path:
-    if chosen := os.environ.get("MVDGP_CACHE_DIR"):
+    chosen = os.environ.get("MVDGP_CACHE_DIR")
+    if chosen:
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mvdgp_tf"
 
@@ -108,7 +124,8 @@ def _open_data(path: Path, name: str) -> Iterator[IO[bytes]]:
             found = _find_member([member.name for member in tarred if member.isfile()], name)
             stream = tarred.extractfile(found) or io.BytesIO()
         else:
-            found, stream = path.name, stack.enter_context(path.open("rb"))
+            found = path.name
+            stream = stack.enter_context(path.open("rb"))
         yield cast(IO[bytes], stack.enter_context(gzip.open(stream))) if found.endswith(".gz") else stream
 
 

@@ -13,9 +13,17 @@ from mvdgp_tf.data.tables.options import ReadOptions, TableError, parsing
 
 Array: TypeAlias = np.ndarray | sparse.spmatrix
 
+_MATLAB_ON_HDF5 = 2  # SciPy's number for the format 7.3
+
 
 def load_variables(source: str, path: Path, options: ReadOptions) -> dict[str, Array]:
-    """Arrays by name. A cell array is an array of objects, and the field of a struct is called STRUCT.FIELD."""
+    """Load an npz or a MATLAB file.
+
+    :param source: the file's name in messages.
+    :param path: the file.
+    :param options: the size limit.
+    :return: arrays by name. A cell array is an array of objects, and the field of a struct is called STRUCT.FIELD.
+    """
     if path.suffix.lower() == ".npz":
         with parsing(source, "an npz file"):
             options.check_zip(path, source=source)
@@ -24,7 +32,8 @@ def load_variables(source: str, path: Path, options: ReadOptions) -> dict[str, A
                     return {"matrix": sparse.load_npz(path)}
                 return {name: _member(source, archive, name) for name in archive.files}
     with parsing(source, "a MATLAB file"):
-        if scipy.io.matlab.matfile_version(str(path))[0] == 2:
+        major_version, _ = scipy.io.matlab.matfile_version(str(path))
+        if major_version == _MATLAB_ON_HDF5:
             return _flattened(read_hdf5(source, path, options))
         declared = sum(
             math.prod(shape) for _, shape, kind in scipy.io.whosmat(path) if kind not in ("sparse", "logical")

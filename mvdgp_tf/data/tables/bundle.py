@@ -17,10 +17,17 @@ _LABEL_NAMES = ("y", "label", "labels", "target", "gt", "gnd", "truth", "truelab
 
 
 class Bundle:
-    """The variables of one file. The fields of a MATLAB struct also stand for variables, under their short names."""
+    """The variables of one file. The fields of a MATLAB struct also stand for variables, under their short names.
+
+    :param source: the file's name in messages.
+    :param path: an npz or MATLAB file.
+    :param options: where the samples are, and the size limit.
+    """
 
     def __init__(self, source: str, path: Path, options: ReadOptions) -> None:
-        self.source, self.options, self.is_matlab = source, options, path.suffix.lower() == ".mat"
+        self.source = source
+        self.options = options
+        self.is_matlab = path.suffix.lower() == ".mat"
         self.by_path = load_variables(source, path, options)
         self.variables: dict[str, Array] = {}
         for name in sorted(self.by_path, key=lambda name: self.is_matlab and name.count(".")):
@@ -30,7 +37,14 @@ class Bundle:
     def views(
         self, name: str, chosen: str | None, *, excluded: list[str], samples_elsewhere: int | None
     ) -> dict[str, View]:
-        """The chosen view under `name`, or all views under their own names. `excluded` are the ids and the target."""
+        """Take the chosen matrix, or all that look like views.
+
+        :param name: the view's name. It chooses the variable of that name, if there is one.
+        :param chosen: the part that the address names, if any.
+        :param excluded: the variables that are no views, such as the ids and the target.
+        :param samples_elsewhere: the number of samples in another file, which tells a matrix's orientation.
+        :return: one matrix [N, D] under `name`, or several under their own names.
+        """
         found = self._find_views(excluded, chosen)
         if chosen is None and name in found:
             chosen = name
@@ -38,7 +52,8 @@ class Bundle:
             value = self._variable(chosen)
             found = _name_cells(value) if _is_cell_of_matrices(value) else {chosen: value}
         for key in found if chosen is None else ():
-            if len(alike := [path for path in self.by_path if path.endswith(f".{key}")]) > 1:
+            alike = [path for path in self.by_path if path.endswith(f".{key}")]
+            if len(alike) > 1:
                 message = (
                     f"{self.source}: only the first of {listed(alike)} is read. Choose each, as in FILE:{alike[1]}"
                 )
@@ -52,7 +67,8 @@ class Bundle:
         found = {key: value.reshape(-1, 1) if value.ndim == 1 else value for key, value in found.items()}
         axes = {key: self.options.axis(key) or self.options.axis(name) for key in found}
         transposed = {key for key, axis in axes.items() if axis == "columns"}
-        if self.is_matlab and (undecided := {key: found[key] for key in found if axes[key] is None}):
+        undecided = {key: found[key] for key in found if axes[key] is None}
+        if self.is_matlab and undecided:
             transposed |= self._find_transposed(undecided, samples_elsewhere)
         views = {
             key: self._as_float(key, value.T if key in transposed else value)
@@ -62,6 +78,10 @@ class Bundle:
         return views if len(views) > 1 else {name: next(iter(views.values()))}
 
     def label_name(self) -> str:
+        """Find the target, where the user named none.
+
+        :return: the one variable that is called like a target, or the file's only variable.
+        """
         names = [name for name in self.variables if name.lower() in _LABEL_NAMES]
         if not names and len(self.variables) == 1:
             names = list(self.variables)
@@ -73,7 +93,11 @@ class Bundle:
         return names[0]
 
     def table(self, *names: str) -> Table:
-        """Variables of labels, targets or ids, with a row per sample."""
+        """Take variables of labels, targets or ids.
+
+        :param names: the variables.
+        :return: their columns side by side, with a row per sample.
+        """
         frames = [self._frame(name) for name in names]
         if len(set(map(len, frames))) > 1:
             raise TableError(f"{self.source}: the targets {listed(names)} have different lengths.")

@@ -14,26 +14,47 @@ from mvdgp_tf.data.text import listed
 
 
 def matching(names: Sequence[str], patterns: Collection[str]) -> list[str]:
-    """The names that fit a shell-style pattern. A name such as "dose [mg]" also fits itself."""
+    """Filter names by pattern.
+
+    :param names: the columns' names.
+    :param patterns: shell-style patterns. A name such as "dose [mg]" also fits itself.
+    :return: the names that fit one of them, in their own order.
+    """
     return [name for name in names if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)]
 
 
 def choose(source: str, names: Sequence[str], patterns: Collection[str], drop: Collection[str]) -> list[str]:
-    """The names that fit `patterns`, or all if there are none, without those that fit `drop`."""
-    if unused := [pattern for pattern in patterns if not matching(names, [pattern])]:
+    """Choose a view's columns.
+
+    :param source: the file's name in messages.
+    :param names: the file's columns.
+    :param patterns: those of the columns to take, each of which must fit one. With none, all are taken.
+    :param drop: patterns of the columns to leave out.
+    :return: the chosen names, in the file's order.
+    """
+    unused = [pattern for pattern in patterns if not matching(names, [pattern])]
+    if unused:
         raise TableError(f"{source} has no column like {listed(unused)} (--columns); it has {listed(names)}.")
     dropped = set(matching(names, drop))
     return [name for name in (matching(names, patterns) if patterns else names) if name not in dropped]
 
 
 def transposed(table: Table, drop: Collection[str], *, has_header: bool) -> Table:
-    """A table of features by samples, turned. The header gives the ids, and a column the features' names."""
+    """Turn a table that has its samples in columns. The header gives the ids, and a column the features' names.
+
+    :param table: features by samples.
+    :param drop: patterns of the columns to leave out first, such as annotations.
+    :param has_header: whether the columns' names come from the file.
+    :return: samples by features.
+    """
     table = table.take(table.filled)
     frame = table.frame.drop(columns=matching(table.names[1:], drop))
-    if (heading := _find_names(replace(table, frame=frame), has_header)) is None:
+    heading = _find_names(replace(table, frame=frame), has_header)
+    if heading is None:
         features = pd.Index([f"x{at}" for at in range(len(frame))])
     else:
-        frame, features = frame.drop(columns=heading), table.texts(heading)
+        frame = frame.drop(columns=heading)
+        features = table.texts(heading)
         if (features == "").any():
             raise TableError(f"{table.source}, row {frame.index[(features == '').argmax()]} has no name. Name it.")
     ids = frame.columns

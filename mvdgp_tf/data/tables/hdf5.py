@@ -15,10 +15,17 @@ _READERS = {
 
 
 def read_hdf5(source: str, path: Path, options: ReadOptions) -> Any:
-    """An AnnData, a MuData or a dict of variables, by the suffix."""
+    """Read a whole file, after checking its size.
+
+    :param source: the file's name in messages.
+    :param path: a file that ends in .h5ad, .h5mu or .mat.
+    :param options: the size limit.
+    :return: an AnnData, a MuData or a dict of variables, by the suffix.
+    """
     library, function, expected = _READERS[path.suffix.lower()]
     try:
-        read, h5py = getattr(import_module(library), function), import_module("h5py")
+        read = getattr(import_module(library), function)
+        h5py = import_module("h5py")
     except ImportError as error:
         raise ImportError(
             f'{source} needs {library}. In a checkout of mvdgp_tf, run: pip install ".[omics]"'

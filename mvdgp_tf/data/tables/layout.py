@@ -19,16 +19,23 @@ Row = TypeVar("Row", bound=Sized)
 Rows = Iterable[tuple[int, Iterable[Cell]]]
 
 CELLS_AT_ONCE = 50_000
+_MOST_SAMPLED_ROWS = 100
+_FEWEST_SAMPLED_ROWS = 6  # room for a title, the header and a few rows under it
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 _SAVETXT = re.compile(r"-?\d\.\d{18}e[-+]\d+|nan")
 
 
 def sample_of(rows: Iterable[tuple[int, Row]], size: int) -> dict[int, Row]:
-    """The first hundred rows by number; fewer, down to six, where their lengths add up to over `size`."""
+    """Take enough of a file's first rows to tell its layout.
+
+    :param rows: each row with its number.
+    :param size: the total length at which wide rows are cut short.
+    :return: the rows by number.
+    """
     sample = {}
-    for number, row in islice(rows, 100):
+    for number, row in islice(rows, _MOST_SAMPLED_ROWS):
         sample[number] = row
-        if len(sample) >= 6 and sum(map(len, sample.values())) > size:
+        if len(sample) >= _FEWEST_SAMPLED_ROWS and sum(map(len, sample.values())) > size:
             break
     return sample
 
@@ -36,8 +43,12 @@ def sample_of(rows: Iterable[tuple[int, Row]], size: int) -> dict[int, Row]:
 class TableLayout:
     """What the first rows tell: the number of the row where the samples `start`, and the columns' `names`.
 
-    `is_like_r` says that the cells are parted or quoted as R does it, so that a header which is one cell short raises
-    no doubt.
+    :param source: the file's name in messages.
+    :param rows: each row with its number.
+    :param header: whether there is a row of names, or None to tell from the cells.
+    :param id_column: the name of the ids. A row that has it is the header.
+    :param is_like_r: whether the cells are parted or quoted as R does it, so that a header which is one cell short
+        raises no doubt.
     """
 
     def __init__(
@@ -53,20 +64,30 @@ class TableLayout:
             if not is_like_r:
                 message = f"{source}: the header is one cell short, so each row starts with its name."
                 warnings.warn(f"{message} If a number with a comma has split in two, quote it.", stacklevel=2)
-            top, header = ["", *top], True
+            top = ["", *top]
+            header = True
         if header is None and all(_SAVETXT.fullmatch(str(cell)) for cell in top):
             header = False
         names = [re.sub("^Unnamed: 0$", "", as_text(cell)) for cell in top]  # pandas' index, after one more trip
         self.names = [name and f"x{at}" for at, name in enumerate(names)] if header is False else names
         self.start = first if header is False else first + 1
-        self.source, self.header, self.id_column, self.sampled = source, header, id_column, len(sample)
+        self.source = source
+        self.header = header
+        self.id_column = id_column
+        self.sampled = len(sample)
 
     def table(self, frame: pd.DataFrame, filled: np.ndarray) -> Table:
-        """The table of the rows from `start` on. Its empty rows stay, since they may be missing samples."""
+        """Name the columns, and check that the rows are samples.
+
+        :param frame: the rows from `start` on, with the columns numbered from 0.
+        :param filled: [N] marks the rows that are not empty.
+        :return: the table. Its empty rows stay, since they may be missing samples.
+        """
         frame = frame.drop(columns=[at for at, name in enumerate(self.names) if name == "" and (frame[at] == "").all()])
         if self.header is False:
             return Table(self.source, frame.set_axis([f"x{at}" for at in range(frame.shape[1])], axis=1), filled)
-        place, names = f"{self.source}, row {self.start - 1}", [self.names[at] for at in frame.columns]
+        place = f"{self.source}, row {self.start - 1}"
+        names = [self.names[at] for at in frame.columns]
         if "" in names[1:]:
             column = frame.columns[names.index("", 1)] + 1
             raise TableError(f"{place}: column {column} has values but no name in this header row.")
@@ -80,7 +101,8 @@ class TableLayout:
 
 def _find_header(sample: dict[int, list[Cell]], id_column: str | None, is_like_r: bool) -> int:
     """The first row that names the id, else the first that spans the table. Rows above it are titles."""
-    numbers, rows = list(sample), list(sample.values())
+    numbers = list(sample)
+    rows = list(sample.values())
     filled = [[at for at, cell in enumerate(row) if cell != ""] for row in rows]
     columns = sorted(set().union(*filled))
     if len(columns) == 1 and len(rows) > 2:
@@ -136,7 +158,8 @@ def _check_is_header(place: str, table: Table, body: np.ndarray) -> None:
 
 def _check_only_samples(table: Table) -> None:
     """Refuse a repeated header, a rule under it, a row of totals, and a note under the table."""
-    text, numbers = table.frame.select_dtypes(exclude="number"), table.frame.index
+    text = table.frame.select_dtypes(exclude="number")
+    numbers = table.frame.index
     if text.shape[1] >= sum(not is_number(name) for name in table.names) > 0:
         for number in numbers[(text.to_numpy() == text.columns.to_numpy(object)).all(axis=1)]:
             raise TableError(f"{table.source}, row {number} repeats the header. Remove it.")
@@ -146,7 +169,8 @@ def _check_only_samples(table: Table) -> None:
     top, bottom = table.take(used[[0, -1]]).cells
     if any(top) and all(re.fullmatch("[-=]*", str(cell)) for cell in top):
         raise TableError(f"{table.source}, row {numbers[used[0]]} has only dashes. Remove it, or write NA there.")
-    last, column = used[-1], int((bottom != "").argmax())
+    last = used[-1]
+    column = int((bottom != "").argmax())
     word = as_text(bottom[column])
     is_total = _TOTAL.fullmatch(word) and (table.frame.iloc[:, column] == word).sum() == 1
     is_note = (bottom != "").sum() == 1 and " " in word and numbers[last] > numbers[used[-2]] + 1

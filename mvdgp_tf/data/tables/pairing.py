@@ -17,8 +17,14 @@ _FEWEST_NUMBERED_IDS = 5
 
 
 def read_ids(table: Table, id_column: str | None) -> pd.Index | None:
-    """The ids of the filled rows: the id column, else the labels that the file itself gives them, if it has any."""
-    table, name = table.take(table.filled), id_column
+    """Find the ids of a table's filled rows. An empty or a repeated id is an error.
+
+    :param table: a whole file.
+    :param id_column: the column that the user named, if any.
+    :return: that column as text, else the labels that the file itself gives its rows, else None.
+    """
+    table = table.take(table.filled)
+    name = id_column
     if table.index is not None:
         labels = table.texts(table.index)
         if table.index == "" and not table.is_transposed:
@@ -58,9 +64,12 @@ def _check_is_index(table: Table, labels: pd.Index, *, has_ids: bool) -> None:
 
 
 def rows_by_position(files: Sequence[tuple[str, np.ndarray]]) -> list[np.ndarray]:
-    """Which rows of each file are samples, given which are not empty.
+    """Decide which rows of each file are samples.
 
     Without ids an empty row is either spacing or a sample that lacks the view. The other files' lengths tell which.
+
+    :param files: each file's name in messages, and a mask of its rows that are not empty.
+    :return: a mask of the samples for each file. All mark the same number of rows.
     """
     masks = [filled for _, filled in files]
     agree_without_empty_rows = len({filled.sum() for filled in masks}) == 1
@@ -86,7 +95,10 @@ def rows_by_position(files: Sequence[tuple[str, np.ndarray]]) -> list[np.ndarray
 
 
 def check_for_unused_ids(tables: Sequence[Table]) -> None:
-    """Object if rows are about to be paired by position although two files have a column that would match them."""
+    """Object if rows are about to be paired by position although two files have a column that would match them.
+
+    :param tables: the whole files of one call.
+    """
     keys: dict[str, list[tuple[Table, str, pd.Index]]] = {}
     for table in tables if len(tables) > 1 else ():
         for name in _possible_ids(table.take(table.filled)):

@@ -28,10 +28,9 @@ from mvdgp_tf.data.text import as_text, listed
 class Tables(NamedTuple):
     """What `read_tables` found. Row i of every part is the same sample.
 
-    Attributes:
-        views: A DataFrame for each table or dense AnnData, and an array or a CSR matrix for each other matrix.
-        y: A Series for one target column, a DataFrame for several, None if no target was asked for.
-        ids: The samples' ids as text, None where rows were matched by position.
+    :param views: a DataFrame for each table or dense AnnData, and an array or a CSR matrix for each other matrix.
+    :param y: a Series for one target column, a DataFrame for several, None if no target was asked for.
+    :param ids: the samples' ids as text, None where rows were matched by position.
     """
 
     views: dict[str, View]
@@ -57,30 +56,32 @@ def read_tables(
 ) -> Tables:
     """Read text, xlsx, Parquet, npz, MATLAB, h5ad and h5mu files. A fault or an ambiguity raises a `ValueError`.
 
-    Args:
-        views: A file by view name. `FILE:PART` chooses a sheet, a variable or a modality. A file with several views
-            gives them all, under their own names.
-        target: The file of the target. No view has the target's columns.
-        id_column: The column, or variable, that matches rows across files. A file that lacks it is matched by its own
-            row names. A view whose file lacks an id has a row of NaN there. Without ids, rows match by position.
-        target_columns: The target's columns; by default all but the id.
-        target_type: "text" keeps labels as they are written, "numbers" demands numbers; by default the cells decide.
-        categorical: By view, the columns that hold categories whatever their cells look like.
-        columns: By view, the columns that a model was fitted on. Only these are read, in this order, and those that
-            are not in `categorical` must be numbers.
-        patterns: By view, shell-style patterns such as "gene_*". Only the columns that fit one are read.
-        drop: Shell-style patterns of columns to leave out of every file.
-        texts: The views whose cells are kept as text, for an encoder.
-        side_column: A column that is neither data nor target, such as the patient, in the target's file or a view's.
-            It comes back as text, as a view of that name.
-        skip_unlabelled: Leave out the samples that have no target, with a warning, where they would be an error.
-        options: How to settle what the files leave open, and the size limit.
+    :param views: a file by view name. `FILE:PART` chooses a sheet, a variable, a modality or a layer. A file with
+        several views gives them all, under their own names.
+    :param target: the file of the target. No view has the target's columns.
+    :param id_column: the column, or variable, that matches rows across files. A file that lacks it is matched by its
+        own row names. A view whose file lacks an id has a row of NaN there. Without ids, rows match by position.
+    :param target_columns: the target's columns; by default all but the id.
+    :param target_type: "text" keeps labels as they are written, "numbers" demands numbers; by default the cells decide.
+    :param categorical: by view, the columns that hold categories whatever their cells look like.
+    :param columns: by view, the columns that a model was fitted on. Only these are read, in this order, and those that
+        are not in `categorical` must be numbers, dates or durations.
+    :param patterns: by view, shell-style patterns such as "gene_*". Only the columns that fit one are read.
+    :param drop: shell-style patterns of columns to leave out of every file.
+    :param texts: the views whose cells are kept as text, for an encoder.
+    :param side_column: a column that is neither data nor target, such as the patient, in the target's file or a view's.
+        It comes back as text, as a view of that name.
+    :param skip_unlabelled: leave out the samples that have no target, with a warning, where they would be an error.
+    :param options: how to settle what the files leave open, and the size limit.
+    :return: the views, the target and the ids, with their rows matched.
     """
     if not views:
         raise ValueError("Give at least one view.")
     if target_type not in (None, "text", "numbers"):
         raise ValueError(f"target_type must be 'text' or 'numbers', not {target_type!r}.")
-    options, categorical, columns = options or ReadOptions(), categorical or {}, columns or {}
+    options = options or ReadOptions()
+    categorical = categorical or {}
+    columns = columns or {}
     patterns = {name: _as_list(given) for name, given in (patterns or {}).items()}
     texts = _as_list(texts) + ([] if side_column is None else [side_column])
     reader = _Reader(id_column, options, categorical, columns, patterns, _as_list(drop), side_column)
@@ -89,7 +90,8 @@ def read_tables(
     parts: dict[str, _Part] = {}
     for name, address in views.items():
         found = reader.views(name, address, labels)
-        if repeated := [key for key in found if key in parts]:
+        repeated = [key for key in found if key in parts]
+        if repeated:
             raise TableError(f"Two files hold a view called {listed(repeated)}. Name each view, with FILE:PART.")
         parts |= found
     reader.check_arguments_were_used([*views, *parts])
@@ -100,30 +102,42 @@ def read_tables(
 
     everything = [*parts.values(), *([labels] if labels else [])]
     ids, positions = _pair(everything, id_column)
-    y, kept = None, np.ones(len(positions[0]), bool)
+    y = None
+    kept = np.ones(len(positions[0]), bool)
     if labels is not None and isinstance(labels.data, Table):
         y, kept = type_target(labels.data, positions[-1], ids, target_type, options.decimal, skip=skip_unlabelled)
 
     typed = {}
-    for (name, part), rows in zip(parts.items(), positions, strict=False):
-        view, rows = part.data, rows[kept]
-        if isinstance(view, Table) and name not in columns:  # to a fitted model, such a cell is a category like another
-            check_no_formula_errors(view)
-        if isinstance(view, Table) and name in texts:
-            view = view.frame.astype(object).where(view.frame.notna(), "").map(as_text).replace({"": None})
-        elif isinstance(view, Table):
-            declared = view.select(list(categorical.get(name, ()))).names
-            numeric = set(view.names) - set(declared) if name in columns else ()
-            view = type_columns(view, decimal=options.decimal, categorical=declared, numeric=numeric)
+    for (name, part), all_rows in zip(parts.items(), positions, strict=False):
+        is_fitted = name in columns
+        view = part.data
+        if isinstance(view, Table):
+            if not is_fitted:  # to a fitted model, such a cell is a category like another
+                check_no_formula_errors(view)
+            declared = categorical.get(name, ())
+            view = _as_texts(view) if name in texts else _as_typed(view, declared, options, is_fitted=is_fitted)
+        rows = all_rows[kept]
         options.check_cells(f"{part.source}, with rows for the ids it lacks,", int((rows < 0).sum()) * view.shape[1])
         view = take_rows(view, rows)
         if isinstance(view, pd.DataFrame):
             view = view.reset_index(drop=True)
-            view = (
-                view if y is None or name in columns or name == side_column else _without_target(part.source, view, y)
-            )
+            if y is not None and not is_fitted and name != side_column:
+                view = _without_target(part.source, view, y)
         typed[name] = view
     return Tables(typed, y, None if ids is None else ids[kept].tolist())
+
+
+def _as_texts(table: Table) -> pd.DataFrame:
+    """Every cell as it is written, with None for an empty one."""
+    cells = table.frame.astype(object).where(table.frame.notna(), "")
+    return cells.map(as_text).replace({"": None})
+
+
+def _as_typed(table: Table, categorical: Collection[str], options: ReadOptions, *, is_fitted: bool) -> pd.DataFrame:
+    """A fitted model has settled every column's type, so none becomes categories by its cells."""
+    declared = table.select(list(categorical)).names
+    numeric = set(table.names) - set(declared) if is_fitted else set()
+    return type_columns(table, decimal=options.decimal, categorical=declared, numeric=numeric)
 
 
 def _as_list(names: Collection[str]) -> list[str]:
@@ -157,8 +171,12 @@ class _Reader:
     ) -> None:
         self.side_column = side_column
         self.text_files: set[Path] = set()
-        self.id_column, self.options, self.columns = id_column, options, columns
-        self.patterns, self.drop, self.unused_drop = patterns, drop, list(drop)
+        self.id_column = id_column
+        self.options = options
+        self.columns = columns
+        self.patterns = patterns
+        self.drop = drop
+        self.unused_drop = list(drop)
         self.categorical = set().union(*categorical.values())
         self.opened: dict[tuple[Path, str | None], Contents] = {}
         self.target_file: Contents | None = None
@@ -177,47 +195,61 @@ class _Reader:
         return self.opened[key], part
 
     def target(self, address: PathLike, names: list[str]) -> _Part:
+        """The columns `names` of a file, or all its columns of data if there are none."""
         self.target_names = names
         contents, chosen = self._open(address, all_text=not names)
         self.target_file = contents
         if isinstance(contents, Bundle):
             self.target_names = [chosen] if chosen else names or [contents.label_name()]
-            return self._bundled(contents, self.target_names[0], contents.table(*self.target_names))
+            return self._part_of_bundle(contents, self.target_names[0], contents.table(*self.target_names))
         if isinstance(contents, Container):
             names = [chosen] if chosen else names
             contents = contents.obs(names, self.id_column)
         self.target_names = names or contents.names
-        return self._tabled(contents, names or self._choose(contents.source, None, self._data_names(contents)))
+        return self._part_of_table(contents, names or self._choose(contents.source, None, self._data_names(contents)))
 
     def views(self, name: str, address: PathLike, target: _Part | None) -> dict[str, _Part]:
+        """The view or views of one file, without the target's columns."""
         is_turned = self.options.axis(name) == "columns"
         contents, chosen = self._open(address, all_text=is_turned and bool(self.categorical), is_turned=is_turned)
         excluded = self.target_names if contents is self.target_file else []
         if isinstance(contents, Container):
             found = contents.views(name, chosen, self.id_column)
-            return {key: self._contained(key, view, ids) for key, (view, ids) in found.items()}
+            return {key: self._part_of_container(key, view, ids) for key, (view, ids) in found.items()}
         if isinstance(contents, Bundle):
-            samples = int(target.filled.sum()) if target else None
-            if self.id_column is not None:
-                excluded, samples = [*excluded, self.id_column], len(contents.table(self.id_column).filled)
-            excluded = [*excluded, self.side_column] if self.side_column else excluded
-            matrices = contents.views(name, chosen, excluded=excluded, samples_elsewhere=samples)
-            if {name, *matrices} & set(self.patterns):
-                raise TableError(f"{contents.source} has no column names to choose from (--columns).")
-            return {key: self._bundled(contents, key, matrix) for key, matrix in matrices.items()}
+            return self._views_of_bundle(contents, name, chosen, excluded, target)
         if is_turned:
-            self._choose(contents.source, None, contents.names)
+            self._choose(contents.source, None, contents.names)  # notes the patterns of `drop` that fit
             contents = transposed(contents, self.drop, has_header=contents.names[:2] != ["x0", "x1"])
-        names = [column for column in self._data_names(contents) if column not in excluded]
-        if not (names := self._choose(contents.source, name, names)) and excluded:
+        return {name: self._view_of_table(contents, name, excluded)}
+
+    def _views_of_bundle(
+        self, bundle: Bundle, name: str, chosen: str | None, excluded: list[str], target: _Part | None
+    ) -> dict[str, _Part]:
+        samples = int(target.filled.sum()) if target else None
+        if self.id_column is not None:
+            excluded = [*excluded, self.id_column]
+            samples = len(bundle.table(self.id_column).filled)
+        if self.side_column:
+            excluded = [*excluded, self.side_column]
+        matrices = bundle.views(name, chosen, excluded=excluded, samples_elsewhere=samples)
+        if {name, *matrices} & set(self.patterns):
+            raise TableError(f"{bundle.source} has no column names to choose from (--columns).")
+        return {key: self._part_of_bundle(bundle, key, matrix) for key, matrix in matrices.items()}
+
+    def _view_of_table(self, table: Table, name: str, excluded: list[str]) -> _Part:
+        available = [column for column in self._data_names(table) if column not in excluded]
+        names = self._choose(table.source, name, available)
+        if excluded and not names:
             raise TableError(
-                f"{contents.source} has no columns of data. Name the target's columns (--target-column), "
+                f"{table.source} has no columns of data. Name the target's columns (--target-column), "
                 "so that the others are left for the view."
             )
-        if self.id_column is None and (ids := [column for column in names if column.lower() == "id"]):
-            message = f"{contents.source}: column {ids[0]!r} is read as data. To match rows by it, name it with --id."
+        ids = [column for column in names if column.lower() == "id"]
+        if ids and self.id_column is None:
+            message = f"{table.source}: column {ids[0]!r} is read as data. To match rows by it, name it with --id."
             warnings.warn(message, stacklevel=2)
-        return {name: self._tabled(contents, names)}
+        return self._part_of_table(table, names)
 
     def side(self) -> _Part:
         """The side column, from the first file that has it."""
@@ -225,14 +257,16 @@ class _Reader:
         for contents in self.opened.values():
             with suppress(TableError):
                 if isinstance(contents, Bundle):
-                    return self._bundled(contents, name, contents.table(name))
+                    return self._part_of_bundle(contents, name, contents.table(name))
                 table = contents.obs([name], self.id_column) if isinstance(contents, Container) else contents
-                return self._tabled(table, [name])
+                return self._part_of_table(table, [name])
         raise TableError(f"Neither the target's file nor a view's has a column {name!r} (--groups).")
 
     def check_arguments_were_used(self, views: Sequence[str]) -> None:
+        """Refuse a setting for a view that is not among `views`, and a pattern of `drop` that fitted nothing."""
         by_view = [*self.patterns, *(self.options.samples if isinstance(self.options.samples, Mapping) else ())]
-        if unknown := [name for name in by_view if name not in views]:
+        unknown = [name for name in by_view if name not in views]
+        if unknown:
             raise TableError(f"There is no view {listed(unknown)}; the views are {listed(dict.fromkeys(views))}.")
         if self.unused_drop and not self.columns:
             raise TableError(f"No file has a column like {listed(self.unused_drop)} (--drop).")
@@ -249,25 +283,28 @@ class _Reader:
             return list(self.columns[view])
         return choose(source, names, self.patterns.get(view or "", ()), self.drop)
 
-    def _tabled(self, table: Table, names: Sequence[str]) -> _Part:
+    def _part_of_table(self, table: Table, names: Sequence[str]) -> _Part:
         ids = read_ids(table, self.id_column)
         if not names:
             raise TableError(f"{table.source} has no columns of data.")
         return _Part(table.source, table.select(names), table.filled, ids, table)
 
-    def _contained(self, name: str, view: View | Table, ids: Table) -> _Part:
+    def _part_of_container(self, name: str, view: View | Table, ids: Table) -> _Part:
         if isinstance(view, Table):
             view = view.select(self._choose(view.source, name, view.names))
             return _Part(view.source, view, ids.filled, read_ids(ids, self.id_column), ids)
-        source, names = f"{ids.source} ({name})", pd.Index(column_names(view))
+        source = f"{ids.source} ({name})"
+        names = pd.Index(column_names(view))
         chosen = self._choose(source, name, names.tolist())
-        if lacking := set(chosen) - set(names):
+        lacking = set(chosen) - set(names)
+        if lacking:
             raise TableError(f"{source} has no column {listed(sorted(lacking))}.")
         view = take_columns(view, names.get_indexer_for(list(dict.fromkeys(chosen))))
         return _Part(source, view, ids.filled, read_ids(ids, self.id_column), ids)
 
-    def _bundled(self, bundle: Bundle, name: str, data: Table | View) -> _Part:
-        source, rows = f"{bundle.source} ({name})", len(data.filled) if isinstance(data, Table) else data.shape[0]
+    def _part_of_bundle(self, bundle: Bundle, name: str, data: Table | View) -> _Part:
+        source = f"{bundle.source} ({name})"
+        rows = len(data.filled) if isinstance(data, Table) else data.shape[0]
         ids = None if self.id_column is None else read_ids(bundle.table(self.id_column), self.id_column)
         if ids is not None and len(ids) != rows:
             raise TableError(f"{source} has {rows} rows but {len(ids)} ids.")
@@ -288,7 +325,8 @@ def _pair(parts: Sequence[_Part], id_column: str | None) -> tuple[pd.Index | Non
             labelled = []
     for part in parts:
         if part in labelled and isinstance(part.data, Table):
-            part.data, part.filled = part.data.take(part.filled), part.filled[part.filled]
+            part.data = part.data.take(part.filled)
+            part.filled = part.filled[part.filled]
     following = [*labelled[:1], *(part for part in parts if part not in labelled)]
     for part, rows in zip(following, rows_by_position([(part.source, part.filled) for part in following]), strict=True):
         part.filled = part.filled[rows]
@@ -315,11 +353,10 @@ def _without_target(source: str, view: pd.DataFrame, y: pd.Series | pd.DataFrame
     for name in [name for name in view.columns if name.casefold() in targets]:
         pairs = pd.DataFrame({"view": view[name], "target": targets[name.casefold()]}).dropna()
         is_copy = len(pairs) > 0 and view.shape[1] > 1 and pairs.astype(object).map(as_text).nunique(axis=1).eq(1).all()
-        outcome = (
-            "is left out, since it holds the target"
-            if is_copy
-            else "is named like the target. If it gives the answer away, --drop it"
-        )
+        if is_copy:
+            view = view.drop(columns=name)
+            outcome = "is left out, since it holds the target"
+        else:
+            outcome = "is named like the target. If it gives the answer away, --drop it"
         warnings.warn(f"{source}: column {name!r} {outcome}.", stacklevel=2)
-        view = view.drop(columns=name) if is_copy else view
     return view

@@ -19,6 +19,7 @@ TargetType = Literal["text", "numbers"]
 
 # Read as numbers, these would come back in another spelling.
 _SPELLED_LABEL = re.compile(r"0\d+|true|false", re.IGNORECASE)
+_LARGEST_EXACT_INTEGER = 2**53  # of a float64
 _FEW_CLASSES = 20
 _MIN_ROWS_PER_NUMBERED_CLASS = 5
 
@@ -32,7 +33,16 @@ def type_target(
     *,
     skip: bool,
 ) -> tuple[pd.Series | pd.DataFrame, np.ndarray]:
-    """The target of the samples that have one, and a mask of those. `positions` has each sample's row, or -1."""
+    """Read the target's cells as labels or numbers, in the order of the samples.
+
+    :param table: the target's columns.
+    :param positions: [N] each sample's row in the table, or -1.
+    :param ids: the samples' ids for messages, if they have any.
+    :param target_type: "text" or "numbers", or None for the cells to decide.
+    :param decimal: the decimal mark, or None to take it from the cells.
+    :param skip: whether a sample with no target draws a warning. Otherwise it is an error.
+    :return: the target of the samples that have one, and a mask [N] of those.
+    """
     check_no_formula_errors(table)
     is_single = len(table.names) == 1
     if target_type is None and is_single and any(_SPELLED_LABEL.fullmatch(str(cell)) for cell in table.cells[:, 0]):
@@ -49,8 +59,7 @@ def type_target(
         count = f"{lacking.sum():,} of the {len(lacking):,} samples"
         warnings.warn(f"{table.source}: {count} have no label, and are left out: {listed(names, 4)}.", stacklevel=2)
     elif lacking.any():
-        row, column = lacking.argmax(), 0
-        cause = f"{table.locate(positions[row], column)}: the target is missing"
+        cause = f"{table.locate(positions[lacking.argmax()], 0)}: the target is missing"
         if (positions < 0).any():
             cause = f"{table.source}: the target is missing for the ids {listed(names[positions[lacking] < 0])}"
         raise TableError(f"{cause}. Fill it in, or leave such samples out with skip_unlabelled=True.")
@@ -76,7 +85,13 @@ def _as_target(source: str, frame: pd.DataFrame, target_type: TargetType | None)
 
 
 def infer_task(y: ArrayLike) -> Literal["classification", "regression"]:
-    """Text is classes, as are a 0/1 matrix and whole numbers that are few and repeat, or count up and are common."""
+    """Tell classes from quantities.
+
+    Text is classes, as are a 0/1 matrix and whole numbers that are few and repeat, or count up and are common.
+
+    :param y: the target, [N] or [N, P].
+    :return: "classification" or "regression".
+    """
     values = np.asarray(y)
     if values.ndim == 2 and values.shape[1] > 1:
         return "classification" if is_label_matrix(values) else "regression"
@@ -93,4 +108,4 @@ def infer_task(y: ArrayLike) -> Literal["classification", "regression"]:
 
 
 def _are_whole(values: np.ndarray) -> bool:
-    return bool(((values == np.round(values)) & (np.abs(values) < 2**53)).all())
+    return bool(((values == np.round(values)) & (np.abs(values) < _LARGEST_EXACT_INTEGER)).all())

@@ -34,6 +34,7 @@ _WHOLE_DAYS = re.compile(r"-?\d+ days?")
 _DATE_FORMS = (_PLAIN_DATE, _YEAR_LAST, _SHORT_YEAR)
 _DURATION_FORMS = (_DURATION, _ISO_DURATION)
 _MONTHS_IN_YEAR = 12
+_MICROSECONDS = 1_000_000  # in a second
 # Nanoseconds would reach only from 1677 to 2262, and registers use 9999-12-31 for "not yet".
 _UNIT = "us"
 
@@ -148,4 +149,4 @@ def _read_duration(text: str, refusal: Refusal) -> np.timedelta64:
     seconds += 3600 * hours + 60 * int(match["minutes"])
     if match["sign"] == "-":
         seconds = -seconds
-    return np.timedelta64(int(match["days"] or 0), "D") + np.timedelta64(round(seconds * 1e6), "us")
+    return np.timedelta64(int(match["days"] or 0), "D") + np.timedelta64(round(seconds * _MICROSECONDS), "us")

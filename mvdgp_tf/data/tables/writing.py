@@ -17,11 +17,17 @@ from mvdgp_tf.data.text import listed
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@].", re.DOTALL)
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+# Excel's limits.
+_SHEET_ROWS = 1_048_576
+_SHEET_COLUMNS = 16_384
+_CELL_CHARACTERS = 32_767
 
 
 def check_table_path(path: str | os.PathLike[str]) -> None:
-    """Raise now if `write_table` would refuse this path, so that a long job does not fail at its end."""
+    """Raise now if `write_table` would refuse this path, so that a long job does not fail at its end.
+
+    :param path: the file that is to be written.
+    """
     target = Path(path)
     if target.suffix.lower() not in _SUFFIXES or target.is_dir():
         raise ValueError(f"Cannot write {path}: name a file that ends in one of {', '.join(_SUFFIXES)}.")
@@ -34,6 +40,9 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
     xlsx and Parquet keep text exactly. CSV and TSV have no types, so text that a spreadsheet would run as a formula
     gets an apostrophe in front.
+
+    :param frame: the table.
+    :param path: a file that ends in .csv, .tsv, .parquet or .xlsx.
     """
     check_table_path(path)
     frame = frame.rename(columns=str)
