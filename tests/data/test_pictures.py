@@ -78,6 +78,14 @@ def test_a_picture_of_any_bit_depth_is_as_bright_as_its_8_bit_form(form, bits):
     np.testing.assert_array_equal(pictures.as_rgb(DEEP_FORMS[form](pixels)), np.dstack([PIXELS] * 3))
 
 
+def test_16_bit_colours_in_separate_planes_are_refused_and_not_garbled():
+    planar = saved(Image.new("RGB", (4, 4)), "TIFF", tiffinfo={ExifTags.Base.PlanarConfiguration: 2})
+    assert pictures.as_rgb(planar + bytes(200)).size == (4, 4)
+    deep = planar.replace(struct.pack("<3H", 8, 8, 8), struct.pack("<3H", 16, 16, 16))
+    with pytest.raises(ValueError, match="16-bit colours lie in separate planes"):
+        pictures.as_rgb(deep)
+
+
 def test_fractions_that_overshoot_are_not_black_and_negative_values_are_refused():
     assert np.max(pictures.as_rgb(PIXELS / 230)) == 133
     with pytest.raises(ValueError, match=r"go from -100.0 to 140.0\. Scale them"):

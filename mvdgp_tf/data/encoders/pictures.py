@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
@@ -24,6 +24,7 @@ _WHITES_OF_INTEGERS = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16, 20, 24, 
 _WHITES_OF_FLOATS = (1, 2, 4, 8, 16, 32, *_WHITES_OF_INTEGERS)
 # Pillow's names for the ways in which a file stores colours of 16 bits. The last letter is the byte order.
 _DEEP_COLOUR = re.compile(r"RGB[AX]?;16[BLN]")
+_SEPARATE_PLANES = 2
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 Picture = bytes | np.ndarray | Image.Image
@@ -110,6 +111,10 @@ def _raw_mode(decoder_arguments: Any) -> str:
 
 
 def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
+    tags = getattr(image, "tag_v2", {})  # of a TIFF file
+    has_planes = tags.get(ExifTags.Base.PlanarConfiguration) == _SEPARATE_PLANES and len(image.getbands()) > 1
+    if has_planes and 16 in tags.get(ExifTags.Base.BitsPerSample, ()):  # which Pillow garbles or truncates
+        raise ValueError("its 16-bit colours lie in separate planes. Save it as PNG, or pass it as an array")
     return any(_DEEP_COLOUR.fullmatch(_raw_mode(tile.args)) for tile in image.tile)
 
 

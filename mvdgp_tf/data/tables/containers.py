@@ -84,7 +84,7 @@ class Container:
         """Every matrix of the file, by the part that chooses it."""
         if not is_mudata(self.data):
             return _matrices_of(self.data)
-        matrices = {}
+        matrices: dict[str, _AnnotatedMatrix] = {}
         for modality, data in self.data.mod.items():
             matrices |= {f"{modality}.{part}": matrix for part, matrix in _matrices_of(data).items()}
         # Under each modality's name a MuData keeps a mask of its rows.

@@ -7,10 +7,13 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-_CLOCK = r"(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?(?: ?(?P<half>[ap]m))?"
+_CLOCK = r"(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?(?: ?(?P<half>[ap]m))?"
 _ZONE = r"(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
 _TIME_AFTER_DATE = r"(?P<time>(?:,? |t)\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?" + _ZONE + ")?"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
+    r"|nov(?:ember)?|dec(?:ember)?)\.?"
+)
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 
 # 2024-01-31, 31 Jan 2024, 31JAN2024, January 31, 2024.
@@ -25,7 +28,7 @@ _YEAR_LAST = re.compile(
 )
 _SHORT_YEAR = re.compile(rf"\d{{1,2}}([-/.])(?:\d{{1,2}}|{_MONTH})\1\d\d{_TIME_AFTER_DATE}", re.IGNORECASE)
 # 14:30, 2:30 PM, and durations as Python and pandas write them: "1 day, 6:00:00" and "-1 days +23:00:00".
-_DURATION = re.compile(rf"(?:(?P<days>-?\d+) days?,? )?(?P<sign>[-+])?{_CLOCK}", re.IGNORECASE)
+_DURATION = re.compile(rf"(?:(?P<days>-?\d{{1,6}}) days?,? )?(?P<sign>[-+])?{_CLOCK}", re.IGNORECASE)
 _ISO_DURATION = re.compile(r"-?P(?:\d+D|(?:\d+D)?T(?=\d)(?:\d+H)?(?:\d+M)?(?:\d+(?:\.\d+)?S)?)")
 # These also occur among categories, such as "2019-20" and "2 days", so they count only if the whole column has them.
 _MONTH_OR_QUARTER = re.compile(rf"(?:19|20)\d\d-(?:0[1-9]|1[0-2])|{_MONTH}[- ]\d{{4}}|\d{{4}}-?q[1-4]", re.IGNORECASE)

@@ -111,7 +111,10 @@ def test_a_faulty_or_ambiguous_cell_is_named(write, cells, cause):
         column(write(csv_of(cells)))
 
 
-@pytest.mark.parametrize("cells", [["2010-11", "2019-20"], ["1 day", "hours", "over a week"], ["May", "June"]])
+@pytest.mark.parametrize(
+    "cells",
+    [["2010-11", "2019-20"], ["1 day", "hours", "over a week"], ["May", "June"], ["Marker 2020", "Decade 2021"]],
+)
 def test_categories_that_resemble_times_stay_categories(write, cells):
     assert column(write(csv_of(cells))).tolist() == cells
 
