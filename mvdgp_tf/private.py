@@ -175,14 +175,14 @@ def build_legacy_optimizer(optimizer: keras.optimizers.legacy.Optimizer, variabl
 
 
 def metric_function(metric: keras.metrics.Metric) -> Callable[..., object] | None:
-    """The function that a metric averages. Keras has no accessor for it.
+    """The function that a metric averages. Keras shows it only under an undocumented key of the metric's config.
 
     :param metric: any metric.
     :return: the function, or None unless the metric is a bare `MeanMetricWrapper`.
     """
     from tf_keras import metrics
 
-    return metric._fn if type(metric) is metrics.MeanMetricWrapper else None
+    return metric.get_config()["fn"] if type(metric) is metrics.MeanMetricWrapper else None
 
 
 def replace_part(layer: keras.layers.Layer, name: str, part: tf.Module) -> None:
@@ -224,7 +224,7 @@ def without_validation_adapter(model_class: ModelClass) -> ModelClass:
     Otherwise it builds a data adapter for them, which refuses sparse views and our sources. It does so unless it finds
     one on the model, and deletes that after the fit.
 
-    :param model_class: a subclass of `keras.Model` whose own `evaluate` passes its options to `is_validation_option`.
+    :param model_class: a subclass of `keras.Model` with its own `evaluate`, which accepts `is_validation_option`.
     :return: the same class.
     """
     always_there = property(lambda model: True, fdel=lambda model: None)

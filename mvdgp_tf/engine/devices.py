@@ -8,6 +8,8 @@ from mvdgp_tf.engine.strategies import is_distributed
 
 
 class Device(NamedTuple):
+    """How a kind of device is best kept busy."""
+
     xla: bool
     """Whether a step is compiled. On a CPU, XLA's Cholesky factorisation is slow."""
     steps_per_execution: int
@@ -21,10 +23,16 @@ GPU = Device(xla=True, steps_per_execution=32, batch_factor=4)
 
 
 def device_of(strategy: tf.distribute.Strategy) -> Device:
-    """Where a model that is built under this strategy computes."""
+    """Find where a model computes.
+
+    :param strategy: the one under which the model is built.
+    :return: `GPU` if all its replicas are on GPUs, or else `CPU`.
+    """
     if is_distributed(strategy):
         names = strategy.extended.worker_devices
-    else:  # which a `tf.device` block may have chosen
+    else:
+        # A `tf.device` block may have chosen, which shows only in where an operation lands.
         with tf.init_scope():
             names = [tf.identity(tf.zeros([2])).device]
-    return GPU if all(tf.DeviceSpec.from_string(name).device_type == "GPU" for name in names) else CPU
+    kinds = [tf.DeviceSpec.from_string(name).device_type for name in names]
+    return GPU if all(kind == "GPU" for kind in kinds) else CPU

@@ -2,9 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,86 +15,166 @@ from mvdgp_tf.engine import replicas
 from mvdgp_tf.engine.devices import device_of
 from mvdgp_tf.engine.replicas import Result, Shard
 from mvdgp_tf.engine.strategies import is_distributed
-from mvdgp_tf.keras import keras, refuse_keras3
+from mvdgp_tf.engine.tracing import BatchFunction
+from mvdgp_tf.keras import keras
 from mvdgp_tf.layers.precision import exact_products
 
-if TYPE_CHECKING:
-    from mvdgp_tf.engine.model import ViewModel
+Cached = TypeVar("Cached")
 
 _BATCHES_UNDER_WAY = 2
+"""With a second batch under way, one's serial stretches overlap the other's."""
 
 
-def current_posterior(model: "ViewModel") -> Any:
-    """`model.posterior()`, which is computed again only when a weight has changed."""
-    # These arrays hold on to the variables' memory, so a variable that has been assigned since lies elsewhere.
-    values = [np.asarray(tf.convert_to_tensor(part)) for part in (model.prediction_samples, *model.all_variables())]
-    kept, posterior = model.runtime.cache.get("posterior", ([], None))
-    if not kept or not all(
-        np.may_share_memory(*pair) or np.array_equal(*pair) for pair in zip(kept, values, strict=True)
-    ):
-        with exact_products():
-            posterior = model.posterior()
-        model.runtime.cache["posterior"] = values, posterior
+class PredictingModel(Protocol):
+    """What prediction asks of a model. `ViewModel` has it all, and describes each member."""
+
+    distribute_strategy: tf.distribute.Strategy
+    prediction_samples: int
+    prediction_rows: int
+    takes_sparse: bool
+
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]: ...
+
+    def posterior(self) -> Any: ...
+
+    def all_variables(self) -> list[tf.Variable]: ...
+
+    def cached(self, key: Hashable, build: Callable[[], Cached]) -> Cached: ...
+
+    def batch_function(
+        self, key: Hashable, function: Callable[..., Cached], shared: bool = False
+    ) -> BatchFunction[Cached]: ...
+
+
+@dataclass
+class _PosteriorCache:
+    latest: tuple[list[np.ndarray], Any] | None = None
+    """The weights and their posterior. They are set in one assignment, since other threads may read them."""
+
+
+def current_posterior(model: PredictingModel) -> Any:
+    """Get `model.posterior()`, which is computed again only when a weight has changed.
+
+    :param model: the model.
+    :return: its posterior, a nest of tensors.
+    """
+    state = (model.prediction_samples, *model.all_variables())
+    weights = [np.asarray(tf.convert_to_tensor(part)) for part in state]
+    cache = model.cached("posterior", _PosteriorCache)
+    if cache.latest is not None:
+        kept_weights, posterior = cache.latest
+        if all(_is_unchanged(kept, now) for kept, now in zip(kept_weights, weights, strict=True)):
+            return posterior
+    with exact_products():
+        posterior = model.posterior()
+    cache.latest = (weights, posterior)
     return posterior
 
 
+def _is_unchanged(kept: np.ndarray, now: np.ndarray) -> bool:
+    # The kept array holds on to the variable's memory, so a variable that has been assigned since lies elsewhere.
+    return np.may_share_memory(kept, now) or np.array_equal(kept, now)
+
+
 def map_batches(
-    model: "ViewModel",
+    model: PredictingModel,
     name: Hashable,
     read: Callable[[Any, Shard], Result],
     source: Source,
     batch_size: int | None,
     standard: bool = False,
 ) -> Iterator[Result]:
-    """`read(posterior, shard)` for each batch, spread over the replicas and traced once under `name`.
+    """Call `read` on each batch, spread over the replicas.
 
-    A `standard` one is a fixed function of the model's `latent`. It may get sparse views, and serve other models.
+    :param model: the model.
+    :param name: under which the model keeps the trace of `read`.
+    :param read: from the posterior and a replica's shard to that replica's result.
+    :param source: the rows.
+    :param batch_size: the most rows at once; None lets the model and the device decide.
+    :param standard: whether `read` is a fixed function of the model's `latent`. If so it may get sparse views, and its
+        trace may serve other models.
+    :return: each global batch's result, in the order of the rows.
     """
-    strategy, posterior = model.distribute_strategy, current_posterior(model)
-    function = model.batch_function(
-        name, lambda batch, given: replicas.run(strategy, partial(read, given), batch), standard
-    )
-    # Larger batches are no faster, and a stream's may not fit in memory once every row has its samples.
-    factor = model.cached("device", lambda: device_of(strategy)).batch_factor * strategy.num_replicas_in_sync
+    strategy = model.distribute_strategy
+    posterior = current_posterior(model)
+
+    def on_all_replicas(batch: Shard, posterior: object) -> Result:
+        return replicas.run(strategy, partial(read, posterior), batch)
+
+    function = model.batch_function(name, on_all_replicas, standard)
     keep_sparse = standard and model.cached("takes sparse", lambda: model.takes_sparse)
-    size = batch_size or min(model.prediction_rows, source.rows_per_chunk(keep_sparse)) * factor
-    parts: Iterable[Rows] = (piece for part in source.parts(size) for piece in part.parts(size))
-    if is_one_batch := isinstance(source, Rows) and source.num_rows <= size:
-        parts = [cast(Rows, source)]
-    calls = (function.bind(part.batch(keep_sparse), posterior) for part in parts)
-    if is_one_batch or function.runs_eagerly or model.metrics or is_distributed(strategy):
-        yield from (call() for call in calls)
+    size = batch_size or _default_batch_size(model, source, keep_sparse)
+    if isinstance(source, Rows) and source.num_rows <= size:
+        yield function(source.batch(keep_sparse), posterior)
         return
-    # With a second batch under way, one's serial stretches overlap the other's. Collectives and metrics need order.
+
+    calls = (function.bind(rows.batch(keep_sparse), posterior) for rows in _in_batches(source, size))
+    # Collectives and metrics need the batches in order.
+    if function.runs_eagerly or model.metrics or is_distributed(strategy):
+        for call in calls:
+            yield call()
+    else:
+        yield from _overlapped(calls)
+
+
+def _default_batch_size(model: PredictingModel, source: Source, keep_sparse: bool) -> int:
+    """Larger batches are no faster, and a stream's may not fit in memory once every row has its samples."""
+    strategy = model.distribute_strategy
+    device = model.cached("device", lambda: device_of(strategy))
+    on_one_cpu = min(model.prediction_rows, source.rows_per_chunk(keep_sparse))
+    return on_one_cpu * device.batch_factor * strategy.num_replicas_in_sync
+
+
+def _in_batches(source: Source, size: int) -> Iterator[Rows]:
+    """A stream keeps the size of its own batches, so each is cut again."""
+    for part in source.parts(size):
+        yield from part.parts(size)
+
+
+def _overlapped(calls: Iterable[Callable[[], Result]]) -> Iterator[Result]:
     with ThreadPoolExecutor(_BATCHES_UNDER_WAY) as threads:
-        running: deque[Any] = deque()
+        running: deque[Future[Result]] = deque()
         for call in calls:
             running.append(threads.submit(call))
             if len(running) > _BATCHES_UNDER_WAY:
                 yield running.popleft().result()
-        yield from (future.result() for future in running)
+        for future in running:
+            yield future.result()
 
 
 def map_rows(
-    model: "ViewModel", name: Hashable, read: Callable[[Any, Shard], Any], source: Source, batch_size: int | None = None
+    model: PredictingModel,
+    name: Hashable,
+    read: Callable[[Any, Shard], Any],
+    source: Source,
+    batch_size: int | None = None,
 ) -> Any:
-    """The nest of tensors [N, ...] that `read(posterior, shard)` gives, as arrays for all the rows."""
-    results = map_batches(model, name, lambda *given: Result(rows=read(*given)), source, batch_size)
+    """`map_batches` for a function that answers for each row.
+
+    :param model: the model.
+    :param name: under which the model keeps the trace of `read`.
+    :param read: from the posterior and a shard to a nest of tensors [N, ...].
+    :param source: the rows.
+    :param batch_size: the most rows at once; None lets the model and the device decide.
+    :return: the same nest, of arrays [all rows, ...].
+    """
+
+    def as_result(posterior: object, shard: Shard) -> Result:
+        return Result(rows=read(posterior, shard))
+
+    results = map_batches(model, name, as_result, source, batch_size)
     return join_rows([result.rows for result in results])
 
 
 def join_rows(parts: Sequence[Any]) -> Any:
-    return tf.nest.map_structure(lambda *pieces: np.concatenate([piece.numpy() for piece in pieces]), *parts)
+    """Put the batches' answers together.
 
+    :param parts: for each batch, the same nest of tensors [N, ...].
+    :return: that nest, of arrays [all rows, ...].
+    """
 
-def callback_list(
-    model: "ViewModel", callbacks: Sequence[keras.callbacks.Callback] | None, verbose: int | str, steps: int | None
-) -> keras.callbacks.CallbackList:
-    """The listeners of one `predict` or `evaluate`."""
-    if isinstance(callbacks, keras.callbacks.CallbackList):
-        return callbacks
-    for callback in callbacks or ():
-        refuse_keras3(callback, "callbacks")
-    verbose = 1 if verbose == "auto" else verbose
-    options = {"add_progbar": bool(verbose), "verbose": verbose, "epochs": 1, "steps": steps}
-    return keras.callbacks.CallbackList(callbacks, model=model, **options)
+    def join(*pieces: tf.Tensor) -> np.ndarray:
+        return np.concatenate([piece.numpy() for piece in pieces])
+
+    return tf.nest.map_structure(join, *parts)

@@ -5,37 +5,51 @@ A graph takes the variables that it uses as hidden arguments, so another model's
 
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
 _MOST_CELLS = 4_000_000
 """A kept graph holds on to its first model's variables. Beside a larger model's fit, a trace is cheap anyway."""
+_MOST_GRAPHS = 24
+"""Bounds the memory that kept graphs hold. The oldest goes first."""
 
 
 class Structure(NamedTuple):
     """Everything about a model that can end up in a graph, other than the values of its variables."""
 
     settings: object
+    """Whatever matters to every graph. It is compared with `==`."""
     variables: Mapping[str, tf.Variable]
+    """By names that are the same in every model of this structure."""
     parts: Mapping[str, object]
     """Settings that matter only to a graph that uses a variable whose name starts with their key."""
 
     def of_used(self, names: Sequence[str]) -> object:
-        """What a graph that uses these variables depends on."""
+        """Describe what one graph depends on, beside `settings`.
+
+        :param names: of the variables that it uses.
+        :return: their dtypes and shapes, and the `parts` that they belong to, for comparing with `==`.
+        """
         used = [self.variables[name] for name in names]
-        parts = [part for prefix, part in self.parts.items() if any(name.startswith(prefix) for name in names)]
-        return tuple((variable.dtype, tuple(variable.shape)) for variable in used), tuple(parts)
+        kinds = tuple((variable.dtype, tuple(variable.shape)) for variable in used)
+        parts = []
+        for prefix, part in self.parts.items():
+            if any(name.startswith(prefix) for name in names):
+                parts.append(part)
+        return kinds, tuple(parts)
 
 
 class Graph(NamedTuple):
-    function: Any
+    """A traced function, with the variables that it is to run on."""
+
+    function: tf.types.experimental.ConcreteFunction
     lent: Sequence[tf.Tensor] | None = None
     """Takes the place of what the function has captured."""
 
     @property
     def captured(self) -> Sequence[tf.Tensor]:
-        """Read anew for each call, since a strategy numbers its collectives here."""
+        """The hidden arguments. Read them anew for each call, since a strategy numbers its collectives here."""
         return self.function.captured_inputs if self.lent is None else self.lent
 
 
@@ -47,30 +61,53 @@ class _Kept(NamedTuple):
     depends_on: object
 
 
-_kept: deque[_Kept] = deque(maxlen=24)
+_kept: deque[_Kept] = deque(maxlen=_MOST_GRAPHS)
 
 
 def find(purpose: object, structure: Structure) -> Graph | None:
-    """A kept graph, with this structure's variables."""
+    """Look for a graph that another model has traced.
+
+    :param purpose: tells the graphs of one structure apart, such as by the form of their inputs.
+    :param structure: of the model that wants it.
+    :return: the graph, with this structure's variables; or None.
+    """
     key = _key(purpose, structure)
-    for kept in list(_kept):
+    for kept in list(_kept):  # a copy, since another thread may add to it
         if kept.key == key and kept.depends_on == structure.of_used(list(kept.names.values())):
-            own = {place: structure.variables[name].handle for place, name in kept.names.items()}
-            return Graph(kept.graph.function, [own.get(*pair) for pair in enumerate(kept.graph.captured)])
+            captured = list(kept.graph.captured)
+            for place, name in kept.names.items():
+                captured[place] = structure.variables[name].handle
+            return Graph(kept.graph.function, captured)
     return None
 
 
 def keep(purpose: object, structure: Structure, graph: Graph) -> None:
-    """Unless it uses a variable that the structure does not know."""
-    known = {id(variable.handle): name for name, variable in structure.variables.items()}
-    handles = {place: id(tensor) for place, tensor in enumerate(graph.captured) if tensor.dtype == tf.resource}
-    if set(handles.values()) <= set(known):
-        names = {place: known[handle] for place, handle in handles.items()}
-        if sum(structure.variables[name].shape.num_elements() for name in names.values()) <= _MOST_CELLS:
-            _kept.appendleft(_Kept(_key(purpose, structure), graph, names, structure.of_used(list(names.values()))))
+    """Offer a graph to later models, unless it is large or uses a variable that the structure does not know.
+
+    :param purpose: as for `find`.
+    :param structure: of the model that traced it.
+    :param graph: the graph.
+    """
+    name_of_handle = {id(variable.handle): name for name, variable in structure.variables.items()}
+    names = {}
+    for place, tensor in enumerate(graph.captured):
+        if tensor.dtype != tf.resource:
+            continue
+        if id(tensor) not in name_of_handle:
+            return
+        names[place] = name_of_handle[id(tensor)]
+
+    cells = sum(structure.variables[name].shape.num_elements() for name in names.values())
+    if cells <= _MOST_CELLS:
+        depends_on = structure.of_used(list(names.values()))
+        _kept.appendleft(_Kept(_key(purpose, structure), graph, names, depends_on))
 
 
 def _key(purpose: object, structure: Structure) -> object:
-    first = {id(variable): name for name, variable in reversed(list(structure.variables.items()))}
-    ties = [(name, first[id(variable)], variable.trainable) for name, variable in structure.variables.items()]
+    """A graph also depends on which names stand for the same variable, and on which variables train."""
+    first_names: dict[int, str] = {}
+    ties = []
+    for name, variable in structure.variables.items():
+        first_name = first_names.setdefault(id(variable), name)
+        ties.append((name, first_name, variable.trainable))
     return purpose, structure.settings, tuple(ties)

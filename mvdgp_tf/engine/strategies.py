@@ -10,13 +10,20 @@ from mvdgp_tf.keras import keras
 
 
 def as_strategy(choice: tf.distribute.Strategy | str | None) -> tf.distribute.Strategy:
-    """None is the strategy in whose scope we are, if any. "auto" mirrors over all GPUs if there are several."""
+    """Resolve a user's `strategy` option.
+
+    :param choice: a strategy; None for the one in whose scope we are, if any; or "auto", which outside a scope mirrors
+        over all GPUs if there are several.
+    :return: the strategy, which may be TensorFlow's default one.
+    """
     if isinstance(choice, tf.distribute.Strategy):
         return choice
     if choice not in (None, "auto"):
         raise ValueError(f"strategy must be None, 'auto' or a tf.distribute.Strategy, not {choice!r}.")
-    if choice == "auto" and not tf.distribute.has_strategy() and len(gpus := tf.config.list_logical_devices("GPU")) > 1:
-        return _mirrored(*gpus)
+    if choice == "auto" and not tf.distribute.has_strategy():
+        gpus = tf.config.list_logical_devices("GPU")
+        if len(gpus) > 1:
+            return _mirrored(*gpus)
     return tf.distribute.get_strategy()
 
 
@@ -27,12 +34,20 @@ def _mirrored(*devices: object) -> tf.distribute.Strategy:
 
 
 def is_distributed(strategy: tf.distribute.Strategy) -> bool:
-    """Whether this is anything but TensorFlow's default strategy."""
+    """Tell a real strategy from TensorFlow's default one, whose class is not public.
+
+    :param strategy: a model's strategy.
+    :return: whether it is anything but the default.
+    """
     return strategy is not tf.distribute.get_strategy() or tf.distribute.has_strategy()
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
-    """Whether this process writes logs and models."""
+    """Decide which process writes logs and models.
+
+    :param strategy: a model's strategy.
+    :return: whether this process is alone, the chief, or the first worker of a cluster that names no chief.
+    """
     resolver = strategy.cluster_resolver
     if resolver is None or resolver.task_type in (None, "", "chief"):
         return True
@@ -40,7 +55,11 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
 
 
 def own_share(strategy: tf.distribute.Strategy) -> Share | None:
-    """This worker's replicas, if there are other workers."""
+    """Find the part of each global batch that this worker needs.
+
+    :param strategy: a model's strategy.
+    :return: this worker's replicas, or None if there are no other workers.
+    """
     if not is_distributed(strategy) or len(strategy.extended.worker_devices) >= strategy.num_replicas_in_sync:
         return None
     ids = strategy.experimental_distribute_values_from_function(lambda context: context.replica_id_in_sync_group)
@@ -49,25 +68,36 @@ def own_share(strategy: tf.distribute.Strategy) -> Share | None:
 
 
 def from_chief(strategy: tf.distribute.Strategy, values: list[np.ndarray]) -> list[np.ndarray]:
-    """The chief's values, on every worker. All workers must call it, with values of the same shapes and dtypes."""
+    """Broadcast the chief's values. All workers must call it.
+
+    :param strategy: a model's strategy.
+    :param values: this worker's, of the same shapes and dtypes on every worker.
+    :return: the chief's values.
+    """
     if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         return values
 
+    def zero_unless_first(values: list[tf.Tensor]) -> list[tf.Tensor]:
+        is_first = tf.equal(tf.distribute.get_replica_context().replica_id_in_sync_group, 0)
+        return [tf.where(is_first, value, tf.zeros_like(value)) for value in values]
+
     @tf.function(autograph=False)
     def broadcast(values: list[tf.Tensor]) -> list[tf.Tensor]:
-        def only_first(values: list[tf.Tensor]) -> list[tf.Tensor]:
-            is_first = tf.equal(tf.distribute.get_replica_context().replica_id_in_sync_group, 0)
-            return [tf.where(is_first, value, tf.zeros_like(value)) for value in values]
-
-        return [strategy.reduce("SUM", part, axis=None) for part in strategy.run(only_first, (values,))]
+        per_replica = strategy.run(zero_unless_first, (values,))
+        return [strategy.reduce("SUM", part, axis=None) for part in per_replica]
 
     tensors = [tf.convert_to_tensor(value) for value in values]
-    return [value.numpy() for value in broadcast.get_concrete_function(tensors)(tensors)]
+    graph = broadcast.get_concrete_function(tensors)
+    return [value.numpy() for value in graph(tensors)]
 
 
 def synchronise(model: keras.Model) -> None:
-    """Give every worker the chief's weights. An assignment changes only the worker that makes it."""
-    if isinstance(model.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy):
+    """Give every worker the chief's weights, since an assignment changes only the worker that makes it.
+
+    :param model: the model, on every worker.
+    """
+    strategy = model.distribute_strategy
+    if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         variables = model.variables
-        for variable, value in zip(variables, from_chief(model.distribute_strategy, variables), strict=True):
+        for variable, value in zip(variables, from_chief(strategy, variables), strict=True):
             variable.assign(value)

@@ -1,17 +1,15 @@
 """Graphs that are traced once, and then take NumPy batches of any length."""
 
 import gc
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
-from tensorflow.python.eager import context
-from tensorflow.python.eager.record import stop_recording
 
+from mvdgp_tf import private
 from mvdgp_tf.data.sources import Batch
 from mvdgp_tf.engine import reuse
 from mvdgp_tf.engine.replicas import Shard
@@ -20,11 +18,83 @@ from mvdgp_tf.layers.precision import exact_products
 Output = TypeVar("Output")
 
 
+class _FlatBatch:
+    """A batch as a flat list of tensors, and the way back."""
+
+    def __init__(self, batch: Batch) -> None:
+        arrays = [batch.y, batch.weights]
+        for view in batch.views:
+            if sparse.issparse(view):
+                cells = view.tocoo()
+                arrays.append(np.stack([cells.row, cells.col], 1, dtype=np.int64))
+                arrays.append(cells.data)
+            else:
+                arrays.append(view)
+        self._is_global = batch.whole is None
+        if batch.whole is not None:
+            arrays.append(np.array([batch.whole.start, batch.whole.rows], np.int32))
+        self.tensors = [tf.constant(array) for array in arrays]
+        self._has_gaps = not batch.complete
+        self._views = tuple((sparse.issparse(view), view.shape[1]) for view in batch.views)
+        self.form = (self._has_gaps, self._views, batch.y.shape[1:], self._is_global)
+        """Batches of one form share a graph."""
+
+    def shard(self, tensors: Sequence[tf.Tensor]) -> Shard:
+        """The batch again, from `self.tensors` or from a graph's placeholders for them."""
+        remaining = iter(tensors)
+        y = next(remaining)
+        weights = next(remaining)
+        views = []
+        for is_sparse, width in self._views:
+            if is_sparse:
+                places = next(remaining)
+                values = next(remaining)
+                views.append(tf.SparseTensor(places, values, [tf.size(weights, tf.int64), width]))
+            else:
+                views.append(next(remaining))
+        shard = Shard.whole(views, y, weights, has_gaps=self._has_gaps)
+        if self._is_global:
+            return shard
+        placement = next(remaining)
+        return shard._replace(start=placement[0], global_rows=placement[1])
+
+
+class _FlatArguments:
+    """A function's other arguments as a flat list of tensors, and the way back."""
+
+    def __init__(self, arguments: tuple[object, ...]) -> None:
+        self._arguments = arguments
+        leaves = tf.nest.flatten(arguments)
+        self.tensors = [leaf for leaf in leaves if isinstance(leaf, tf.Tensor)]
+        self.form = [(leaf.dtype, *leaf.shape) if isinstance(leaf, tf.Tensor) else leaf for leaf in leaves]
+        """Each tensor's dtype and shape, and every other leaf itself."""
+
+    def form_without_objects(self) -> tuple[object, ...]:
+        """`form` as it is in any model of the same structure, which itself describes the objects."""
+        return tuple(leaf if isinstance(leaf, tuple | int | float | str) else type(leaf) for leaf in self.form)
+
+    def nests(self, tensors: Sequence[tf.Tensor]) -> Any:
+        """The arguments again, with a graph's placeholders for their tensors."""
+        remaining = iter(tensors)
+
+        def fill(leaf: object) -> object:
+            return next(remaining) if isinstance(leaf, tf.Tensor) else leaf
+
+        return tf.nest.map_structure(fill, self._arguments)
+
+
+class _Trace(NamedTuple):
+    form_of_arguments: list[Any]
+    graph: reuse.Graph
+
+
 class BatchFunction(Generic[Output]):
     """`function(shard, *arguments)` as a graph: one for batches with gaps and one for those without.
 
     The arguments are nests. Their tensors may change from call to call; a change of anything else is traced anew.
 
+    :param function: what to trace. It must not branch on a tensor in Python.
+    :param eager: whether to call it as it is, without a graph.
     :param structure: gives all that the function depends on, if its graphs may be shared with other models.
     """
 
@@ -34,112 +104,91 @@ class BatchFunction(Generic[Output]):
         eager: bool = False,
         structure: Callable[[], reuse.Structure | None] = lambda: None,
     ) -> None:
-        self._function, self._eager, self._structure = function, eager, structure
-        self._traces: dict[Hashable, tuple[list[Any], reuse.Graph]] = {}
+        self._function = function
+        self._eager = eager
+        self._structure = structure
+        self._traces: dict[Hashable, _Trace] = {}
 
     @property
     def runs_eagerly(self) -> bool:
+        """Whether this function, or the whole process, was told to do without graphs."""
         return self._eager or tf.config.functions_run_eagerly()
 
     def __call__(self, batch: Batch, *arguments: object) -> Output:
+        """Run the function.
+
+        :param batch: the rows, which the function gets as a `Shard`.
+        :param arguments: its other arguments.
+        :return: its result.
+        """
         return self.bind(batch, *arguments)()
 
     def bind(self, batch: Batch, *arguments: object) -> Callable[[], Output]:
-        """The call, ready to be made. Unless it `runs_eagerly` it only runs a graph, which any thread may do."""
-        inputs, has_gaps = _Inputs(batch), not batch.complete
+        """Get a call ready, with any tracing that it needs.
+
+        :param batch: the rows, which the function gets as a `Shard`.
+        :param arguments: its other arguments.
+        :return: the call. Unless it `runs_eagerly` it only runs a graph, which any thread may do.
+        """
+        flat_batch = _FlatBatch(batch)
+
+        def call_eagerly() -> Output:
+            with exact_products():
+                return self._function(flat_batch.shard(flat_batch.tensors), *arguments)
+
         if self.runs_eagerly:
-            return exact_products()(lambda: self._function(inputs.shard(inputs.tensors, has_gaps), *arguments))
-        leaves = tf.nest.flatten(arguments)
-        tensors = [leaf for leaf in leaves if isinstance(leaf, tf.Tensor)]
-        form = [(leaf.dtype, *leaf.shape) if isinstance(leaf, tf.Tensor) else leaf for leaf in leaves]
-        if (kind := (has_gaps, inputs.form)) not in self._traces or self._traces[kind][0] != form:
-            self._traces[kind] = form, self._graph(inputs, has_gaps, arguments, tensors, form)
-        graph = self._traces[kind][1]
+            return call_eagerly
 
-        def call() -> Output:
-            # The public call matches every argument against the signature again, which is a tenth of a small step.
-            with exact_products(), stop_recording(), _as_traced():
-                return graph.function._call_flat([*inputs.tensors, *tensors], graph.captured)
+        flat_arguments = _FlatArguments(arguments)
+        trace = self._traces.get(flat_batch.form)
+        if trace is None or trace.form_of_arguments != flat_arguments.form:
+            trace = _Trace(flat_arguments.form, self._graph(flat_batch, flat_arguments))
+            self._traces[flat_batch.form] = trace
+        graph = trace.graph
+        inputs = [*flat_batch.tensors, *flat_arguments.tensors]
 
-        return call
+        def call_graph() -> Output:
+            # Grappler takes a third of a first step, and gains nothing on these graphs.
+            with exact_products(), private.stop_recording(), private.without_grappler():
+                return private.call_graph(graph.function, inputs, graph.captured)
 
-    def _graph(
-        self, inputs: "_Inputs", has_gaps: bool, arguments: object, tensors: list[tf.Tensor], form: list[Any]
-    ) -> reuse.Graph:
-        # The structure describes the objects among the arguments.
-        plain = tuple(leaf if isinstance(leaf, tuple | int | float | str) else type(leaf) for leaf in form)
-        structure, purpose = self._structure(), (has_gaps, inputs.form, plain)
-        if structure is not None and (graph := reuse.find(purpose, structure)):
+        return call_graph
+
+    def _graph(self, batch: _FlatBatch, arguments: _FlatArguments) -> reuse.Graph:
+        """Another model's graph, if one fits; or else a new one."""
+        structure = self._structure()
+        purpose = (batch.form, arguments.form_without_objects())
+        graph = None if structure is None else reuse.find(purpose, structure)
+        if graph is not None:
             return graph
         with exact_products(), _no_garbage_collection():
-            graph = reuse.Graph(self._trace(inputs, has_gaps, arguments, tensors))
+            graph = reuse.Graph(self._trace(batch, arguments))
         if structure is not None:
             reuse.keep(purpose, structure, graph)
         return graph
 
-    def _trace(
-        self, inputs: "_Inputs", has_gaps: bool, arguments: Any, tensors: list[tf.Tensor]
-    ) -> tf.types.experimental.ConcreteFunction:
+    def _trace(self, batch: _FlatBatch, arguments: _FlatArguments) -> tf.types.experimental.ConcreteFunction:
+        batch_specs = [tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in batch.tensors]
+        argument_specs = [tf.TensorSpec.from_tensor(tensor) for tensor in arguments.tensors]
+
         def flat_function(*flat: tf.Tensor) -> Output:
-            rows, given = flat[: len(specs)], iter(flat[len(specs) :])
-            nests = tf.nest.map_structure(lambda leaf: next(given) if isinstance(leaf, tf.Tensor) else leaf, arguments)
-            return self._function(inputs.shard(rows, has_gaps), *nests)
+            shard = batch.shard(flat[: len(batch_specs)])
+            nests = arguments.nests(flat[len(batch_specs) :])
+            return self._function(shard, *nests)
 
-        specs = [tf.TensorSpec([None, *part.shape[1:]], part.dtype) for part in inputs.tensors]
-        # Without AutoGraph tracing takes half the time; nothing here branches on a tensor in Python.
+        # Without AutoGraph tracing takes half the time.
         traced = tf.function(flat_function, autograph=False)
-        return traced.get_concrete_function(*specs, *map(tf.TensorSpec.from_tensor, tensors))
-
-
-class _Inputs:
-    """A batch as a flat list of tensors, and the way back."""
-
-    def __init__(self, batch: Batch) -> None:
-        arrays = [batch.y, batch.weights]
-        for view in batch.views:
-            cells = view.tocoo() if sparse.issparse(view) else None
-            arrays += [view] if cells is None else [np.stack([cells.row, cells.col], 1, dtype=np.int64), cells.data]
-        arrays += [] if batch.whole is None else [np.array([batch.whole.start, batch.whole.rows], np.int32)]
-        self.tensors = [tf.constant(array) for array in arrays]
-        self._views = tuple((sparse.issparse(view), view.shape[1]) for view in batch.views)
-        self.form = (self._views, batch.y.shape[1:], batch.whole is None)
-
-    def shard(self, tensors: Any, has_gaps: bool) -> Shard:
-        y, weights, *rest = tensors
-        views = [
-            tf.SparseTensor(rest.pop(0), rest.pop(0), [tf.size(weights, tf.int64), width]) if is_sparse else rest.pop(0)
-            for is_sparse, width in self._views
-        ]
-        shard = Shard.whole(views, y, weights, has_gaps=has_gaps)
-        return shard._replace(start=rest[0][0], global_rows=rest[0][1]) if rest else shard
-
-
-@contextmanager
-def _as_traced() -> Iterator[None]:
-    """This thread's calls skip Grappler, which takes a third of a first step and gains nothing on these graphs."""
-    state = context.context()
-    options = state.function_call_options
-    state.function_call_options = _without_grappler(options.executor_type, options.config_proto_serialized)
-    try:
-        yield
-    finally:
-        state.function_call_options = options
-
-
-@lru_cache(maxsize=4)
-def _without_grappler(executor: str | None, config: bytes) -> context.FunctionCallOptions:
-    changed = tf.compat.v1.ConfigProto.FromString(config)
-    changed.graph_options.rewrite_options.disable_meta_optimizer = True
-    return context.FunctionCallOptions(executor, changed)
+        return traced.get_concrete_function(*batch_specs, *argument_specs)
 
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
     """A trace makes so many lasting objects that it would set off a walk through all of TensorFlow's."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # by the user's choice, or another thread's trace, which will switch it on again
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

@@ -1,53 +1,37 @@
 """The training step of any model, and the part in it that a method of inference may take over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf import private
 from mvdgp_tf.data.sources import Batch
 from mvdgp_tf.engine import adam, replicas
+from mvdgp_tf.engine.metrics import Metrics
+from mvdgp_tf.engine.objective import Terms, negative_bound
 from mvdgp_tf.engine.replicas import Result, Shard
 from mvdgp_tf.engine.reuse import Structure
 from mvdgp_tf.engine.strategies import is_distributed
 from mvdgp_tf.engine.tracing import BatchFunction
-from mvdgp_tf.keras import keras, rate_schedule
-
-if TYPE_CHECKING:
-    from mvdgp_tf.engine.model import ViewModel
+from mvdgp_tf.keras import keras
 
 Logs = dict[str, Any]
+"""The running loss and the metrics, by name."""
+Cached = TypeVar("Cached")
+
 _as_graph = partial(tf.function, autograph=False)
-
-
-class Terms(NamedTuple):
-    """A shard's part in the training loss."""
-
-    fit: tf.Tensor  # [N], each row's data term
-    penalty: tf.Tensor  # [], for the whole data set
-    rows: Any = ()
-    """A nest of tensors [N, ...] for the model's `after_step`."""
-    prediction: tf.Tensor | None = None
-    """For the compiled metrics."""
-
-
-def negative_bound(terms: Terms, shard: Shard, num_data: tf.Tensor, replica_count: int = 1) -> tf.Tensor:
-    """Equation 15, negated and per row: KL / num_data - mean(weight * E[log p(y | f)]), [].
-
-    The replicas' values add up to the global batch's, however unevenly its rows are shared.
-    """
-    dtype = terms.fit.dtype
-    fit = tf.reduce_sum(terms.fit * tf.cast(shard.weights / tf.cast(shard.global_rows, tf.float64), dtype))
-    return tf.cast(terms.penalty, dtype) * tf.cast(1.0 / (replica_count * num_data), dtype) - fit
 
 
 class Inference(keras.layers.Layer):
     """Trains some of a model's variables in the optimiser's place. This base class takes none.
 
     It is a layer so that its state is among the model's weights.
+
+    :param kwargs: those of a Keras layer. The dtype is always float64.
     """
 
     needs_the_host = False
@@ -63,22 +47,78 @@ class Inference(keras.layers.Layer):
         return []
 
     def update(self, gradients: Sequence[tf.Tensor], num_data: tf.Tensor, batch_rows: tf.Tensor) -> None:
-        """Move `handled_variables`, in replica context, given this replica's share of the loss's gradients."""
+        """Move `handled_variables`, in replica context.
+
+        :param gradients: this replica's share of the loss's gradients, one for each handled variable.
+        :param num_data: the rows in the whole data set, [].
+        :param batch_rows: the rows in the global batch, [].
+        """
 
     def train_on(self, trainer: "Trainer", batch: Batch) -> Logs:
-        """Everything that is done with one batch."""
+        """Do everything that is done with one batch.
+
+        :param trainer: the model's trainer.
+        :param batch: the global batch, or this worker's share of it.
+        :return: the logs after the step.
+        """
         return trainer.optimiser_step(batch)
 
     def named_state(self) -> dict[str, tf.Variable]:
-        """Its own variables, by their meaning."""
+        """List what a saved model must hold of this method.
+
+        :return: its own variables, by their meaning.
+        """
         return {}
 
 
-class Trainer:
-    """Takes a model's training steps, from one `compile` to the next. The loss stays on the device between steps."""
+class TrainableModel(Protocol):
+    """What training asks of a model. `ViewModel` has it all, and describes the members that are not Keras's."""
 
-    def __init__(self, model: "ViewModel", jit_compile: bool, eager: bool, steps_per_execution: int) -> None:
-        self.model, self.steps_per_execution = model, steps_per_execution
+    distribute_strategy: tf.distribute.Strategy
+    optimizer: keras.optimizers.Optimizer
+    trainable_weights: list[tf.Variable]
+    inference: Inference
+    num_data: int | None
+    seed: int
+    step: tf.Variable
+
+    def train_step(self, data: Shard) -> Logs: ...
+
+    def draw_noise(self, shard: Shard) -> Any: ...
+
+    def training_terms(self, shard: Shard, noise: Any) -> Terms: ...
+
+    def after_step(self, rows: Any) -> None: ...
+
+    def changing_variables(self) -> list[tf.Variable]: ...
+
+    def unguarded_variables(self) -> list[tf.Variable]: ...
+
+    def shared_structure(self, training: bool) -> Structure | None: ...
+
+    def cached(self, key: Hashable, build: Callable[[], Cached]) -> Cached: ...
+
+    def batch_function(
+        self, key: Hashable, function: Callable[..., Cached], shared: bool = False
+    ) -> BatchFunction[Cached]: ...
+
+
+class Trainer:
+    """Takes a model's training steps, from one `compile` to the next. The loss stays on the device between steps.
+
+    :param model: the model, which has its optimiser.
+    :param metrics: those that each step updates.
+    :param jit_compile: whether XLA compiles the step.
+    :param eager: whether the step runs without a graph.
+    :param steps_per_execution: the most steps in one call.
+    """
+
+    def __init__(
+        self, model: TrainableModel, metrics: Metrics, jit_compile: bool, eager: bool, steps_per_execution: int
+    ) -> None:
+        self.model = model
+        self.steps_per_execution = steps_per_execution
+        self._metrics = metrics
         # XLA can't take collectives on every device, so under a strategy it gets the loss and its gradient only.
         self._compiles_gradient = jit_compile and is_distributed(model.distribute_strategy)
         self._compiles_step = jit_compile and not self._compiles_gradient
@@ -88,82 +128,91 @@ class Trainer:
         self._totals = tf.Variable(np.zeros(3), trainable=False)  # of the loss, the data term and the rows
 
     def train_on(self, batch: Batch) -> Logs:
+        """Take one step, in the way of the model's method of inference.
+
+        :param batch: the global batch, or this worker's share of it.
+        :return: the logs after the step.
+        """
         return self.model.inference.train_on(self, batch)
 
     def train_on_each(self, batches: Sequence[Batch]) -> Logs:
-        """Up to `steps_per_execution` steps in one call. The logs are those after the last."""
+        """Take a step on each batch, in as few calls as can be.
+
+        :param batches: at least one, and at most `steps_per_execution`.
+        :return: the logs after the last step.
+        """
         if self.steps_per_execution == 1 or self.optimiser_step.runs_eagerly or self.model.inference.needs_the_host:
-            return [self.train_on(batch) for batch in batches][-1]
+            for batch in batches:
+                logs = self.train_on(batch)
+            return logs
         # A collective in a loop must keep its shape, so a short last batch gets a call of its own.
-        runs = [list(run) for _, run in groupby(batches, lambda batch: batch.placed().rows)]
-        return [self._several_steps(Batch.joined(run), tf.constant(len(run))) for run in runs][-1]
-
-    def _step(self, batch: Shard) -> Logs:
-        if not self._compiles_step:
-            return self.model.train_step(batch)
-        # XLA makes other random numbers from the same key, so it is handed them.
-        return _as_graph(self.model.train_step, jit_compile=True)(batch._replace(noise=self.model.draw_noise(batch)))
-
-    def _loop(self, joined: Shard, count: tf.Tensor) -> Logs:
-        rows = tf.size(joined.weights) // count
-
-        @_as_graph
-        def step(index: tf.Tensor) -> Logs:
-            return self._step(joined.cut(index * rows, (index + 1) * rows)._replace(start=joined.start))
-
-        traced = step.get_concrete_function(tf.TensorSpec([], tf.int32))
-        blank = {name: tf.zeros(part.shape, part.dtype) for name, part in traced.structured_outputs.items()}
-        loop = (lambda index, _: index < count), (lambda index, _: (index + 1, traced(index)))
-        return tf.while_loop(*loop, (0, blank), parallel_iterations=1)[1]
-
-    def _structure(self) -> Structure | None:
-        model, optimizer = self.model, self.model.optimizer
-        is_plain = type(optimizer) is keras.optimizers.Adam and not rate_schedule(optimizer)
-        if not is_plain or "train_step" in vars(model) or (known := model.shared_structure(training=True)) is None:
-            return None
-        names = {id(variable): name for name, variable in known.variables.items()}
-        order = tuple(names.get(id(variable)) for variable in self.optimised_variables())
-        settings = repr(optimizer.get_config() | {"learning_rate": None})
-        state = [*optimizer.variables, optimizer.learning_rate, self.num_data, self._totals]
-        return Structure(
-            (known.settings, settings, order, self._compiles_step),
-            {**known.variables, **{f"trainer {index}": variable for index, variable in enumerate(state)}},
-            known.parts,
-        )
+        for _, group in groupby(batches, lambda batch: batch.placed().rows):
+            of_one_size = list(group)
+            logs = self._several_steps(Batch.joined(of_one_size), tf.constant(len(of_one_size)))
+        return logs
 
     def reset(self) -> None:
+        """Start the running loss afresh."""
         self._totals.assign(np.zeros(3), read_value=False)
 
     def means(self) -> tuple[float, float]:
-        """The loss and the unweighted data term, per row, over the steps since `reset`."""
+        """Read the running loss, which makes the host wait for the device.
+
+        :return: the loss and the unweighted data term, per row, over the steps since `reset`.
+        """
         loss, fit, rows = self._totals.numpy()
-        return float(loss / max(rows, 1)), float(fit / max(rows, 1))
+        rows = max(rows, 1)
+        return float(loss / rows), float(fit / rows)
 
     def free_variables(self) -> list[tf.Variable]:
-        """What trains until the next `compile`. Keras itself does not notice every `gpflow.set_trainable`."""
-        model = self.model
-        return model.cached("free variables", lambda: [part for part in model.trainable_weights if part.trainable])
+        """Find what trains. Keras itself does not notice every `gpflow.set_trainable`.
+
+        :return: the variables that train until the next `compile`.
+        """
+
+        def find() -> list[tf.Variable]:
+            return [variable for variable in self.model.trainable_weights if variable.trainable]
+
+        return self.model.cached("free variables", find)
 
     def optimised_variables(self) -> list[tf.Variable]:
-        handled = set(map(id, self.model.inference.handled_variables))
+        """Find what the optimiser trains.
+
+        :return: the free variables that the method of inference does not handle.
+        """
+        handled = {id(variable) for variable in self.model.inference.handled_variables}
         return [variable for variable in self.free_variables() if id(variable) not in handled]
 
     def build_optimizer(self) -> list[tf.Variable]:
-        """Create the optimiser's state, and return its variables."""
+        """Create the optimiser's state, unless it exists.
+
+        :return: the optimiser's variables, with its count of steps first.
+        """
         optimizer = self.model.optimizer
         with self.model.distribute_strategy.scope():
-            is_legacy = isinstance(optimizer, keras.optimizers.legacy.Optimizer)
-            (optimizer._create_all_weights if is_legacy else optimizer.build)(self.optimised_variables())
+            if isinstance(optimizer, keras.optimizers.legacy.Optimizer):
+                private.build_legacy_optimizer(optimizer, self.optimised_variables())
+            else:
+                optimizer.build(self.optimised_variables())
         return list(optimizer.variables())
 
     def guarded_variables(self) -> list[tf.Variable]:
-        """What goes back to its last good value if the loss stops being finite."""
-        exempt = set(map(id, self.model.unguarded_variables()))
-        return [part for part in self.model.changing_variables() if id(part) not in exempt] + self.build_optimizer()
+        """Find what goes back to its last good value if the loss stops being finite.
+
+        :return: the model's variables of that kind, and the optimiser's.
+        """
+        exempt = {id(variable) for variable in self.model.unguarded_variables()}
+        guarded = [variable for variable in self.model.changing_variables() if id(variable) not in exempt]
+        return guarded + self.build_optimizer()
 
     def optimise(self, batch: Shard) -> Logs:
-        """One step in which the method of inference moves its variables, and the optimiser the rest."""
-        handled, optimised = self.model.inference.handled_variables, self.optimised_variables()
+        """Take one step in which the method of inference moves its variables, and the optimiser the rest.
+
+        :param batch: the global batch, in cross-replica context.
+        :return: the logs after the step.
+        """
+        handled = self.model.inference.handled_variables
+        optimised = self.optimised_variables()
 
         def learn(gradients: list[tf.Tensor]) -> tuple[()]:
             self.model.inference.update(gradients[: len(handled)], self.num_data, batch.global_rows)
@@ -171,13 +220,21 @@ class Trainer:
                 adam.apply_gradients(self.model.optimizer, gradients[len(handled) :], optimised)
             return ()
 
-        return self.step(batch, [*handled, *optimised], learn)[0]
+        logs, _ = self.step(batch, [*handled, *optimised], learn)
+        return logs
 
     def step(
         self, batch: Shard, variables: list[tf.Variable], learn: Callable[[list[tf.Tensor]], Any]
     ) -> tuple[Logs, Any]:
-        """Call `learn` on each replica with the loss's gradients in `variables`; return the logs and its sums."""
-        model, strategy = self.model, self.model.distribute_strategy
+        """Differentiate the loss on every replica, and count the step.
+
+        :param batch: the global batch, in cross-replica context.
+        :param variables: those whose gradients are wanted.
+        :param learn: is called on each replica with its share of the gradients, and returns a nest of tensors.
+        :return: the logs after the step, and the sums over the replicas of what `learn` returned.
+        """
+        model = self.model
+        strategy = model.distribute_strategy
 
         def differentiate(shard: Shard, noise: object, num_data: tf.Tensor) -> tuple[tf.Tensor, Terms, list[tf.Tensor]]:
             with tf.GradientTape() as tape:
@@ -189,12 +246,71 @@ class Trainer:
             route = _as_graph(differentiate, jit_compile=True) if self._compiles_gradient else differentiate
             noise = model.draw_noise(shard) if shard.noise is None else shard.noise
             loss, terms, gradients = route(shard, noise, tf.convert_to_tensor(self.num_data))
-            model.runtime.metrics.update(shard, terms.prediction)
-            return Result((loss, tf.reduce_sum(terms.fit), learn(gradients)), terms.rows)
+            self._metrics.update(shard, terms.prediction)
+            fit = tf.reduce_sum(terms.fit)
+            learnt = learn(gradients)
+            return Result(sums=(loss, fit, learnt), rows=terms.rows)
 
-        (loss, fit, learnt), kept = replicas.run(strategy, on_replica, batch)
-        model.after_step(kept)
+        result = replicas.run(strategy, on_replica, batch)
+        loss, fit, learnt = result.sums
+        model.after_step(result.rows)
         model.step.assign_add(1)
-        loss, fit, rows = (tf.cast(part, tf.float64) for part in (loss, fit, batch.global_rows))
-        totals = tf.unstack(tf.convert_to_tensor(self._totals.assign_add(tf.stack([loss * rows, fit, rows]))))
-        return {"loss": totals[0] / totals[2], **model.runtime.metrics.results()}, learnt
+        running_loss = self._add_to_totals(loss, fit, batch.global_rows)
+        return {"loss": running_loss, **self._metrics.results()}, learnt
+
+    def _add_to_totals(self, loss: tf.Tensor, fit: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """The loss per row since `reset`, once this batch's mean loss and summed data term are counted."""
+        loss = tf.cast(loss, tf.float64)
+        fit = tf.cast(fit, tf.float64)
+        rows = tf.cast(rows, tf.float64)
+        totals = self._totals.assign_add(tf.stack([loss * rows, fit, rows]))
+        total_loss, _, total_rows = tf.unstack(tf.convert_to_tensor(totals))
+        return total_loss / total_rows
+
+    def _step(self, batch: Shard) -> Logs:
+        if not self._compiles_step:
+            return self.model.train_step(batch)
+        # XLA makes other random numbers from the same key, so it is handed them.
+        with_noise = batch._replace(noise=self.model.draw_noise(batch))
+        return _as_graph(self.model.train_step, jit_compile=True)(with_noise)
+
+    def _loop(self, joined: Shard, count: tf.Tensor) -> Logs:
+        """`count` steps in one graph, on batches of one size that lie end to end."""
+        rows = tf.size(joined.weights) // count
+
+        @_as_graph
+        def step(index: tf.Tensor) -> Logs:
+            batch = joined.cut(index * rows, (index + 1) * rows)
+            return self._step(batch._replace(start=joined.start))
+
+        traced = step.get_concrete_function(tf.TensorSpec([], tf.int32))
+        blank_logs = {name: tf.zeros(part.shape, part.dtype) for name, part in traced.structured_outputs.items()}
+        _, logs = tf.while_loop(
+            cond=lambda index, _: index < count,
+            body=lambda index, _: (index + 1, traced(index)),
+            loop_vars=(0, blank_logs),
+            parallel_iterations=1,
+        )
+        return logs
+
+    def _structure(self) -> Structure | None:
+        """All that a step's graph depends on, or None if a user's code or schedule may be in it."""
+        optimizer = self.model.optimizer
+        is_plain_adam = type(optimizer) is keras.optimizers.Adam and not private.rate_schedule(optimizer)
+        if not is_plain_adam or "train_step" in vars(self.model):
+            return None
+        of_model = self.model.shared_structure(training=True)
+        if of_model is None:
+            return None
+
+        names = {id(variable): name for name, variable in of_model.variables.items()}
+        order = tuple(names.get(id(variable)) for variable in self.optimised_variables())
+        # The rate is a variable, so its value is not in the graph.
+        optimizer_settings = repr(optimizer.get_config() | {"learning_rate": None})
+        state = [*optimizer.variables, optimizer.learning_rate, self.num_data, self._totals]
+        own_variables = {f"trainer {index}": variable for index, variable in enumerate(state)}
+        return Structure(
+            settings=(of_model.settings, optimizer_settings, order, self._compiles_step),
+            variables={**of_model.variables, **own_variables},
+            parts=of_model.parts,
+        )
