@@ -23,7 +23,7 @@ TAUGHT = {
     "FusedGPLayer": "predict prior_kl sample Z base_kernel",
     "ViewConcatenate": "call get_config",
     "TensorBoard": "",
-    "NaturalGradient": "apply handled_variables",
+    "NaturalGradient": "handled_variables",
 }
 
 

@@ -58,7 +58,7 @@ class Problem:
                 mean, factors = tf.transpose(layer.q_mu)[..., None], layer.full_q_sqrt()
                 second = tf.matmul(factors, factors, transpose_b=True) + tf.matmul(mean, mean, transpose_b=True)
                 loss = -tf.reduce_sum(self.g1[batch] * mean) - tf.reduce_sum(self.G2[batch] * second)
-            natural.apply(tape.gradient(loss, natural.handled_variables), 1)
+            natural.update(tape.gradient(loss, natural.handled_variables), num_data=1, batch_rows=1)
         return float(natural.last_rates[0])
 
 

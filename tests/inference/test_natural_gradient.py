@@ -36,7 +36,7 @@ def moments(layer):
 def step(natural, loss):
     with tf.GradientTape() as tape:
         value = loss() / N
-    natural.apply(tape.gradient(value, natural.handled_variables), N)
+    natural.update(tape.gradient(value, natural.handled_variables), num_data=N, batch_rows=N)
 
 
 def regression_loss(layer, x, y, noise):
