@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.frames import as_cells, take_rows
+from mvdgp_tf.data.frames import as_cells, row_labels, take_rows, with_row_labels
 from mvdgp_tf.data.views import AnyViews, Matrix, NamedViews, as_views, count_rows
 
 
@@ -32,7 +32,10 @@ class Views(NamedViews):
     @property
     def index(self) -> pd.Index:
         """The rows' labels, or their numbers if no view has any."""
-        return next((view.index for view in self.values() if isinstance(view, pd.DataFrame)), pd.RangeIndex(len(self)))
+        for view in self.values():
+            if row_labels(view) is not None:
+                return view.index
+        return pd.RangeIndex(len(self))
 
     def keys(self) -> KeysView[str]:
         return self._views.keys()
@@ -61,4 +64,7 @@ class Views(NamedViews):
 
 
 def _rows_of(view: Matrix, rows: np.ndarray) -> Matrix:
-    return view.iloc[rows] if isinstance(view, pd.DataFrame) else take_rows(view, rows)
+    if isinstance(view, pd.DataFrame):
+        return view.iloc[rows]
+    labels = row_labels(view)
+    return with_row_labels(take_rows(view, rows), None if labels is None else labels[rows])

@@ -20,9 +20,10 @@ View: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_matrix
 
 
 class NamedSparse(sparse.csr_matrix):
-    """A sparse matrix whose columns have names, as those of an AnnData do."""
+    """A sparse matrix whose columns and rows have names, as those of an AnnData do."""
 
     columns: pd.Index | None = None
+    index: pd.Index | None = None
 
 
 def is_anndata(value: object) -> "TypeGuard[AnnData]":
@@ -34,14 +35,17 @@ def is_mudata(value: object) -> "TypeGuard[MuData]":
     return isinstance(value, getattr(sys.modules.get("mudata"), "MuData", ()))
 
 
-def to_native(value: object) -> object:
+def to_native(value: object, subject: str = "The AnnData") -> object:
     """A frame or a series of polars, Arrow and the like as one of pandas; an AnnData as its X; all else as it is."""
     if is_anndata(value):
         if value.X is None:
-            raise ValueError("The AnnData has no matrix X. Assign one of its layers to X.")
+            raise ValueError(
+                f"{subject} has no matrix X. Assign one of its layers {list(value.layers)} to X, or pass "
+                "data.to_df(LAYER), data.raw.to_adata() or pandas.DataFrame(data.obsm[KEY], data.obs_names)."
+            )
         matrix = value.to_memory().X if value.isbacked else value.X
         if sparse.issparse(matrix):
-            return _named(matrix, value.var_names)
+            return _named(matrix, value.var_names, value.obs_names)
         return pd.DataFrame(np.asarray(matrix), value.obs_names, value.var_names, copy=False)
     if isinstance(value, pd.DataFrame | pd.Series | np.ndarray):
         return value
@@ -69,7 +73,30 @@ def row_labels(value: object) -> pd.Index | None:
     """The index of a pandas object, or the names of an AnnData's rows."""
     if is_anndata(value):
         return value.obs_names
+    if isinstance(value, NamedSparse):
+        return value.index
     return value.index.to_flat_index() if isinstance(value, pd.DataFrame | pd.Series) else None
+
+
+def with_row_labels(view: View, labels: pd.Index | None) -> View:
+    """Name the rows of a view that can have names.
+
+    :param view: A matrix or a series. It is not changed.
+    :param labels: A label for each row, or None to drop the labels.
+    :return: The same cells under these labels. An array comes back as it is.
+    """
+    if isinstance(view, pd.DataFrame | pd.Series):
+        return view.reset_index(drop=True) if labels is None else view.set_axis(labels)
+    return _named(view, getattr(view, "columns", None), labels)
+
+
+def non_numeric_positions(frame: pd.DataFrame) -> list[int]:
+    """Find the columns whose type is neither a number nor a truth value.
+
+    :param frame: A table.
+    :return: Their positions.
+    """
+    return [position for position, dtype in enumerate(frame.dtypes) if dtype.kind not in "biuf"]
 
 
 def column_names(view: View) -> tuple[str, ...] | None:
@@ -115,14 +142,25 @@ def take_rows(view: View, positions: np.ndarray) -> View:
 
 
 def take_columns(view: View, positions: np.ndarray) -> View:
+    """Choose columns.
+
+    :param view: A matrix, [N, D].
+    :param positions: The columns to take. A -1, which needs a view with names, gives a column of NaN.
+    :return: Those columns, with their names and the rows' labels.
+    """
+    names = getattr(view, "columns", None)
+    if names is not None and (positions < 0).any():
+        table = pd.DataFrame(view.toarray(), view.index, names) if sparse.issparse(view) else view
+        numbered = table.set_axis(range(len(names)), axis=1)
+        return numbered.reindex(columns=positions).set_axis(range(len(positions)), axis=1)
     if isinstance(view, pd.DataFrame):
         return view.iloc[:, positions]
-    names = getattr(view, "columns", None)
-    return _named(view[:, positions], None if names is None else names[positions])
+    return _named(view[:, positions], None if names is None else names[positions], row_labels(view))
 
 
-def _named(matrix: View, columns: pd.Index | None) -> View:
+def _named(matrix: View, columns: pd.Index | None, index: pd.Index | None = None) -> View:
     if columns is not None:
         matrix = NamedSparse(matrix)
         matrix.columns = columns
+        matrix.index = index
     return matrix

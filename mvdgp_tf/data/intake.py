@@ -1,7 +1,7 @@
 """What users pass to an estimator, turned into what its model takes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from mvdgp_tf.data.encoders import Encoder, encoded, fit_encoders, with_cells
-from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, take_rows
+from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, take_rows, with_row_labels
 from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.schema.categories import RARE
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import as_weights
 from mvdgp_tf.data.text import as_text, listed
@@ -50,6 +51,7 @@ def training_data(
     view_columns: Mapping[str, object] | None = None,
     num_data: int | None = None,
     encoders: Mapping[str, str] | None = None,
+    keep_columns: Collection[str] = (),
     verbose: bool = False,
 ) -> Training:
     """Match and check the arguments of `fit`. Rows of weight 0 or with no target are gone before all else.
@@ -57,6 +59,7 @@ def training_data(
     :param view_columns: How to cut X into views, if it is one matrix.
     :param num_data: The number of rows of a `tf.data.Dataset` that does not know it.
     :param encoders: The kind of each view that holds texts or pictures.
+    :param keep_columns: The names of columns that are not ids, however much they look like them.
     """
     features: dict[str, int | np.ndarray] = {}
     fitted: dict[str, Encoder] = {}
@@ -74,7 +77,7 @@ def training_data(
             features = _features_of(matrix)
             views = views if view_columns is None else split_columns(matrix, view_columns)
         views = encoded(views, fitted := fit_encoders(encoders, views), verbose)
-        source = Rows.checked(views, given["y"], given["sample_weight"], None, given["groups"])
+        source = Rows.for_training(views, given["y"], given["sample_weight"], given["groups"], keep_columns)
         y_is_vector = np.ndim(given["y"]) == 1
     if training_rows(source) < 2:
         raise ValueError("There is only 1 sample, and a fit needs at least 2 rows.")
@@ -112,14 +115,20 @@ class Intake:
     def _split(self, X: Matrix) -> dict[str, Matrix]:
         raw = {s.name: self.encoders.get(s.name, s).columns for s in self.schemas}
         given, wanted = column_names(X), [name for columns in raw.values() for name in columns or ()]
+        ignored = {schema.column_name(position) for schema in self.schemas for position in schema.ignored}
+        if self.view_columns is None and given is not None and wanted and set(given) >= set(wanted) - ignored:
+            return {self.schemas[0].name: X} if ignored else self._split_by_position(X)
         if self.view_columns is not None and given is not None and not has_default_names(X):
             needed = wanted if self.feature_names_in_ is None else self.feature_names_in_
-            if lacking := sorted(set(needed) - set(given)):
+            if lacking := sorted(set(needed) - set(given) - ignored):
                 raise ValueError(f"X lacks {len(lacking)} column(s) that it had in training: {lacking[:5]}.")
             if all(raw.values()):
                 return {name: take_columns(X, pd.Index(given).get_indexer_for(own)) for name, own in raw.items()}
             if self.feature_names_in_ is not None:
                 X = take_columns(X, pd.Index(given).get_indexer_for(needed))
+        return self._split_by_position(X)
+
+    def _split_by_position(self, X: Matrix) -> dict[str, Matrix]:
         if X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {self.owner} is expecting {self.n_features_in_} features "
@@ -165,6 +174,8 @@ def useful_rows(
         warnings.warn(f"{lacking.sum():,} row(s) have no target and are left out: {names}.", stacklevel=4)
     rows = np.flatnonzero((weights > 0) & ~lacking)
     views = {name: take_rows(view, rows) for name, view in views.items()}
+    # The rows are matched now, and a sparse matrix has no further use for their labels.
+    views = {name: with_row_labels(view, None) if sparse.issparse(view) else view for name, view in views.items()}
     return views, {key: None if value is None else take_rows(value, rows) for key, value in given.items()}
 
 
@@ -174,7 +185,8 @@ def _with_categories(view: Matrix, schema: ViewSchema, index: pd.Index | None) -
         return view
     frame = pd.DataFrame(view.toarray() if sparse.issparse(view) else view, index).infer_objects()
     for position, categories in schema.categories.items():
-        numbers = pd.to_numeric(pd.Series(categories), errors="coerce")
-        if frame[position].dtype.kind in "iuf" and list(map(as_text, numbers)) != list(categories):
+        values = [category for category in categories if category != RARE]
+        numbers = pd.to_numeric(pd.Series(values), errors="coerce")
+        if frame[position].dtype.kind in "iuf" and list(map(as_text, numbers)) != values:
             frame[position] = frame[position].map(dict(enumerate(categories)))
     return frame

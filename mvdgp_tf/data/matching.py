@@ -1,6 +1,7 @@
 """Matching rows by their labels: the ids of files, and the indexes of data frames."""
 
 import re
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -40,6 +41,26 @@ def can_match(parts: Sequence[Part]) -> bool:
         warnings.warn(f"The indexes differ, but rows are matched by position: that of {name} {cause}.", stacklevel=2)
         return False
     return True
+
+
+def refuse_reordering_in_folds(parts: Sequence[Part]) -> None:
+    """Raise if scikit-learn's model selection has handed over parts whose labels differ.
+
+    Those tools cut and shuffle X and y by position. Matching the pieces by label would undo the shuffle of a
+    permutation test, and drop rows from a fold. Nothing in the data tells such pieces from a y that its owner keeps in
+    another order, so the caller decides.
+
+    :param parts: The views and the values per row, whose labels are not all equal.
+    """
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    if any(caller.startswith("sklearn.model_selection") for caller in callers):
+        labelled = [part for part in parts if part.labels is not None]
+        first = labelled[0]
+        other = next(part for part in labelled if not np.array_equal(part.labels, first.labels))
+        raise ValueError(
+            f"The index of {other.name} differs from that of {first.name}. scikit-learn splits and shuffles rows by "
+            f"position, so they can't be matched by index here. Pass {other.name}.loc[X.index].to_numpy()."
+        )
 
 
 def match_rows(parts: Sequence[Part]) -> tuple[pd.Index, list[np.ndarray]]:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 _SOFTENING = 0.1  # of the mean row sum: an almost empty row stays short
+_ROUNDING = 64 * np.finfo(np.float64).eps  # what a long sum may lose, yet far below a unit on an offset of 1e12
+_SINGLE_ROUNDING = 4 * np.finfo(np.float32).eps
+_RESIDUE_UNIT = 2.0**-64  # what is left of a - a is a multiple of this, and a tiny measurement is not
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,23 @@ class Scaling:
         return replace(self, shift=shift, gain=gain * _reciprocal(np.linalg.norm(gain * std)))
 
 
+def varies(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Tell which columns differ by more than rounding errors. Scaling the others would blow those errors up.
+
+    :param low: Each column's least value, [D]; infinity if it has none.
+    :param high: Each column's greatest value, [D].
+    :return: A mask, [D].
+    """
+    ends = np.where(high > low, [low, high], 0.0)  # [2, D]
+    spread = ends[1] - ends[0]
+    size = np.abs(ends).max(0)
+    with np.errstate(over="ignore"):
+        was_single = (ends.astype(np.float32) == ends).all(0) & (ends != np.round(ends)).any(0)
+    tolerance = np.where(was_single, _SINGLE_ROUNDING, _ROUNDING)
+    is_residue = (size <= _ROUNDING) & (ends % _RESIDUE_UNIT == 0).all(0)
+    return (spread > tolerance * size) & ~is_residue
+
+
 def propose(raw: np.ndarray) -> list[Scaling]:
     """The scalings that may suit rows [N, D], yet to be normalised.
 
@@ -60,20 +80,21 @@ def propose(raw: np.ndarray) -> list[Scaling]:
     low, high = (np.nan_to_num(extreme.reduce(raw)) for extreme in (np.fmin, np.fmax))
     # Measured from the lowest value, a large offset costs no digits.
     mean = low + np.sum(raw - low, 0, where=~unknown) / np.maximum(len(raw) - unknown.sum(0), 1)
-    raw = np.where(unknown, mean, raw)
-    varies, std = high > low, _root_mean_square(raw - mean)
+    is_varied = varies(low, high)
+    raw = np.where(unknown | ~is_varied, mean, raw)
+    std = _root_mean_square(raw - mean)
     zeros, ones = np.zeros_like(mean), np.ones_like(mean)
 
     standard = Scaling(mean, mean, _reciprocal(std), zeros, ones)
-    scalings = [standard, replace(standard, multiplier=varies * _reciprocal(std.max()))]
-    if np.any((raw > low) & (raw < high)):  # squashing does nothing to columns of two values
+    scalings = [standard, replace(standard, multiplier=is_varied * _reciprocal(std.max()))]
+    if np.any((raw > low) & (raw < high) & is_varied):  # squashing does nothing to columns of two values
         median = np.median(raw, 0)
         scalings.append(Scaling(mean, median, _reciprocal(np.abs(raw - median).mean(0)), zeros, ones, squash=True))
     # Under an offset that dwarfs the variation, the shares would differ by little more than rounding errors.
     if (low >= 0).all() and std.max() > 1e-6 * high.max():
         rarity = 1.0 + np.log((1 + len(raw)) / (1 + (raw > 0).sum(0)))  # the inverse document frequency
         for weights in (ones, rarity**2) if (low == 0).any() else (ones,):
-            multiplier = varies * weights / (mean @ (varies * weights))
+            multiplier = is_varied * weights / (mean @ (is_varied * weights))
             scalings.append(Scaling(mean, zeros, multiplier, zeros, ones, root=True, softening=_SOFTENING))
     return scalings
 

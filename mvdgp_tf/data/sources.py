@@ -1,7 +1,7 @@
 """Rows in memory and rows in a stream, behind one interface that every stage of training reads batches from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -87,6 +87,13 @@ class Source(ABC):
     def sample(self, size: int, seed: int) -> "Rows":
         """At most `size` rows, drawn uniformly, in random order."""
 
+    @abstractmethod
+    def without_zero_weights(self) -> "Source":
+        """Leave out the rows of weight 0, so that they shape no scaling, no class and no count.
+
+        :return: The other rows.
+        """
+
     def rebatched(self, batch_size: int) -> "Source":
         """A source whose `parts` have this size even if it is a stream."""
         return self
@@ -139,10 +146,41 @@ class Rows(Source):
     ) -> "Rows":
         names = None if schemas is None else [schema.name for schema in schemas]
         views, given = matched(views, names, y=y, sample_weight=weights, groups=groups)
-        schemas = describe(views) if schemas is None else tuple(schemas)
+        schemas = describe(views, is_sample=True) if schemas is None else tuple(schemas)
+        return cls._of(schemas, encode(views, schemas), given)
+
+    @classmethod
+    def for_training(
+        cls,
+        views: AnyViews,
+        y: PerRow = None,
+        weights: PerRow = None,
+        groups: PerRow = None,
+        keep_columns: Collection[str] = (),
+    ) -> "Rows":
+        """Check all the rows of a fit, and learn their schemas.
+
+        :param views: Users' views.
+        :param y: The targets, if there are any.
+        :param weights: The rows' weights; by default 1.
+        :param groups: A label for each row, such as its patient.
+        :param keep_columns: The names of columns that are not ids, however much they look like them.
+        :return: The rows as numbers.
+        """
+        views, given = matched(views, y=y, sample_weight=weights, groups=groups)
+        schemas = describe(views, groups=as_groups(given["groups"]), keep_columns=keep_columns)
+        # What is not among the categories here is rare, not new.
+        return cls._of(schemas, encode(views, schemas, report=None), given)
+
+    @classmethod
+    def _of(cls, schemas: tuple[ViewSchema, ...], views: Mapping[str, Matrix], given: Mapping[str, PerRow]) -> "Rows":
         rows = count_rows(views)
-        per_row = as_targets(given["y"], rows), as_weights(given["sample_weight"], rows), as_groups(given["groups"])
-        return cls(schemas, tuple(encode(views, schemas).values()), *per_row)
+        y = as_targets(given["y"], rows)
+        weights = as_weights(given["sample_weight"], rows)
+        return cls(schemas, tuple(views.values()), y, weights, as_groups(given["groups"]))
+
+    def without_zero_weights(self) -> "Rows":
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
 
     @property
     def num_rows(self) -> int:
@@ -229,7 +267,7 @@ class Stream(Source):
             raise ValueError("The dataset has no rows.")
         if all(len(view.shape) < 2 for view in _leaves(_unpack(first)[0])):
             return cls.checked(dataset.batch(batch_size), schemas, num_data, batch_size)
-        return cls(tuple(schemas or describe(_to_numpy(_unpack(first)[0]))), dataset, num_data)
+        return cls(tuple(schemas or describe(_to_numpy(_unpack(first)[0]), is_sample=True)), dataset, num_data)
 
     @property
     def has_known_length(self) -> bool:
@@ -284,6 +322,28 @@ class Stream(Source):
             vars(mapped)["_counts"] = self._counts
         return mapped
 
+    def without_zero_weights(self) -> "Stream":
+        has_weights = _unpack(self.dataset.element_spec)[2] is not None
+        may_never_end = self.num_data is None and not self.has_known_length
+        if not has_weights or may_never_end:
+            return self
+        import tensorflow as tf  # whoever has a dataset has imported it, and an ONNX server does without
+
+        rows, batches = self._counts
+        one_pass = self.dataset.take(batches)
+        weightless = sum(int(np.count_nonzero(weights.numpy() == 0)) for _, _, weights in one_pass)
+        if weightless == 0:
+            return self
+        if weightless == rows:
+            raise ValueError("The dataset's weight is zero for every row.")
+
+        def has_weight(_views: object, _y: object, weight: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_any(tf.cast(weight, tf.bool))
+
+        batch_size = len(next(iter(one_pass))[2])
+        dataset = one_pass.unbatch().filter(has_weight).batch(batch_size)
+        return replace(self, dataset=dataset, num_data=rows - weightless)
+
     def rebatched(self, batch_size: int) -> "Stream":
         if self._files is not None:
             return replace(self, dataset=replace(self._files, batch_size=batch_size).dataset())
@@ -326,10 +386,11 @@ def as_source(
     if isinstance(views, Source):
         return views
     if not is_stream(views):
-        return Rows.checked(views, y, weights, schemas)
+        return Rows.for_training(views, y, weights) if schemas is None else Rows.checked(views, y, weights, schemas)
     if y is not None or weights is not None:
         raise ValueError("A tf.data.Dataset carries its own targets and weights: yield (views, y) or (views, y, w).")
-    return Stream.checked(views, schemas, num_data, batch_size)
+    stream = Stream.checked(views, schemas, num_data, batch_size)
+    return stream.without_zero_weights() if schemas is None else stream
 
 
 def training_rows(source: Source) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from mvdgp_tf.data.scaling import varies
 from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.targets import numeric_targets
 from mvdgp_tf.data.views import Matrix
@@ -49,8 +50,9 @@ class ColumnSummary:
 
     @property
     def std(self) -> np.ndarray:
-        """Exactly 0 for a constant or empty column."""
-        return np.where(self.high > self.low, np.sqrt(self.squared_deviation / np.maximum(self.count, 1)), 0.0)
+        """Exactly 0 for a column that is empty, or constant but for rounding errors."""
+        variance = self.squared_deviation / np.maximum(self.count, 1)
+        return np.where(varies(self.low, self.high), np.sqrt(variance), 0.0)
 
     @property
     def zero_share(self) -> float:

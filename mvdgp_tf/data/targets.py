@@ -8,6 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from mvdgp_tf.data.frames import column_names, has_default_names, to_native
+from mvdgp_tf.data.text import as_text, listed
+
 
 def as_targets(y: Any, rows: int) -> np.ndarray:
     """Targets as a matrix [N, T] of their own dtype; [N, 0] if there are none. One of several may be NaN."""
@@ -31,6 +34,39 @@ def as_targets(y: Any, rows: int) -> np.ndarray:
     if y.dtype.kind == "f" and np.isinf(y).any():
         raise ValueError(f"y is infinity at row {np.nonzero(np.isinf(y))[0][0]}.")
     return y[:, None] if y.ndim == 1 else y
+
+
+def target_names(y: object) -> list[str] | None:
+    """Find what users call their targets.
+
+    :param y: A table, a series, the name of a column of `obs`, or anything without names.
+    :return: A name for each target, or None.
+    """
+    y = to_native(y)
+    if isinstance(y, pd.DataFrame):
+        return None if has_default_names(y) else [as_text(name) for name in y.columns]
+    name = y.name if isinstance(y, pd.Series) else y
+    return [name] if isinstance(name, str) and name else None
+
+
+def in_order_of(y: Any, names: Iterable[object] | None) -> Any:
+    """Match the columns of a table of targets by name.
+
+    :param y: Users' targets for a fitted model.
+    :param names: The targets' names in training, if they had any.
+    :return: The table with those columns in that order. A y that shares no name with them comes back as it is.
+    """
+    table = to_native(y)
+    if names is None or not isinstance(table, pd.DataFrame):
+        return y
+    wanted = [as_text(name) for name in names]
+    given = pd.Index(column_names(table))
+    if given.has_duplicates or not given.isin(wanted).any():
+        return y
+    lacking = [name for name in wanted if name not in given]
+    if lacking:
+        raise ValueError(f"y has the columns {listed(given)}, and lacks {listed(lacking)}, which the model predicts.")
+    return table.iloc[:, given.get_indexer(wanted)]
 
 
 def numeric_targets(y: np.ndarray) -> np.ndarray:

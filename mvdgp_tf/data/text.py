@@ -3,6 +3,9 @@
 import re
 from collections.abc import Collection, Sequence
 
+BOOLEANS = {"false": 0.0, "true": 1.0}
+"""The numbers that truth values stand for, by their spelling in lower case."""
+
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
 _PLAIN = re.compile(_NUMBER, re.IGNORECASE)
 # 70 kg, 5%, $5. Not 2b or 1st, which name categories.

@@ -17,8 +17,9 @@ from mvdgp_tf.data.frames import (
     take_columns,
     take_rows,
     to_native,
+    with_row_labels,
 )
-from mvdgp_tf.data.matching import Part, can_match, match_rows
+from mvdgp_tf.data.matching import Part, can_match, match_rows, refuse_reordering_in_folds
 from mvdgp_tf.data.text import listed
 
 Matrix: TypeAlias = Any
@@ -64,12 +65,14 @@ def matched(
     labels = next((part.labels for part in parts if part.labels is not None), None)
     if is_mudata(views) and views.obs_names.is_unique:  # its names are ids, even where they count the rows
         labels = views.obs_names
-        named = {name: take_rows(view, given[name].obs_names.get_indexer(labels)) for name, view in named.items()}
+        for name, view in named.items():
+            named[name] = with_row_labels(take_rows(view, given[name].obs_names.get_indexer(labels)), labels)
         parts = [Part(part.name, len(labels), labels) for part in parts]
     parts += [Part(key, value.shape[0], row_labels(per_row[key])) for key, value in values.items()]
 
     indexes = [part.labels for part in parts if part.labels is not None]
     if not all(index.equals(indexes[0]) for index in indexes) and can_match(parts):
+        refuse_reordering_in_folds(parts)
         labels, positions = match_rows(parts)
         kept = np.any([rows >= 0 for rows in positions[: len(named)]], axis=0)
     else:
@@ -90,10 +93,11 @@ def matched(
     index = pd.RangeIndex(kept.sum()) if labels is None else labels[kept]
 
     def arranged(value: Matrix, rows: np.ndarray) -> Matrix:
-        value = take_rows(value, rows[kept])
+        if row_labels(value) is None:
+            return take_rows(value, rows[kept])
         # With one index for all, matching them again changes nothing and does not warn again.
-        own = row_labels(value)
-        return value if own is None or own.equals(index) else value.set_axis(index)
+        taken = take_rows(value, rows[kept])
+        return taken if index.equals(row_labels(taken)) else with_row_labels(taken, index)
 
     return (
         {name: arranged(view, rows) for (name, view), rows in zip(named.items(), positions, strict=False)},
@@ -105,7 +109,7 @@ def _name_views(views: AnyViews, names: Sequence[str] | None) -> dict[str, Matri
     if has_names(views):
         named = {str(name): view for name, view in _present((views.mod if is_mudata(views) else views).items())}
     else:
-        unnamed = list(views) if _is_list_of_matrices(views) else [views]
+        unnamed = list(views) if is_list_of_matrices(views) else [views]
         if names is not None and len(unnamed) != len(names):
             raise ValueError(
                 f"Got {len(unnamed)} unnamed view(s), but the model has {len(names)}: {list(names)}. "
@@ -201,7 +205,7 @@ def _present(items: Iterable[tuple[str, Matrix]]) -> list[tuple[str, Matrix]]:
     return [(name, view) for name, view in items if view is not None]
 
 
-def _is_list_of_matrices(views: AnyViews) -> bool:
+def is_list_of_matrices(views: AnyViews) -> bool:
     if not isinstance(views, list | tuple):
         return False
     first = next((view for view in views if view is not None), None)
@@ -211,7 +215,7 @@ def _is_list_of_matrices(views: AnyViews) -> bool:
 
 
 def _as_matrix(name: str, view: Any, *, vector_is_column: bool = False) -> Matrix:
-    view = to_native(view)
+    view = to_native(view, f"View {name!r}")
     if isinstance(view, pd.Series) and vector_is_column:
         view = view.to_frame()
     elif isinstance(view, np.ma.MaskedArray):

@@ -19,7 +19,8 @@ from mvdgp_tf.analysis.kinds import Kind
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.intake import Given, Intake, training_data
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.data.sources import Source, as_source
+from mvdgp_tf.data.sources import Source, as_source, training_rows
+from mvdgp_tf.data.targets import target_names
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import AnyViews, PerRow, is_stream
 from mvdgp_tf.estimators.explaining import Explaining
@@ -60,6 +61,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     :param view_columns: for one matrix, each view's columns by name: a slice, positions, a mask or column names.
     :param encoders: by view, "text" or "image" for a column of texts or of pictures, or "text:NAME" or "image:NAME"
         for a pretrained model on the Hugging Face hub. After `fit`, `encoders_` has them, each with a `transform`.
+    :param keep_columns: the names of columns that look like ids, and would be ignored, but are predictors.
     :param view_layers: the widths of each view's GP layers, by name or as one tuple for all. () passes a view on.
     :param shared_layers: the hidden widths after the concatenation. The output layer is always added.
     :param num_inducing: the most inducing points per layer. More are more exact, and slower.
@@ -97,6 +99,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     _: KW_ONLY
     view_columns: Mapping[str, Any] | None = None
     encoders: Mapping[str, str] | None = None
+    keep_columns: Sequence[str] = ()
     view_layers: Mapping[str, Sequence[int]] | Sequence[int] | None = None
     shared_layers: Sequence[int] | None = None
     num_inducing: int | None = None
@@ -158,19 +161,24 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         if y is None and not is_stream(X):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         y = self._targets(y, {})
-        options = {name: getattr(self, name) for name in ("view_columns", "num_data", "encoders", "verbose")}
+        data_options = ("view_columns", "num_data", "encoders", "keep_columns", "verbose")
+        options = {name: getattr(self, name) for name in data_options}
         source, found, y_is_vector, encoders = training_data(X, y, sample_weight, groups, **options)
         features = found | {"encoders_": encoders}
         for_outcome, fitted = self._learn_targets(source, getattr(y, "columns", None))
+        fitted["_target_names"] = target_names(y)
         source = self._encode_targets(source, fitted)
         if validation_data is not None:
             views, *rest = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
             targets = [self._targets(part, fitted) for part in rest[:1]]
             given = self._intake(source.schemas, features).match(views, *targets, *rest[1:])
-            validation_data = self._encode_targets(as_source(*given[:3], schemas=source.schemas), fitted)
+            validation_rows = as_source(*given[:3], schemas=source.schemas).without_zero_weights()
+            validation_data = self._encode_targets(validation_rows, fitted)
 
         params = self.get_params(deep=False)
         options = {name: params[name] for name in _MODEL_OPTIONS if params[name] is not None}
+        if "num_data" in options and is_stream(X) and int(X.cardinality()) < 0:
+            options["num_data"] = training_rows(source)  # without the rows of weight 0
         recipe = Recipe(
             options | for_outcome,
             {name: params[name] for name in _SCHEDULE_OPTIONS},
@@ -242,7 +250,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     def evaluate(self, X: AnyViews, y: ArrayLike) -> dict[str, Any]:
         """Every score of these rows by name, as `mvdgp evaluate --json` prints them. Use held-out rows."""
         check_is_fitted(self)
-        return Assessment(self, X, y).scores
+        return Assessment(self, X, self._targets(y, vars(self))).scores
 
     def export(self, path: str | PathLike[str], **notes: Any) -> None:
         """Write a SavedModel, or ONNX if the name ends in `.onnx`, that takes each view's raw columns.

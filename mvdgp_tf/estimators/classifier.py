@@ -16,7 +16,7 @@ from sklearn.utils.validation import column_or_1d
 
 from mvdgp_tf.analysis.kinds import Classes, Kind, Labels
 from mvdgp_tf.data.sources import Rows, Source
-from mvdgp_tf.data.targets import as_targets, check_labels, is_one_hot, numeric_targets
+from mvdgp_tf.data.targets import as_targets, check_labels, in_order_of, is_one_hot, numeric_targets
 from mvdgp_tf.data.views import AnyViews, count_rows
 from mvdgp_tf.estimators.base import MvDGPEstimator
 from mvdgp_tf.heads import ClassHead, LabelsHead, head_class
@@ -43,8 +43,7 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
     def _targets(self, y: Any, fitted: Mapping[str, Any]) -> Any:
         if not fitted and np.asarray(y).shape[1:] == (1,):
             column_or_1d(y, warn=True)  # only its warning, since y must keep its index
-        is_named = isinstance(y, pd.DataFrame) and fitted.get("_label_dtype") and set(y) == set(fitted["classes_"])
-        return y[fitted["classes_"]] if is_named else y
+        return in_order_of(y, fitted["classes_"]) if fitted.get("_label_dtype") else y
 
     def _learn_targets(self, source: Source, names: Any) -> tuple[Any, dict[str, Any]]:
         y = next(source.parts(source.num_rows if isinstance(source, Rows) else source.chunk_size)).y

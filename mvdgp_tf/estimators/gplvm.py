@@ -1,7 +1,7 @@
 """The deep GP-LVM as a scikit-learn transformer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from os import PathLike
@@ -11,14 +11,17 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis.latent_factors import dimension_kinds
+from mvdgp_tf.data.frames import column_names, row_labels
+from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.summary import summarise
-from mvdgp_tf.data.views import AnyViews, as_views, is_stream
+from mvdgp_tf.data.views import AnyViews, Matrix, as_views, has_names, is_list_of_matrices, is_stream
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
 from mvdgp_tf.estimators.gplvm_options import check_options, design_for, with_shape_of
 from mvdgp_tf.estimators.wrapper import ModelWrapper
@@ -51,6 +54,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         training rows gets a cautious answer, and fill a whole missing view by regression on the others.
         False uses the bound as it is.
     :param warm_start: a fitted model goes on training, on the same rows or on others, in place of starting afresh.
+    :param keep_columns: the names of columns that look like ids, and would be ignored, but are measurements.
     :param num_inducing: per layer.
     :param batch_size: the rows in a step, over all devices.
     :param strategy: a `tf.distribute` strategy, or "auto" to mirror over several GPUs.
@@ -75,6 +79,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     epochs: int | None = None
     robust: bool = True
     warm_start: bool = False
+    keep_columns: Sequence[str] = ()
     strategy: tf.distribute.Strategy | str | None = None
     log_dir: str | PathLike[str] | None = None
     checkpoint_dir: str | PathLike[str] | None = None
@@ -85,7 +90,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         """Learn the latent space and the decoders. `y` is ignored."""
         check_options(self)
         earlier = getattr(self, "model_", None) if self.warm_start else None
-        rows = _training_rows(X) if earlier is None else NumberedRows.of(self._rows(X))
+        rows = _training_rows(X, self.keep_columns) if earlier is None else NumberedRows.of(self._rows(X))
         if rows.num_rows < 2:
             raise ValueError(f"There are {rows.num_rows} sample(s), and a fit needs at least 2 rows.")
         design = design_for(self, rows.num_rows, sum(schema.width for schema in rows.schemas), self._seed())
@@ -171,7 +176,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         _refuse_stream(X)
         if self._form == "matrix" and _form_of(X) == "matrix":
             (matrix,) = as_views(X).values()
-            if matrix.shape[1] != self.n_features_in_:
+            may_lack_ids = self.model_.schemas[0].ignored and column_names(matrix) is not None
+            if matrix.shape[1] != self.n_features_in_ and not may_lack_ids:
                 raise ValueError(
                     f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} "
                     "features as input. Mark what a row lacks with NaN."
@@ -208,11 +214,18 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         given = as_views(X, [schema.name for schema in rows.schemas])
         filled, deviations = impute(self.model_, vars(self).get("_bridges", ()), rows, robust=bool(self.robust))
 
-        def like_input(views: list[np.ndarray]) -> Any:
-            pairs = zip(views, rows.schemas, strict=True)
-            return self._in_form(_form_of(X), [_like(view, given.get(s.name), s.columns) for view, s in pairs])
-
-        return (like_input(filled), like_input(deviations)) if return_std else like_input(filled)
+        completed = []
+        stds = []
+        for schema, values, std in zip(rows.schemas, filled, deviations, strict=True):
+            view = given.get(schema.name)
+            completed.append(_with_ignored_cells(_like(values, view, schema), view, schema))
+            stds.append(_with_ignored_cells(_like(std, view, schema), view, schema, 0.0))
+        form = _form_of(X)
+        return (
+            (self._in_form(form, completed), self._in_form(form, stds))
+            if return_std
+            else self._in_form(form, completed)
+        )
 
     def sample(self, n_samples: int = 1, random_state: int | np.random.RandomState | None = None) -> Any:
         """New rows, each from its own draw of the latent prior. By default the draws follow the model's seed."""
@@ -239,7 +252,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         return plot_latent_space(self.embedding_, self.view_relevance_, labels)
 
     def _in_form(self, form: str, views: list[Any]) -> Any:
-        if form == "dict":
+        if form == "dict" or (form == "matrix" and len(views) > 1):
             return {schema.name: view for schema, view in zip(self.model_.schemas, views, strict=True)}
         return views if form == "list" else views[0]
 
@@ -254,9 +267,9 @@ def _refuse_stream(X: AnyViews) -> None:
         raise TypeError("DeepGPLVM keeps a q(x) for each row, so it takes matrices, not a tf.data.Dataset.")
 
 
-def _training_rows(X: AnyViews) -> NumberedRows:
+def _training_rows(X: AnyViews, keep_columns: Sequence[str]) -> NumberedRows:
     _refuse_stream(X)
-    rows = Rows.checked(X, None, None, None)
+    rows = Rows.for_training(X, keep_columns=keep_columns)
     for schema in rows.schemas:
         if schema.categories:
             column = schema.column_name(min(schema.categories))
@@ -265,16 +278,36 @@ def _training_rows(X: AnyViews) -> NumberedRows:
 
 
 def _form_of(X: AnyViews) -> str:
-    if isinstance(X, Mapping):
+    if has_names(X):
         return "dict"
-    is_list = isinstance(X, list | tuple) and any(np.ndim(view) == 2 for view in X)
-    return "list" if is_list else "matrix"
+    return "list" if is_list_of_matrices(X) else "matrix"
 
 
-def _like(values: np.ndarray, given: Any, columns: Sequence[str] | None) -> Any:
-    """A DataFrame where one was given, with its index and its order of columns."""
-    if not isinstance(given, pd.DataFrame):
+def _like(values: np.ndarray, given: Matrix | None, schema: ViewSchema) -> Matrix:
+    """A DataFrame where the given view had names, with its index and its order of columns."""
+    if row_labels(given) is None:
         return values
-    if columns and set(columns) == set(given.columns):
-        return pd.DataFrame(values, given.index, list(columns))[given.columns]
-    return pd.DataFrame(values, given.index, given.columns)
+    return pd.DataFrame(values[:, _places_of(given, schema)], given.index, given.columns)
+
+
+def _places_of(given: Matrix, schema: ViewSchema) -> np.ndarray:
+    """For each given column, its position in the model's view."""
+    names = column_names(given)
+    if names and schema.columns and set(names) <= set(schema.columns):
+        return pd.Index(schema.columns).get_indexer(names)
+    return np.arange(schema.width)
+
+
+def _with_ignored_cells(result: Matrix, given: Matrix | None, schema: ViewSchema, value: float | None = None) -> Matrix:
+    """The model took the ignored columns for gaps. Their filled cells get back their own values, or get `value`."""
+    if given is None or not schema.ignored:
+        return result
+    cells = pd.DataFrame(given.toarray() if sparse.issparse(given) else given)
+    table = pd.DataFrame(result)
+    for place in np.flatnonzero(np.isin(_places_of(given, schema), schema.ignored)):
+        own = cells.iloc[:, place]
+        if value is None and own.notna().all():
+            table.isetitem(place, own.array)
+        else:
+            table.isetitem(place, np.where(own.isna(), table.iloc[:, place], own if value is None else value))
+    return table if isinstance(result, pd.DataFrame) else table.to_numpy()

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from mvdgp_tf.analysis.assessment import kind_of_model
 from mvdgp_tf.analysis.kinds import Kind, kind_of
 from mvdgp_tf.data.events import is_survival
 from mvdgp_tf.data.sources import Source
-from mvdgp_tf.data.targets import as_targets, as_weights, is_label_matrix, numeric_targets
+from mvdgp_tf.data.targets import as_targets, as_weights, in_order_of, is_label_matrix, numeric_targets
 from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.estimators.base import MvDGPEstimator
 from mvdgp_tf.heads import head_class
@@ -29,14 +30,14 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
 
     {MvDGPEstimator.__doc__}"""
 
-    _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "_y_is_vector")
+    _fitted_attributes = (*MvDGPEstimator._fitted_attributes, "_y_is_vector", "_target_names")
 
     def _targets(self, y: Any, fitted: Mapping[str, Any]) -> Any:
         if not fitted and is_survival(y):
             warnings.warn("y looks like times and events. For censored times, use MvDGPSurvival.", stacklevel=3)
         elif not fitted and self.likelihood == "auto" and is_label_matrix(y):
             warnings.warn("y is a 0/1 matrix. For several labels per row, use MvDGPClassifier.", stacklevel=3)
-        return y
+        return in_order_of(y, fitted.get("_target_names"))
 
     def _learn_targets(self, source: Source, names: Any) -> tuple[Any, dict[str, Any]]:
         if self.likelihood != "auto" and (outcome := head_class(self.likelihood).outcome) != "numbers":
@@ -79,6 +80,11 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         truth, weights = kind_of_model(self).targets(as_targets(y, len(mean))), as_weights(weights, len(mean))
         columns = zip(~np.isnan(truth.T), truth.T, mean.T, strict=True)
         return float(np.mean([r2_score(a[k], b[k], sample_weight=weights[k]) for k, a, b in columns if k.any()]))
+
+    def export(self, path: str | PathLike[str], **notes: Any) -> None:
+        """As `MvDGPEstimator.export`. The description names the `targets`, if y did."""
+        names = vars(self).get("_target_names")
+        super().export(path, **({"targets": names} if names else {}) | notes)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -36,13 +36,17 @@ def export_function(
         inputs = {name: schema.get_config() for name, schema in zip(names, schemas, strict=True)}
         return json.dumps(description | {"inputs": inputs, "input_name_rule": INPUT_NAME_RULE}, indent=1)
 
+    def of_raw_views(views: list[tf.Tensor]) -> Mapping[str, tf.Tensor]:
+        # As in `encode`: an id must not even make a view count as present.
+        return function([x * s.mask if s.ignored else x for x, s in zip(views, schemas, strict=True)])
+
     if not is_onnx(path):
-        return _write_saved_model(Path(path), function, schemas, describe)
+        return _write_saved_model(Path(path), of_raw_views, schemas, describe)
     if not all(map(find_spec, ("tf2onnx", "onnxruntime"))):
         raise ImportError('An ONNX export needs tf2onnx. In a checkout of mvdgp_tf, run: pip install ".[onnx]"')
     from mvdgp_tf.persistence.onnx import write_onnx
 
-    return write_onnx(Path(path), function, schemas, describe)
+    return write_onnx(Path(path), of_raw_views, schemas, describe)
 
 
 def _write_saved_model(

@@ -14,21 +14,27 @@ from mlserver.types import InferenceRequest, InferenceResponse, MetadataTensor, 
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.serving.batching import Batcher
 from mvdgp_tf.serving.exported import Exported
-from mvdgp_tf.serving.inputs import Encoder, decode_inputs, is_quick_to_decode, quoted
+from mvdgp_tf.serving.inputs import ViewEncoder, decode_inputs, is_quick_to_decode, quoted
 
 
 class ExportRuntime(MLModel):
     """`encoders`, by view, turn text and pictures into the features that the export takes."""
 
-    def __init__(self, settings: ModelSettings, export: Exported, encoders: Mapping[str, Encoder]) -> None:
+    def __init__(self, settings: ModelSettings, export: Exported, encoders: Mapping[str, ViewEncoder]) -> None:
         super().__init__(settings)
         self._schemas, self._encoders, self._batcher = export.inputs, encoders, Batcher(export.run)
         # The first call optimises the graph, which no client should wait for.
         example = export.run([np.zeros((1, schema.width)) for schema in export.schemas])
         classes = export.description.get("classes")
+        targets = export.description.get("targets")
         self.inputs = [_input_metadata(name, view, encoders.get(view.name)) for name, view in self._schemas.items()]
         self.outputs = [
-            _metadata(name, values, classes=classes if name == "probabilities" else None)
+            _metadata(
+                name,
+                values,
+                classes=classes if name == "probabilities" else None,
+                targets=targets if name in ("mean", "variance") else None,
+            )
             for name, values in example.items()
         ]
         self._output_types = {name: to_datatype(values.dtype) for name, values in example.items()}
@@ -38,7 +44,8 @@ class ExportRuntime(MLModel):
         wanted = list(dict.fromkeys(output.name for output in payload.outputs or ())) or names
         if unknown := [name for name in wanted if name not in names]:
             raise MLServerError(f"Unknown output {quoted(unknown[0])}. The model's outputs are {names}.")
-        given = (payload.inputs, self._schemas, self._encoders)
+        notices: list[str] = []
+        given = (payload.inputs, self._schemas, self._encoders, notices.append)
         is_quick = is_quick_to_decode(payload.inputs)
         matrices = decode_inputs(*given) if is_quick else await asyncio.to_thread(decode_inputs, *given)
         results = await self._batcher.run(matrices)
@@ -50,6 +57,7 @@ class ExportRuntime(MLModel):
             model_name=self.name,
             model_version=self.version,
             id=str(uuid4()) if payload.id is None else payload.id,
+            parameters=Parameters(warning=" ".join(notices)) if notices else None,
             outputs=[self._output(name, results[name]) for name in wanted],
         )
 
@@ -62,12 +70,20 @@ class ExportRuntime(MLModel):
 _AS_TEXT, _AS_ARRAY = Parameters(content_type="str"), Parameters(content_type="np")
 
 
-def _input_metadata(name: str, schema: ViewSchema, encoder: Encoder | None) -> MetadataTensor:
+def _input_metadata(name: str, schema: ViewSchema, encoder: ViewEncoder | None) -> MetadataTensor:
     if encoder is not None:
         return _metadata(name, np.zeros(1, object), view=schema.name, kind=encoder.kind)
     categories = {schema.column_name(position): list(values) for position, values in schema.categories.items()}
     columns = schema.columns and list(schema.columns)
-    return _metadata(name, np.zeros((1, schema.width)), view=schema.name, columns=columns, categories=categories)
+    return _metadata(
+        name,
+        np.zeros((1, schema.width)),
+        view=schema.name,
+        columns=columns,
+        categories=categories,
+        times={schema.column_name(position): form for position, form in schema.times.items()},
+        ignored=[schema.column_name(position) for position in schema.ignored],
+    )
 
 
 def _metadata(name: str, example: np.ndarray, **meaning: Any) -> MetadataTensor:

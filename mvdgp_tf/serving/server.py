@@ -21,7 +21,7 @@ from mlserver.utils import install_uvloop_event_loop
 from mvdgp_tf.persistence.signature import is_onnx
 from mvdgp_tf.serving.exported import Exported
 from mvdgp_tf.serving.gate import Gate
-from mvdgp_tf.serving.inputs import Encoder
+from mvdgp_tf.serving.inputs import ViewEncoder
 from mvdgp_tf.serving.runtime import ExportRuntime
 
 _SHUTDOWN_SECONDS = 10
@@ -31,7 +31,7 @@ _NO_DOTENV: dict[str, Any] = {"_env_file": None}
 
 def serve(
     export: Exported,
-    encoders: Mapping[str, Encoder],
+    encoders: Mapping[str, ViewEncoder],
     name: str,
     version: str,
     listener: socket.socket,

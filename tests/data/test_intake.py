@@ -10,13 +10,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.model_selection import GroupKFold, permutation_test_score
 
+from mvdgp_tf.data.container import Views
 from mvdgp_tf.data.intake import Intake, training_data
 from mvdgp_tf.data.sources import as_source
+from mvdgp_tf.data.targets import in_order_of
 
 IDS = list("pqrst")
 A = pd.DataFrame({7157: np.arange(5.0), 672: np.arange(5.0) + 10}, IDS)
-B = pd.DataFrame({"site": list("xyxzy"), "age": np.arange(5.0) + 20}, IDS)
+B = pd.DataFrame({"site": [0.0, 1, 0, 2, 1], "age": np.arange(5.0) + 20}, IDS)
+SITES = pd.DataFrame({"site": list("xyz") * 3, "age": np.arange(9.0) + 20})
+CODED = np.column_stack([[0, 1, 2] * 3, SITES["age"]])
 Y = pd.Series(np.arange(5.0) + 30, IDS)
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::FutureWarning")
@@ -55,7 +61,7 @@ def test_the_order_of_labelled_rows_and_columns_changes_nothing(orders, a, b):
 
 @given(places=st.lists(st.integers(0, 5), min_size=1, max_size=4), wild=st.sampled_from([-9999, np.nan, np.inf]))
 def test_rows_of_weight_0_change_nothing(places, wild):
-    b = pd.DataFrame(np.insert(B.to_numpy(), places, ["elsewhere", "<LOD"], 0), columns=B.columns)
+    b = pd.DataFrame(np.insert(B.to_numpy(object), places, ["elsewhere", "<LOD"], 0), columns=B.columns)
     views = {"a": sparse.csr_matrix(np.insert(A.to_numpy(), places, wild, 0)), "b": b}
     rows = training_data(views, np.insert(Y.to_numpy(), places, wild), np.insert(np.ones(5), places, 0)).source
     np.testing.assert_array_equal(cells(rows), cells(CLEAN.source))
@@ -127,10 +133,10 @@ def test_groups_go_along_with_their_rows():
     ids=["polars", "lazy polars", "Arrow", "pandas on Arrow", "Arrow dictionary"],
 )
 def test_every_kind_of_frame_has_names_and_categories(convert):
-    training = training_data(convert(B), pl.Series(Y.tolist()))
+    training = training_data(convert(SITES), pl.Series(range(9)))
     assert training.source.schemas[0].categories == {0: ("x", "y", "z")}
     assert training.features["feature_names_in_"].tolist() == ["site", "age"] and training.y_is_vector
-    np.testing.assert_array_equal(later(training, convert(B[["age", "site"]])).views[0], CLEAN.source.views[1])
+    np.testing.assert_array_equal(later(training, convert(SITES[["age", "site"]])).views[0], CODED)
 
 
 def test_numbers_are_names_too_unless_nobody_chose_them():
@@ -146,15 +152,17 @@ def test_numbers_are_names_too_unless_nobody_chose_them():
         later(training_data(unnamed, Y.tolist()), unnamed[[1, 0]])
 
 
-@pytest.mark.parametrize("values", [[1, 2, 3, 1, 2], [0.5, 2, 2, 2, 0.5], list("xyxzy"), [True, False] * 2 + [True]])
+@pytest.mark.parametrize(
+    "values", [[1, 2, 3] * 3, [0.5, 2, 2] * 3, list("xyz") * 3, [True, False, True] * 3, [5] * 6 + [6, 7, 8]]
+)
 def test_an_array_holds_the_values_of_categories(values):
-    frame = B.assign(site=pd.Categorical(values))
-    training = training_data(frame, Y)
-    np.testing.assert_array_equal(later(training, frame.to_numpy()).views[0], training.source.views[0])
+    frame = SITES.assign(site=pd.Categorical(values))
+    training = training_data(frame, range(9))
+    np.testing.assert_array_equal(later(training, frame.to_numpy()[:6]).views[0], training.source.views[0][:6])
 
 
 def test_an_array_of_numbers_holds_the_codes_of_words():
-    np.testing.assert_array_equal(later(CLEAN, {"b": CLEAN.source.views[1]}).views[1], CLEAN.source.views[1])
+    np.testing.assert_array_equal(later(training_data(SITES, range(9)), CODED).views[0], CODED)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +176,8 @@ def test_an_array_of_numbers_holds_the_codes_of_words():
 def test_measurements_with_marks_do_not_become_categories(column):
     with pytest.raises(ValueError, match=rf"row 0, column 'iron'.*{column[0]}.*'category'"):
         training_data(B.assign(iron=column), Y)
-    assert 2 in training_data(B.assign(iron=pd.Categorical(map(str, column))), Y).source.schemas[0].categories
+    declared = pd.DataFrame({"iron": pd.Categorical(map(str, column * 3))})
+    assert 0 in training_data(declared, range(15)).source.schemas[0].categories
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_matrix])
@@ -187,3 +196,50 @@ def test_a_mudata_is_its_modalities_matched_by_name():
         rows = training_data(data, "y").source
     assert [schema.name for schema in rows.schemas] == ["rna", "protein"] and rows.y[:, 0].tolist() == list("uvuv")
     np.testing.assert_array_equal([view[:, 0] for view in rows.views], [[0, 1, 3, 4], [np.nan, 1, 3, 4]])
+
+
+def test_views_keep_the_row_names_of_a_sparse_anndata():
+    data = anndata.AnnData(sparse.csr_matrix(A.to_numpy()), pd.DataFrame(index=IDS))
+    views = Views({"a": data, "b": data[::-1]})
+    assert views.index.tolist() == Views(mudata.MuData({"a": data[:2, :1], "b": data[:, 1:]})).index.tolist() == IDS
+    np.testing.assert_array_equal(cells(training_data(views, Y[::-1]).source), np.column_stack([A, A, Y, [1] * 5]))
+    np.testing.assert_array_equal(training_data(views[[3, 0]], Y).source.y, [[33], [30]])
+
+
+def test_a_modality_without_a_matrix_is_named():
+    empty = anndata.AnnData(
+        obs=pd.DataFrame(index=IDS), layers={"counts": A.to_numpy()}, var=pd.DataFrame(index=[*"uv"])
+    )
+    with pytest.raises(ValueError, match=r"View 'atac' has no matrix X.*\['counts'\].*to_df"):
+        training_data(mudata.MuData({"atac": empty}), Y)
+
+
+class Matcher(BaseEstimator):
+    """Takes its rows in as the estimators do, and scores how often y is the first column."""
+
+    def fit(self, X, y):
+        return self
+
+    def score(self, X, y):
+        rows = training_data(X, y).source
+        return np.mean(rows.views[0][:, 0] == rows.y[:, 0])
+
+
+@pytest.mark.parametrize("wrap", [lambda frame: frame, lambda frame: Views({"a": frame})], ids=["frame", "Views"])
+@pytest.mark.parametrize("options", [{"cv": 2}, {"cv": GroupKFold(2), "groups": np.arange(40) // 10}])
+def test_matching_by_index_cannot_undo_a_permutation_test(wrap, options):
+    y = pd.Series(np.linspace(0, 1, 40), [f"p{row}" for row in range(40)])
+    with pytest.raises(ValueError, match=r"index of y differs.*to_numpy"):
+        permutation_test_score(Matcher(), wrap(y.to_frame()), y, n_permutations=2, **options)
+    score, permuted, _ = permutation_test_score(
+        Matcher(), wrap(y.to_frame()), y.to_numpy(), n_permutations=2, **options
+    )
+    assert score == 1 and permuted.max() < 0.3
+
+
+def test_targets_are_matched_by_name():
+    for y in (B[["age", "site"]], pl.from_pandas(B[["age", "site"]]), B.assign(other=0)):
+        np.testing.assert_array_equal(in_order_of(y, ["site", "age"]), B)
+    assert in_order_of(B, ["u", "v"]) is B
+    with pytest.raises(ValueError, match="lacks 'height'"):
+        in_order_of(B, ["height", "age"])

@@ -42,9 +42,9 @@ def test_a_large_offset_changes_nothing_but_rules_out_the_roots(counts):
     np.testing.assert_allclose(scaled(counts + 1e12), scaled(counts)[:3], atol=1e-9)
 
 
-@pytest.mark.parametrize("value", [0.1, np.nan])
-def test_a_column_that_never_varied_is_ignored(counts, value):
-    counts[:, 0] = value
+@pytest.mark.parametrize("values", [0.1, np.nan, [0.3, 0.1 + 0.2], [0.0, 0.1 + 0.2 - 0.3]])
+def test_a_column_that_never_varied_is_ignored(counts, values):
+    counts[:, 0] = np.resize(values, 50)
     changed = np.c_[np.arange(50.0), counts[:, 1:]]
     np.testing.assert_array_equal(scaled(counts, changed), scaled(counts))
 

@@ -81,7 +81,7 @@ def test_a_view_that_is_left_out_is_nan_rows():
 
 
 def test_categories_keep_their_codes_through_a_config_and_through_gaps():
-    (schema,) = describe(pd.DataFrame({"site": pd.Categorical([7, 3, 7])}))
+    (schema,) = describe(pd.DataFrame({"site": pd.Categorical([7, 3] * 3)}))
     restored = ViewSchema.from_config(schema.get_config())
     codes = encode(pd.DataFrame({"site": [7, np.nan, 3, 5]}), [restored])["view0"]
     np.testing.assert_array_equal(codes.ravel(), [1, np.nan, 0, np.nan])

@@ -2,6 +2,8 @@ import copy
 import json
 import pickle
 
+import anndata
+import mudata
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mvdgp_tf import DeepGPLVM, load
+from mvdgp_tf import DeepGPLVM, Views, load
 from mvdgp_tf.keras import keras
 
 NOISE = 0.05
@@ -276,3 +278,28 @@ def test_bad_data_is_named(plain):
     ]:
         with pytest.raises(error, match=message):
             call(data)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:.*looks like an id")
+def test_a_mudata_and_views_are_answered_view_by_view_and_by_name():
+    ids = [f"p{row}" for row in range(30)]
+    frames = {name: pd.DataFrame(view, ids).add_prefix(name) for name, view in two_views(30, 0).items()}
+    frames["a"].insert(0, "sample_id", np.arange(30.0))
+    b = anndata.AnnData(frames["b"][:4:-1])
+    b.X = sparse.csr_matrix(b.X)
+    study = mudata.MuData({"a": anndata.AnnData(frames["a"]), "b": b})
+    lvm = DeepGPLVM(2, num_inducing=6, epochs=1).fit(study)
+
+    np.testing.assert_allclose(lvm.transform(study), lvm.transform({"a": frames["a"], "b": frames["b"][5:]}))
+    assert {name: view.shape for name, view in lvm.inverse_transform(np.zeros((3, 2))).items()} == {
+        "a": (3, 6),
+        "b": (3, 5),
+    }
+    filled, std = lvm.impute(Views(study), return_std=True)
+    pd.testing.assert_frame_equal(filled["a"], frames["a"])
+    pd.testing.assert_frame_equal(filled["b"][5:], frames["b"][5:])
+    assert (std["a"] == 0).all(axis=None) and (std["b"][:5] > 0).all(axis=None)
+    renamed = frames["a"].assign(sample_id=ids).iloc[:, ::-1]
+    again = lvm.impute({"a": renamed, "b": b})
+    pd.testing.assert_frame_equal(again["a"], renamed)
+    pd.testing.assert_frame_equal(again["b"], filled["b"])

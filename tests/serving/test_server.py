@@ -150,6 +150,47 @@ def test_answers_are_the_estimators(server):
     assert list(answer["label"]) == list(server.model.classes_[expected["label"]])
 
 
+def test_categories_may_be_sent_as_text_and_a_new_one_is_reported(server):
+    written = tensor("blood_test", [["1e8", " b"], ["1e8", "C"]], datatype="BYTES")
+    expected = server.infer(tensor("blood_test", [[1e8, 1], [1e8, None]]))["probabilities"]
+    np.testing.assert_allclose(server.infer(written)["probabilities"], expected, atol=1e-12)
+    assert "'C' not seen in training" in server.ask(INFER, request(written))[1]["parameters"]["warning"]
+
+
+def decoded(cells, datatype, **fields):
+    given = RequestInput(**tensor("x", [cells], datatype=datatype))
+    return decode_inputs([given], {"x": ViewSchema("x", len(cells), **fields)}, {})[0][0]
+
+
+def test_dates_and_ids_are_read_as_in_python():
+    fields = {"times": {0: "date", 1: "duration"}, "ignored": (2,)}
+    for cells, datatype in ((["2021-03-04", "06:00:00", "P17"], "BYTES"), ([18690, 0.25, None], "FP64")):
+        np.testing.assert_array_equal(decoded(cells, datatype, **fields), [18690, 0.25, np.nan])
+    with pytest.raises(MLServerError, match="ambiguous"):
+        decoded(["03/04/2021", None, None], "BYTES", **fields)
+    with pytest.raises(MLServerError, match="neither a string nor null"):
+        decoded([18690, None, None], "BYTES", **fields)
+
+
+@pytest.mark.parametrize(
+    ("datatype", "held", "beyond"),
+    [
+        ("BOOL", [True, 0, 1.0], [0.5, 2, -1]),
+        ("INT32", [-(2**31), 2**31 - 1, 3.0], [0.5, 2**31]),
+        ("UINT8", [0, 255], [-1, 256]),
+        ("INT64", [2**63 - 1], [2**63, -(2**63) - 1]),
+        ("FP16", [0.1, 65504], [1e5]),
+        ("FP32", [0.1], [1e39]),
+    ],
+)
+def test_a_value_must_fit_its_datatype(datatype, held, beyond):
+    np.testing.assert_array_equal(decoded([*held, None], datatype), np.array([*held, None], float))
+    for value in beyond:
+        with pytest.raises(MLServerError, match=f"column '1', which {datatype} can't hold") as refusal:
+            decoded([0, value], datatype)
+        assert refusal.value.status_code == 400
+
+
 def test_an_input_that_is_left_out_is_a_missing_view(server):
     expected = server.model.model_.predict_outputs({"scan": np.array(SCAN["data"])})["probabilities"]
     for inputs in ([SCAN], [SCAN, tensor("blood_test", [[None, None]])]):

@@ -1,0 +1,80 @@
+"""The description of one view, which is stored with a model and with its exports."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ViewSchema:
+    """How each column of a view becomes a number. A column that is listed nowhere here is one already.
+
+    :param name: The view's name.
+    :param width: The number of its columns, with those that are ignored.
+    :param columns: The columns' names as text, where the view came with names.
+    :param categories: For each text column, by position, its values in the order of their codes.
+    :param times: For each column of dates or durations, by position, its form: one of `times.FORMS`.
+    :param ignored: The positions of the columns that have no effect: ids, and those that had nothing to learn from.
+    """
+
+    name: str
+    width: int
+    columns: tuple[str, ...] | None = None
+    categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    times: Mapping[int, str] = field(default_factory=dict)
+    ignored: tuple[int, ...] = ()
+
+    def column_name(self, position: int) -> str:
+        """What a column is called in messages and tables.
+
+        :param position: The column's position, from 0.
+        :return: Its name, or its position as text if the view has no names.
+        """
+        return self.columns[position] if self.columns else str(position)
+
+    @property
+    def takes_text(self) -> bool:
+        """Whether some column may hold other things than numbers."""
+        return bool(self.categories or self.times or self.ignored)
+
+    @property
+    def mask(self) -> np.ndarray:
+        """The factors that blank the ignored columns, [D]: NaN for those, and 1 for the others.
+
+        If all are ignored the factors are 0, since a view that is missing in every row could not be fitted.
+        """
+        factors = np.ones(self.width)
+        factors[list(self.ignored)] = np.nan if len(self.ignored) < self.width else 0.0
+        return factors
+
+    def get_config(self) -> dict[str, Any]:
+        """Describe the view for a file.
+
+        :return: The fields, as JSON holds them.
+        """
+        return {
+            "name": self.name,
+            "width": self.width,
+            "columns": self.columns and list(self.columns),
+            "categories": {str(position): list(values) for position, values in self.categories.items()},
+            "times": {str(position): form for position, form in self.times.items()},
+            "ignored": list(self.ignored),
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "ViewSchema":
+        """Read a view's description from a file.
+
+        :param config: What `get_config` gave. Files before format 3 have no `times` and no `ignored`.
+        :return: The schema.
+        """
+        return cls(
+            name=config["name"],
+            width=config["width"],
+            columns=config["columns"] and tuple(config["columns"]),
+            categories={int(position): tuple(values) for position, values in config["categories"].items()},
+            times={int(position): form for position, form in config.get("times", {}).items()},
+            ignored=tuple(config.get("ignored", ())),
+        )
