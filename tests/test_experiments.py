@@ -1,5 +1,7 @@
 import os
 import re
+import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +14,19 @@ from sklearn.linear_model import LogisticRegression
 
 from experiments import records
 from experiments.leaderboard import __main__ as leaderboard
-from experiments.leaderboard import features, logistic, methods, plot, sets, stress, summary, trees
+from experiments.leaderboard import (
+    automl,
+    automl_worker,
+    encoding,
+    features,
+    logistic,
+    methods,
+    plot,
+    sets,
+    stress,
+    summary,
+    trees,
+)
 
 
 @pytest.mark.usefixtures("eager")
@@ -42,7 +56,7 @@ def test_the_baselines_see_each_view_with_a_mean_squared_row_norm_of_one(views):
 def test_every_documented_command_finds_its_script():
     text = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
     names = set(re.findall(r"python -m (experiments(?:\.\w+)+)", text))
-    assert {"experiments.tables", "experiments.scaling", "experiments.mocap"} <= names
+    assert {"experiments.paper.tables", "experiments.speed.scaling", "experiments.gplvm.mocap"} <= names
     for name in names:
         spec = find_spec(name)
         script = find_spec(f"{name}.__main__") if spec.submodule_search_locations else spec
@@ -71,8 +85,9 @@ def board(tmp_path, monkeypatch, hasty):
     """Flags for two sets in a folder, with the class frequencies standing in for our method."""
     monkeypatch.setattr(records, "RESULTS", tmp_path)
     monkeypatch.setattr(methods, "import_tensorflow", lambda: None)
+    monkeypatch.delenv(automl.PYTHON_VARIABLE, raising=False)
     for name, data in (("classes", generated()), ("numbers", generated(regression=True))):
-        monkeypatch.setitem(methods.methods_for(data), methods.OURS, methods.no_inputs)
+        monkeypatch.setitem(methods.BY_TASK[data.task], methods.OURS, methods.no_inputs)
         np.savez(tmp_path / f"{name}.npz", y=data.y, **{f"view_{key}": view for key, view in data.views.items()})
     return ["--data", str(tmp_path), "--sets", "classes", "numbers"]
 
@@ -104,7 +119,9 @@ def test_a_stress_check_fails_a_model_that_ignores_its_inputs(board, monkeypatch
 @pytest.mark.parametrize("regression", [False, True])
 def test_every_baseline_finds_a_plain_signal(regression, hasty):
     train, test = generated(regression).split(0)
-    skipped = {methods.OURS, methods.REFERENCE} | (set() if find_spec("lightgbm") else {"boosting"})
+    skipped = {methods.OURS, methods.REFERENCE, *methods.SINGLE_TARGET} | (
+        set() if find_spec("lightgbm") else {"boosting"}
+    )
     for method in methods.methods_for(train).keys() - skipped:
         scores = methods.score(method, train, test)
         assert scores["r2"] > 0.6 if regression else scores["log loss"] < 0.5, method
@@ -148,3 +165,122 @@ def test_a_method_is_not_compared_on_a_set_that_it_has_not_finished():
     runs += [("b", "MvDGP", 0, 50), ("b", "boosting", 0, 60)]
     table = summary.means(pd.DataFrame(runs, columns=["set", "method", "fold", "accuracy"]), "accuracy")
     assert summary.ranks(table, "accuracy").to_dict("index") == {"b": {"MvDGP": 2, "boosting": 1}}
+
+
+def saved_cohort(folder, **outcome):
+    """60 samples of 20 subjects. The view `lab` is in another order, and lacks the first sample."""
+    ids = [f"s{row}" for row in range(60)]
+    stage = np.where(np.arange(60) % 2, "None", "late")
+    tables = {
+        "outcome": pd.DataFrame({"id": ids, "subject": np.arange(60) // 3, "cohort": "a", **outcome}),
+        "clinic": pd.DataFrame({"id": ids, "stage": stage, "age": [np.nan, *range(59)], "cohort": "a"}),
+        "lab": pd.DataFrame({"id": ids, "level": np.arange(60.0)})[:0:-1],
+    }
+    folder.mkdir()
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv.gz", index=False)
+    return sets.load(folder.name, folder.parent, folder.parent)
+
+
+def test_a_cohort_is_matched_by_id_and_keeps_its_categories_and_gaps(tmp_path):
+    data = saved_cohort(tmp_path / "trial", y=[3, 7] * 30)
+    assert {name: list(view) for name, view in data.views.items()} == {"clinic": ["stage", "age"], "lab": ["level"]}
+    assert list(data.views["clinic"]["stage"][:2]) == ["late", "None"]
+    np.testing.assert_array_equal(data.views["lab"]["level"], [np.nan, *range(1, 60)])
+    np.testing.assert_array_equal(data.y, [0, 1] * 30)
+    np.testing.assert_array_equal(data.groups, np.arange(60) // 3)
+
+
+@pytest.mark.parametrize(("name", "events"), [("flchain", [False, True, True]), ("pbc", [False, False, True])])
+def test_every_death_is_an_event_and_a_transplant_is_not(name, events, tmp_path):
+    data = saved_cohort(tmp_path / name, time=np.arange(1, 61), event=[0, 1, 2] * 20)
+    assert list(data.y["event"]) == events * 20
+
+
+def test_a_cohort_with_a_gap_in_its_outcome_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="no gaps"):
+        saved_cohort(tmp_path / "trial", y=[np.nan, 1.0] * 30)
+
+
+def test_our_model_gets_a_cohorts_tables_and_a_baseline_gets_numbers(board, tmp_path, monkeypatch):
+    saved_cohort(tmp_path / "trial", y=["no", "yes"] * 30)
+    given = []
+
+    def ours(train, new):
+        given.extend([train.views["clinic"], new["clinic"]])
+        return methods.no_inputs(train, new)
+
+    monkeypatch.setitem(methods.CLASSIFIERS, methods.OURS, ours)
+    flags = ["--cohorts", str(tmp_path), "--sets", "trial", "--folds", "1"]
+    leaderboard.main([*flags, "--methods", "MvDGP", "L2 logistic"])
+    assert [list(table) for table in given] == [["stage", "age"]] * 2
+    runs = pd.DataFrame(records.Records("leaderboard").rows).set_index("method")
+    assert runs["loss"]["L2 logistic"] < 0.2 < runs["loss"]["MvDGP"]
+    assert list(runs["rows"]) == [60, 60]
+
+
+def test_categories_and_medians_come_from_the_training_rows():
+    train = {"a": pd.DataFrame({"dose": [1.0, 3.0, np.nan], "site": ["x", "y", "x"]})}
+    new = {"a": pd.DataFrame({"dose": [np.nan, 100.0, np.nan], "site": ["y", "unseen", None]})}
+    _, matrices = encoding.matrices(train, new)
+    # The columns are the dose, whether it is a gap, site x and site y.
+    np.testing.assert_array_equal(matrices["a"], [[2, 1, 0, 1], [100, 0, 0, 0], [np.nan] * 4])
+    table = encoding.one_table(train, new)
+    np.testing.assert_array_equal(table.new, [[np.nan, 1], [100, np.nan], [np.nan, np.nan]])
+    assert list(table.is_category) == [False, True]
+
+
+def test_the_loss_of_numbers_is_in_the_training_targets_standard_deviations():
+    views = {"x": np.zeros((2, 1))}
+    train = sets.Data(views, np.array([[-2.0], [2.0]]))
+    test = sets.Data(views, np.array([[-6.0], [6.0]]))
+    assert methods.score(methods.REFERENCE, train, test)["loss"] == pytest.approx(3)
+
+
+def test_losses_are_compared_on_shared_folds_and_averaged_geometrically():
+    runs = [
+        {"set": "small", "method": "MvDGP", "fold": 0, "log loss": 0.1},
+        {"set": "small", "method": "MvDGP", "fold": 1, "log loss": 9.0},
+        {"set": "small", "method": "AutoGluon", "fold": 0, "loss": 0.8, "rows": 1999},
+        {"set": "large", "method": "MvDGP", "fold": 0, "r2": 0.64},
+        {"set": "large", "method": "AutoGluon", "fold": 0, "r2": 0.91, "loss": 7.0, "rows": 2000},
+    ]
+    assert "| AutoGluon | 2.000 (2) | 8.000 (1) | 0.500 (1) |" in next(summary.loss_report(pd.DataFrame(runs)))
+
+
+@pytest.mark.parametrize("y", [["no", "yes"] * 30, [0.0, 1.0] * 30], ids=["classes", "numbers"])
+def test_catboost_reads_a_category(y, tmp_path, monkeypatch):
+    pytest.importorskip("catboost")
+    monkeypatch.setattr(trees, "CATBOOST_TREES", 100)
+    train, test = saved_cohort(tmp_path / "trial", y=y).split(0)
+    assert methods.score("CatBoost", train, test)["loss"] < 0.3
+
+
+def test_autogluon_is_sent_whole_groups_and_its_budget(tmp_path, monkeypatch):
+    worker = tmp_path / "worker.py"
+    worker.write_text(
+        "import sys, numpy as np\n"
+        "folder, seconds = sys.argv[1:3]\n"
+        "np.save(folder + '/answer.npy', [float(seconds), *np.load(folder + '/problem.npz')['fold']])"
+    )
+    monkeypatch.setattr(automl, "_WORKER", worker)
+    data = saved_cohort(tmp_path / "trial", y=np.arange(60.0))
+    seconds, *folds = automl.autogluon(data, data.views, automl.Settings(sys.executable, 12.0))
+    assert seconds == 12
+    assert len(set(folds)) == automl.BAG_FOLDS
+    assert (pd.Series(folds).groupby(data.groups).nunique() == 1).all()
+
+
+def test_autogluons_clock_follows_cpu_time(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: 1000.0)
+        patch.setattr(time, "process_time", lambda: 5.0)
+        automl_worker.count_cpu_time()
+        now = time.time()
+    assert now == 1005
+
+
+def test_asking_for_autogluon_without_its_environment_names_the_flag(board, capsys):
+    with pytest.raises(SystemExit):
+        leaderboard.main([*board, "--methods", "AutoGluon"])
+    assert "AutoGluon cannot run. Name the Python of its environment with --autogluon" in capsys.readouterr().err

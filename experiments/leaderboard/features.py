@@ -19,7 +19,8 @@ def scale_view(train: np.ndarray, new: np.ndarray, scaling: str) -> np.ndarray:
     - "whole": a total variance of 1 for the view, whose columns keep their relative sizes.
     - "columns": standardised columns, so that a wide view counts for more.
     """
-    x, rows = np.vstack([train, new]).astype(float), len(train)
+    x = np.vstack([train, new]).astype(float)
+    rows = len(train)
     present = ~np.isnan(x).any(1)
     seen = np.flatnonzero(present[:rows])
     if not len(seen):
@@ -61,7 +62,8 @@ def dense(x: Matrix) -> np.ndarray:
 def principal_axes(x: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both on the thin SVD's axes. An L2 penalty gives the same fit there, from fewer and uncorrelated columns."""
     mean = x.mean(0)
-    x, new = x - mean, new - mean
+    x = x - mean
+    new = new - mean
     is_wide = x.shape[1] > len(x)
     values, vectors = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
     kept = values >= 1e-13 * values[-1]
@@ -71,7 +73,8 @@ def principal_axes(x: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def squared_distances(x: Matrix, new: Matrix) -> tuple[np.ndarray, np.ndarray]:
     """Among the training rows [N, N], and from the new rows to them [N', N]."""
-    norms, new_norms = (x * x).sum(1), (new * new).sum(1)
+    norms = (x * x).sum(1)
+    new_norms = (new * new).sum(1)
     return (
         (norms[:, None] + norms - 2 * dense(x @ x.T)).clip(0),
         (new_norms[:, None] + norms - 2 * dense(new @ x.T)).clip(0),

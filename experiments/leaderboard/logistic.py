@@ -23,7 +23,8 @@ class Softmax:
         # Sparse rows are centred through the intercept, which keeps them sparse.
         self.offset = np.zeros_like(self.mean) if isinstance(x, np.ndarray) else self.mean
         self.x = (x - self.mean if isinstance(x, np.ndarray) else x).astype(np.float32)
-        self.offset, self.l1 = self.offset.astype(np.float32), l1
+        self.offset = self.offset.astype(np.float32)
+        self.l1 = l1
         self.one_hot = np.eye(classes, dtype=np.float32)[y]
         variance = (self.x * self.x).mean(0) - self.offset**2
         self.metric = np.append(variance.clip(1e-4 / x.shape[1]), 1).astype(np.float32)[:, None]
@@ -36,9 +37,12 @@ class Softmax:
 
     def fit(self, strength: float, tolerance: float = 2e-3, iterations: int = 400) -> "Softmax":
         """Accelerated proximal gradient (FISTA), with a step per column, backtracking and restarts."""
-        weights = ahead = self.weights
-        logits = logits_ahead = self._training_logits(weights)
-        history, run = [np.inf], 0
+        weights = self.weights
+        logits = self._training_logits(weights)
+        ahead = weights
+        logits_ahead = logits
+        history = [np.inf]
+        run = 0
         for _ in range(iterations):
             loss_ahead, probabilities = self._loss(logits_ahead)
             errors = (probabilities - self.one_hot) / len(probabilities)
@@ -47,7 +51,8 @@ class Softmax:
             while True:
                 steps = self.step / self.metric
                 moved = self._shrink(ahead - steps * gradient, steps[:-1] * strength)
-                moved_logits, change = self._training_logits(moved), moved - ahead
+                moved_logits = self._training_logits(moved)
+                change = moved - ahead
                 loss = self._loss(moved_logits)[0]
                 if loss <= loss_ahead + np.vdot(change, gradient + change / (2 * steps)) + 1e-6:
                     break
@@ -55,11 +60,10 @@ class Softmax:
             history.append(loss + strength * (np.abs(moved[:-1]).sum() if self.l1 else (moved[:-1] ** 2).sum() / 2))
             run = 0 if history[-1] > history[-2] else run + 1
             momentum = run / (run + 3)
-            ahead, logits_ahead = (
-                moved + momentum * (moved - weights),
-                moved_logits + momentum * (moved_logits - logits),
-            )
-            weights, logits = moved, moved_logits
+            ahead = moved + momentum * (moved - weights)
+            logits_ahead = moved_logits + momentum * (moved_logits - logits)
+            weights = moved
+            logits = moved_logits
             if len(history) > 6 and abs(history[-6] - history[-1]) < tolerance * (history[-1] + 0.2):
                 break
         self.weights = weights
@@ -84,7 +88,8 @@ def tuned_logits(
     train: Data, inputs: Iterable[tuple[Matrix, Matrix]], l1: bool, finer: Sequence[Fold] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """Logits out of the inner, or the `finer`, folds and for the new rows, at the settings of least inner log loss."""
-    folds, y = train.inner_folds(), train.y
+    folds = train.inner_folds()
+    y = train.y
     pairs = [principal_axes(x, new) if isinstance(x, np.ndarray) and not l1 else (x, new) for x, new in inputs]
 
     def path(x: Matrix, folds: list[Fold]) -> tuple[float, int, np.ndarray]:
@@ -93,7 +98,8 @@ def tuned_logits(
         best = (np.inf, 0, np.empty(0))
         for place, strength in enumerate(_strengths(x, y, l1)):
             crossed = out_of_fold([model.fit(strength).logits(others) for model, others in models], folds)
-            if (loss := cross_entropy(crossed, y[held_out(folds)])) < best[0]:
+            loss = cross_entropy(crossed, y[held_out(folds)])
+            if loss < best[0]:
                 best = (loss, place, crossed)
             elif loss > 1.01 * best[0]:  # past the minimum, where fits are also slowest
                 break
@@ -105,7 +111,8 @@ def tuned_logits(
 
     def refit(rows: np.ndarray) -> Softmax:
         # The penalty is a prior, so beside the mean loss it weighs less as rows are added.
-        model, share = Softmax(x[rows], y[rows], train.classes, l1), len(folds[0][0]) / len(rows)
+        model = Softmax(x[rows], y[rows], train.classes, l1)
+        share = len(folds[0][0]) / len(rows)
         for strength in islice(_strengths(x, y, l1), place + 1):
             model.fit(strength * (share**0.5 if l1 else share))
         return model
@@ -128,7 +135,8 @@ def logistic(train: Data, new: Views, l1: bool = False) -> np.ndarray:
 def late_fusion(train: Data, new: Views) -> np.ndarray:
     """An L2 model per view, fitted to the rows that have it. Their log probabilities are summed with fitted weights."""
     log_prior = np.log(np.bincount(train.y).clip(1e-6) / len(train.y))
-    crossed, answers = [], []
+    crossed = []
+    answers = []
     for name, view in train.views.items():
         has, new_has = (~np.isnan(rows).any(1) for rows in (view, new[name]))
         evidence = np.zeros((len(has), train.classes)), np.zeros((len(new_has), train.classes))
@@ -136,7 +144,8 @@ def late_fusion(train: Data, new: Views) -> np.ndarray:
         if np.bincount(part.y, minlength=train.classes).min() >= 2 and has.sum() >= 5 * train.classes:
             inputs = scaled({name: part.views[name]}, new, ("balanced", "whole"))
             inner, outer = (log_softmax(logits, axis=1) - log_prior for logits in tuned_logits(part, inputs, l1=False))
-            evidence[0][has], evidence[1][new_has] = inner, outer[new_has]
+            evidence[0][has] = inner
+            evidence[1][new_has] = outer[new_has]
         crossed.append(evidence[0])
         answers.append(evidence[1])
     return calibrate(crossed, train.y)[1](answers)

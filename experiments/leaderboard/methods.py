@@ -1,7 +1,9 @@
 """The leaderboard's rows, and how one of them is scored on a fold."""
 
+import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +11,7 @@ import numpy as np
 from sklearn.metrics import hamming_loss, log_loss, r2_score
 
 import mvdgp_tf
-from experiments.leaderboard import logistic, regressors, survival, svm, trees
+from experiments.leaderboard import automl, encoding, logistic, regressors, survival, svm, trees
 from experiments.leaderboard.sets import Data, Views
 from experiments.leaderboard.tuning import CALIBRATION_FOLDS, frequencies
 from mvdgp_tf.analysis.conformal import limits
@@ -33,7 +35,13 @@ class Covering(NamedTuple):
 Method = Callable[[Data, Views], Any]
 """Fits to the training rows, and gives the new rows' probabilities [N, C], predictions [N, outputs] or curves."""
 
-OURS, REFERENCE = "MvDGP", "no inputs"
+OURS = "MvDGP"
+REFERENCE = "no inputs"
+AUTOGLUON = "AutoGluon"
+SINGLE_TARGET: dict[str, Method] = {"CatBoost": trees.catboost, AUTOGLUON: automl.autogluon}
+"""These serve classes and one numeric target, and no other sets."""
+READ_TABLES = {OURS, *SINGLE_TARGET}
+"""These get a cohort's categories and gaps as they are."""
 COVERAGE = 0.9
 
 
@@ -106,11 +114,13 @@ BY_TASK: dict[str, dict[str, Method]] = {
         "random forest": survival.forest,
     },
 }
-METHODS = list({name: None for methods in BY_TASK.values() for name in methods})
+METHODS = list({name: None for methods in BY_TASK.values() for name in methods} | SINGLE_TARGET)
 
 
 def methods_for(data: Data) -> dict[str, Method]:
-    return BY_TASK[data.task]
+    """The methods that serve this set, by name."""
+    has_one_target = data.task == "classification" or (data.is_regression and data.y.shape[1] == 1)
+    return BY_TASK[data.task] | (SINGLE_TARGET if has_one_target else {})
 
 
 def import_tensorflow() -> None:
@@ -118,35 +128,67 @@ def import_tensorflow() -> None:
     _ = mvdgp_tf.MvDGPClassifier
 
 
-def score(method: str, train: Data, test: Data) -> dict[str, float]:
-    """The task's scores, with accuracy in %. Times cover tuning and predicting."""
+def score(method: str, train: Data, test: Data, autogluon: automl.Settings = automl.DEFAULTS) -> dict[str, float]:
+    """Fit a method to the training rows, and score it on the test rows.
+
+    Args:
+        method: One of `methods_for(train)`.
+        train: The rows to fit and tune on.
+        test: The rows to score.
+        autogluon: Where that method is installed, and its budget.
+
+    Returns:
+        The task's scores, with accuracy in %, the rows of the whole set, and the times of tuning and predicting.
+        `loss` is the log loss, the RMSE in the training targets' standard deviations, or the integrated Brier score.
+    """
     if method == OURS:
         import_tensorflow()
-    cpu, wall = time.process_time(), time.perf_counter()
-    answer = methods_for(train)[method](train, test.views)
-    times = {"cpu seconds": time.process_time() - cpu, "seconds": time.perf_counter() - wall}
-    return _scores(train, test, answer) | times
+    function = methods_for(train)[method]
+    if method == AUTOGLUON:
+        function = partial(automl.autogluon, settings=autogluon)
+    new = test.views
+    if method not in READ_TABLES:
+        views, new = encoding.matrices(train.views, test.views)
+        train = replace(train, views=views)
+    cpu = _cpu_seconds()
+    wall = time.perf_counter()
+    answer = function(train, new)
+    times = {"cpu seconds": _cpu_seconds() - cpu, "seconds": time.perf_counter() - wall}
+    return _scores(train, test, answer) | {"rows": len(train.y) + len(test.y)} | times
+
+
+def _cpu_seconds() -> float:
+    """Of this process, and of its children that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def _scores(train: Data, test: Data, answer: Any) -> dict[str, float]:
     if isinstance(answer, Covering):
         return _scores(train, test, answer.answer) | _region_scores(train, test.y, answer.region)
     if train.task == "survival":
-        return survival.scores(train, test, answer)
+        scores = survival.scores(train, test, answer)
+        return scores | {"loss": scores["brier"]}
     if train.task == "labels":
-        losses = log_loss(test.y.ravel(), answer.ravel()), hamming_loss(test.y, answer > 0.5)
-        return dict(zip(("label log loss", "hamming loss"), losses, strict=True))
+        loss = log_loss(test.y.ravel(), answer.ravel())
+        return {"label log loss": loss, "hamming loss": hamming_loss(test.y, answer > 0.5), "loss": loss}
     if isinstance(answer, Normal):
-        return {"r2": r2_score(test.y, answer.mean), "coverage": coverage(test.y, *answer)}
-    return {"r2": r2_score(test.y, answer)} if train.is_regression else class_scores(test.y, answer)
+        return _scores(train, test, answer.mean) | {"coverage": coverage(test.y, *answer)}
+    if train.is_regression:
+        errors = (answer - test.y) / train.y.std(0)  # [N', outputs]
+        return {"r2": r2_score(test.y, answer), "loss": np.sqrt(np.mean(errors**2))}
+    scores = class_scores(test.y, answer)
+    return scores | {"loss": scores["log loss"]}
 
 
 def _region_scores(train: Data, y: np.ndarray, region: np.ndarray) -> dict[str, float]:
     """The share of true answers inside, in %, and the mean size: in classes, or in the target's standard deviations."""
     if train.is_regression:
-        inside, size = (region[0] <= y) & (y <= region[1]), (region[1] - region[0]) / train.y.std(0)
+        inside = (region[0] <= y) & (y <= region[1])
+        size = (region[1] - region[0]) / train.y.std(0)
     else:
-        inside, size = (region >= (y if y.ndim > 1 else np.eye(region.shape[1])[y])).all(1), region.sum(1)
+        inside = (region >= (y if y.ndim > 1 else np.eye(region.shape[1])[y])).all(1)
+        size = region.sum(1)
     return {"covered": 100 * inside.mean(), "size": size.mean()}
 
 

@@ -19,6 +19,8 @@ STYLES = {
     "late fusion": ("#555555", "X"),
     "random forest": ("#009e73", "^"),
     "boosting": ("#e69f00", "v"),
+    "CatBoost": ("#bcbd22", "h"),
+    "AutoGluon": ("#000000", "p"),
     "PLS": ("#8c564b", "*"),
 }
 # The axis's label, and how far behind it reaches.
@@ -47,10 +49,12 @@ def _panel(axes: Axes, table: pd.DataFrame, score: str) -> None:
     label, reach = AXES[score]
     signed = table if score in HIGHER_IS_BETTER else -table
     lead = signed.sub(signed.drop(columns=OURS, errors="ignore").max(axis=1), axis=0).reset_index(drop=True)
-    mean_ranks = ranks(table, score).mean()
+    mean_ranks = ranks(table, score).mean().reindex(table.columns)
     for method in mean_ranks.sort_values().index:
-        (colour, marker), values = STYLES[method], lead[method]
-        near, far = values[values >= -reach], values[values < -reach]
+        colour, marker = STYLES[method]
+        values = lead[method]
+        near = values[values >= -reach]
+        far = values[values < -reach]
         look = {"s": 50, "zorder": 3} if method == OURS else {"s": 30, "zorder": 2, "alpha": 0.8}
         name = method if pd.isna(mean_ranks[method]) else f"{method}  {mean_ranks[method]:.1f}"
         axes.scatter(near, near.index, c=colour, marker=marker, label=name, **look)  # type: ignore[arg-type]

@@ -31,7 +31,8 @@ def kernel_ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 def lasso(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
     """By LARS, which is exact on collinear spectra, where coordinate descent crawls."""
-    strengths, outputs = np.logspace(0, -6, 60), []
+    strengths = np.logspace(0, -6, 60)
+    outputs = []
     for target in y.T:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
@@ -69,18 +70,22 @@ def crossed_and_new(
     sweep: Sweep, train: Data, new: Views, folds: list[Fold] | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Predictions out of the inner folds and for the new rows, at the settings of least inner squared error."""
-    folds, spread = folds or train.inner_folds(), train.y.std(0).clip(1e-12)
+    folds = folds or train.inner_folds()
+    spread = train.y.std(0).clip(1e-12)
 
     def run(x: np.ndarray, y: np.ndarray, others: np.ndarray) -> np.ndarray:
-        centre, mean = x.mean(0), y.mean(0)
+        centre = x.mean(0)
+        mean = y.mean(0)
         return mean[:, None] + spread[:, None] * sweep(x - centre, (y - mean) / spread, others - centre)
 
-    inner, outer = [], []
+    inner = []
+    outer = []
     for pair in scaled(train.views, new):
         x, x_new = map(dense, pair)
         inner.append(out_of_fold([run(x[rows], train.y[rows], x[others]) for rows, others in folds], folds))
         outer.append(run(x, train.y, x_new))
-    crossed, outputs = np.dstack(inner), np.arange(train.y.shape[1])
+    crossed = np.dstack(inner)
+    outputs = np.arange(train.y.shape[1])
     best = np.square(crossed - train.y[..., None]).sum(0).argmin(1)
     return crossed[:, outputs, best], np.dstack(outer)[:, outputs, best]
 

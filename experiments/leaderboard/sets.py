@@ -3,14 +3,17 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
-from experiments.leaderboard import raw
+from experiments.leaderboard import cohorts, raw
 from mvdgp_tf.data import datasets
 
-Views = dict[str, np.ndarray]
+Views = dict[str, Any]
+"""Matrices [N, D] by name. Those of a cohort are DataFrames, until `encoding.matrices` has read them."""
 Fold = tuple[np.ndarray, np.ndarray]
 """The numbers of the training rows and of the test rows."""
 
@@ -21,11 +24,15 @@ SUITE_CLASSIFICATION = [
     *("movies", "protein_fold", "pie", "wikipedia", "reuters", "hdigit", "cora", "scene15"),
 ]
 SUITE_REGRESSION = ["gasoline", "corn", "gdsc"]
-SUITE_SURVIVAL, SUITE_LABELS = ["gse7390", "tcga_blca", "metabric"], ["emotions", "yeast"]
+SUITE_SURVIVAL = ["gse7390", "tcga_blca", "metabric"]
+SUITE_LABELS = ["emotions", "yeast"]
 WEBKB = [site.capitalize() for site in datasets.WEBKB_SITES]
 PAPERS = [*WEBKB, "MFeat", "Ads"]
-SETS = [*SUITE_REGRESSION, *SUITE_SURVIVAL, *SUITE_LABELS, *SUITE_CLASSIFICATION, *PAPERS, *raw.FILES]
-LEFT_ALONE = ["cub", "gasoline", "hdigit", "protein_fold", "reuters", "tcga_acc"]
+SETS = [*SUITE_REGRESSION, *SUITE_SURVIVAL, *SUITE_LABELS, *SUITE_CLASSIFICATION, *PAPERS, *raw.FILES, *cohorts.NAMES]
+LEFT_ALONE = [
+    *("cub", "gasoline", "hdigit", "protein_fold", "reuters", "tcga_acc"),
+    *("crc_sinha", "emulsions", "gas_drift", "flchain"),
+]
 """No default may be chosen by its score on these."""
 
 
@@ -61,7 +68,8 @@ class Data:
 
     def take(self, rows: np.ndarray) -> "Data":
         groups = None if self.groups is None else self.groups[rows]
-        return Data({name: view[rows] for name, view in self.views.items()}, self.y[rows], groups)
+        views = {name: x.iloc[rows] if isinstance(x, pd.DataFrame) else x[rows] for name, x in self.views.items()}
+        return Data(views, self.y[rows], groups)
 
     def folds(self, count: int = FOLDS, seed: int = 0) -> list[Fold]:
         """Shuffled, stratified by class or event, and with no group on both sides."""
@@ -72,6 +80,8 @@ class Data:
 
     def split(self, fold: int, seed: int = 0) -> tuple["Data", "Data"]:
         train, test = map(self.take, self.folds(seed=seed)[fold])
+        if any(isinstance(view, pd.DataFrame) for view in self.views.values()):
+            return train, test
         views = raw.as_numbers(train.views, test.views)
         return replace(train, views=views[0]), replace(test, views=views[1])
 
@@ -84,9 +94,14 @@ def default_folder() -> Path:
     return Path(os.environ.get("MVDGP_DATA_DIR", ".")) / "suite"
 
 
-def is_available(name: str, folder: Path) -> bool:
+def is_available(name: str, folder: Path, cohort_folder: Path) -> bool:
+    """Whether `load` would find this set."""
     name = name.partition(":")[0]
-    return name in PAPERS or (folder / raw.FILES.get(name, f"{name}.npz")).is_file()
+    return name in PAPERS or _file(name, folder).is_file() or cohorts.is_cohort(cohort_folder / name)
+
+
+def _file(name: str, folder: Path) -> Path:
+    return folder / raw.FILES.get(name, f"{name}.npz")
 
 
 def load_from_papers(name: str) -> datasets.Dataset:
@@ -95,19 +110,30 @@ def load_from_papers(name: str) -> datasets.Dataset:
     return datasets.load_mfeat() if name == "MFeat" else datasets.load_ads()
 
 
-def load(name: str, folder: Path) -> Data:
-    """One of the papers' sets, or one in `folder`. NAME:VIEW is a set with that view alone."""
+def load(name: str, folder: Path, cohort_folder: Path | None = None) -> Data:
+    """Read a set by its name.
+
+    Args:
+        name: One of the papers' sets, or one in either folder. NAME:VIEW is a set with that view alone.
+        folder: Holds the sets that are one file each.
+        cohort_folder: Holds those that are a folder of tables. By default it is `$MVDGP_DATA_DIR/cohorts`.
+    """
     if ":" in name:
         name, view = name.split(":", 1)
-        return replace(data := load(name, folder), views={view: data.views[view]})
+        data = load(name, folder, cohort_folder)
+        return replace(data, views={view: data.views[view]})
     if name in raw.FILES:
         return Data(*raw.load(name, folder))
     if name in PAPERS:
         return Data(*load_from_papers(name))
-    path = folder / f"{name}.npz"
+    path = _file(name, folder)
+    cohort = (cohort_folder or cohorts.default_folder()) / name
+    if not path.is_file() and cohorts.is_cohort(cohort):
+        return Data(*cohorts.load(cohort))
     with np.load(path, allow_pickle=False) as file:
         views = {key.removeprefix("view_"): file[key] for key in file if key.startswith("view_")}
-        y, groups = file.get("y"), file.get("groups")
+        y = file.get("y")
+        groups = file.get("groups")
         if "time" in file:
             y = np.array(list(zip(file["event"], file["time"], strict=True)), [("event", bool), ("time", float)])
     if y is None or not views or any(view.ndim != 2 or len(view) != len(y) for view in views.values()):

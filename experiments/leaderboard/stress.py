@@ -46,7 +46,8 @@ def shuffled(folder: Path, name: str, fold: int) -> tuple[Data, Data]:
 def few_columns(folder: Path, name: str, seed: int) -> tuple[Data, Data]:
     """300 training and 2,000 test rows of 4,000 normal columns. Ten of them have means that differ by class."""
     generator = np.random.default_rng(seed)
-    x, y = generator.standard_normal((2300, 4000)), np.arange(2300) % 2
+    x = generator.standard_normal((2300, 4000))
+    y = np.arange(2300) % 2
     x[:, generator.choice(4000, 10, replace=False)] += 0.37 * (2 * y[:, None] - 1)  # the best possible is 87.9%
     data = Data({"x": x}, y)
     return data.take(np.arange(300)), data.take(np.arange(300, 2300))
@@ -128,7 +129,8 @@ def run(records: Records, arguments: argparse.Namespace) -> None:
 
 def report(runs: pd.DataFrame) -> Iterator[str]:
     for title, part in runs.groupby("check", sort=False):
-        check, rows = CHECKS[title], []
+        check = CHECKS[title]
+        rows = []
         for name, folds in part.groupby("set", sort=False):
             sides = folds.groupby("side")[check.scores]
             table = sides.mean()[sides.size() == check.folds[name]].reindex(SIDES)
@@ -151,7 +153,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, default=sets.default_folder(), help="by default $MVDGP_DATA_DIR/suite")
     parser.add_argument("--again", action="store_true", help="repeat stored runs too; the newest is the one shown")
     parser.add_argument("--show", action="store_true", help="run nothing, and print what is stored")
-    arguments, records = parser.parse_args(argv), Records("stress")
+    arguments = parser.parse_args(argv)
+    records = Records("stress")
     if not arguments.show:
         run(records, arguments)
     rows = [row for row in records.rows if row["check"] in arguments.checks]

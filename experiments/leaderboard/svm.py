@@ -16,7 +16,8 @@ COSTS = (1 / 4, 1, 4, 16, 64, 256, 1024)
 
 def svm(train: Data, new: Views) -> np.ndarray:
     """Chooses the scaling, then walks downhill over gamma and C, by the inner log loss of the calibrated margins."""
-    folds, y = train.inner_folds(), train.y
+    folds = train.inner_folds()
+    y = train.y
     distances = [[part.astype(np.float32) for part in squared_distances(*x)] for x in scaled(train.views, new)]
 
     @cache
@@ -43,13 +44,15 @@ def svm(train: Data, new: Views) -> np.ndarray:
 def _margins(gram: np.ndarray, y: np.ndarray, cross: np.ndarray, cost: float, classes: int) -> np.ndarray:
     """A score per class [N', C]: the soft minimum of its margins against each other class."""
     model = SVC(C=cost, kernel="precomputed", decision_function_shape="ovo").fit(gram, y)
-    pairs, seen = model.decision_function(cross), len(model.classes_)
+    pairs = model.decision_function(cross)
+    seen = len(model.classes_)
     pairs = -pairs[:, None] if seen == 2 else pairs  # scikit-learn flips the sign for two classes
     first, second = np.triu_indices(seen, 1)
     # A slope of 3 is typical of Platt's sigmoids. The calibration sets the final sharpness.
     odds = np.exp(-3 * pairs.clip(-25, 25)).astype(np.float32)
     against = np.zeros((len(cross), seen, seen), np.float32)
-    against[:, first, second], against[:, second, first] = odds, 1 / odds
+    against[:, first, second] = odds
+    against[:, second, first] = 1 / odds
     scores = np.full((len(cross), classes), -10.0)
     scores[:, model.classes_] = -np.log1p(against.sum(2))
     return scores

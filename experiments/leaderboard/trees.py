@@ -1,27 +1,34 @@
-"""A random forest and histogram boosting, for classes or for real targets."""
+"""A random forest, LightGBM and CatBoost, for classes or for real targets."""
 
 import warnings
 from operator import itemgetter
 from typing import TypeAlias, cast
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
+from experiments.leaderboard.encoding import one_table
 from experiments.leaderboard.features import Matrix, unscaled
 from experiments.leaderboard.sets import Data, Fold, Views
 from experiments.leaderboard.tuning import calibrate, held_out, out_of_fold
 
 Forest: TypeAlias = RandomForestClassifier | RandomForestRegressor
-TRIAL_TREES, TREES = 30, 200
+TRIAL_TREES = 30
+TREES = 200
+CATBOOST_TREES = 2000
+CATBOOST_COLUMNS = 100
+"""About as many columns are tried at a split. All of a wide view's would take hours on one thread."""
 
 
 def forest(train: Data, new: Views) -> np.ndarray:
     """The columns tried at a split and the leaf size are chosen out of bag, where the votes are also calibrated."""
     x, x_new = unscaled(train.views, new)
     y = (train.y - train.y.mean(0)) / train.y.std(0).clip(1e-12) if train.is_regression else train.y
-    root, kind = x.shape[1] ** -0.5, RandomForestRegressor if train.is_regression else RandomForestClassifier
+    root = x.shape[1] ** -0.5
+    kind = RandomForestRegressor if train.is_regression else RandomForestClassifier
 
     def answer(model: Forest, rows: Matrix) -> np.ndarray:
         return model.predict(rows).reshape(rows.shape[0], -1) if train.is_regression else model.predict_proba(rows)
@@ -67,6 +74,44 @@ def boosting(train: Data, new: Views) -> np.ndarray:
     return calibrate([crossed], train.y[held_out(folds)])[1]([logits])
 
 
+def catboost(train: Data, new: Views) -> np.ndarray:
+    """The mean of five CatBoost models, each stopped early on the fifth of the rows that it leaves out."""
+    from catboost import CatBoostClassifier, CatBoostRegressor  # only in the `benchmark` extra
+
+    table = one_table(train.views, new)
+    categories = np.flatnonzero(table.is_category).tolist()
+
+    def frame(x: np.ndarray) -> pd.DataFrame:
+        # CatBoost takes no NaN among categories, so a gap is a category of its own.
+        return pd.DataFrame(x).fillna(dict.fromkeys(categories, -1)).astype(dict.fromkeys(categories, int))
+
+    x = frame(table.train)
+    x_new = frame(table.new)
+    y = train.y.ravel()
+    settings = {
+        "iterations": CATBOOST_TREES,
+        "learning_rate": 0.05,
+        "early_stopping_rounds": 50,
+        "rsm": min(1.0, CATBOOST_COLUMNS / x.shape[1]),
+        "cat_features": categories,
+        "thread_count": 1,
+        "random_seed": 0,
+        "allow_writing_files": False,
+        "verbose": False,
+    }
+    folds = train.folds()
+    total = np.zeros((len(x_new), 1 if train.is_regression else train.classes))
+    for rows, others in folds:
+        if train.is_regression:
+            model = CatBoostRegressor(**settings).fit(x.iloc[rows], y[rows], eval_set=(x.iloc[others], y[others]))
+            total[:, 0] += model.predict(x_new, thread_count=1)
+        else:
+            others = others[np.isin(y[others], y[rows])]  # CatBoost refuses to score a class that it has not seen
+            model = CatBoostClassifier(**settings).fit(x.iloc[rows], y[rows], eval_set=(x.iloc[others], y[others]))
+            total[:, model.classes_] += model.predict_proba(x_new, thread_count=1)
+    return total / len(folds)
+
+
 def _boost(
     x: Matrix, y: np.ndarray, new: Matrix, folds: list[Fold], task: dict[str, str | int]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +119,8 @@ def _boost(
     import lightgbm  # only in the `benchmark` extra
 
     x, new = (rows if isinstance(rows, np.ndarray) else sparse.csr_matrix(rows) for rows in (x, new))
-    is_dense, classes = isinstance(x, np.ndarray), int(task.get("num_class", 1))
+    is_dense = isinstance(x, np.ndarray)
+    classes = int(task.get("num_class", 1))
     common = task | {
         "learning_rate": 0.2 if classes > 5 else 0.1,  # a round costs a tree per class
         "max_bin": 31,
@@ -88,7 +134,8 @@ def _boost(
         "verbosity": -1,
         "seed": 0,
     }
-    table, trials = lightgbm.Dataset(x, y, params=common), []
+    table = lightgbm.Dataset(x, y, params=common)
+    trials = []
     for leaves in (4, 16):
         settings = common | {"num_leaves": leaves}
         stop = lightgbm.early_stopping(10, verbose=False, min_delta=2e-3 * (y.var() if y.dtype.kind == "f" else 1))

@@ -42,7 +42,8 @@ def calibrate(
     def with_prior(members: Sequence[np.ndarray]) -> np.ndarray:
         return np.stack([*members, np.broadcast_to(log_prior, members[0].shape)])
 
-    stacked, rows = with_prior(scores), np.arange(len(y))
+    stacked = with_prior(scores)
+    rows = np.arange(len(y))
     observed = stacked[:, rows, y].sum(1)
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
