@@ -1,4 +1,4 @@
-"""Lists the commands. Without this file, `python -m experiments` would find the one in speed/."""
+"""Lists the commands."""
 
 import experiments
 

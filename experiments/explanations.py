@@ -21,14 +21,17 @@ from experiments.leaderboard.sets import Data, Views
 from experiments.records import Records, markdown
 
 Scores = dict[str, float]
-_PLANTED, _COLUMNS, _ROWS = 10, 2000, 300
+_PLANTED = 10
+_COLUMNS = 2000
+_ROWS = 300
 
 
 def markers(name: str, seed: int, folder: Path) -> Scores:
     """The planted columns set the log odds, each by 1 per standard deviation, or are shifted by 0.7 in one class."""
     generator = np.random.default_rng(seed)
     x = generator.normal(size=(_ROWS, 20 if name == "XOR" else _COLUMNS))
-    signs, y = generator.choice([-1, 1], _PLANTED), generator.integers(2, size=_ROWS)
+    signs = generator.choice([-1, 1], _PLANTED)
+    y = generator.integers(2, size=_ROWS)
     if name == "XOR":
         y = (x[:, 0] * x[:, 1] > 0).astype(int)
     elif name == "shifted":
@@ -38,8 +41,10 @@ def markers(name: str, seed: int, folder: Path) -> Scores:
     y = generator.permutation(y) if name == "shuffled" else y
     # The table does not depend on how well the model has been fitted, so the least fit will do.
     model = mvdgp_tf.MvDGPClassifier(pretrain=False, epochs=0, num_inducing=2).fit({"x": x}, y)
-    table, count = model.column_importance({"x": x}, y), {"XOR": 2, "shuffled": 0}.get(name, _PLANTED)
-    top, selected = table[:count], table["column"][table["selected"]]
+    table = model.column_importance({"x": x}, y)
+    count = {"XOR": 2, "shuffled": 0}.get(name, _PLANTED)
+    top = table[:count]
+    selected = table["column"][table["selected"]]
     right = [c < count and (name == "XOR" or e * signs[c] > 0) for c, e in zip(top.column, top.effect, strict=True)]
     return {
         "planted at the top": int(sum(right)),
@@ -56,7 +61,8 @@ def _fitted(name: str, fold: int, folder: Path) -> tuple[Any, float, Data, Data]
     views = {key: view.astype(float) for key, view in data.views.items()}
     if name == "MFeat":
         views = {key: (view - view.min(0)) / np.ptp(view, axis=0).clip(1e-12) for key, view in views.items()}
-    (train, test), model = Data(views, data.y).split(fold), mvdgp_tf.MvDGPClassifier()
+    train, test = Data(views, data.y).split(fold)
+    model = mvdgp_tf.MvDGPClassifier()
     start = time.process_time()
     return model.fit(train.views, train.y), time.process_time() - start, train, test
 
@@ -64,9 +70,11 @@ def _fitted(name: str, fold: int, folder: Path) -> tuple[Any, float, Data, Data]
 def _swapped(test: Data, rows: np.ndarray, generator: np.random.Generator) -> tuple[Views, np.ndarray]:
     """In each of `rows`, a random view comes from a test row of another class. Also a mask [N, V] of those."""
     views = {name: view.copy() for name, view in test.views.items()}
-    mask, names = np.zeros((len(test.y), len(views)), bool), list(views)
+    mask = np.zeros((len(test.y), len(views)), bool)
+    names = list(views)
     for row in rows:
-        mask[row, place := generator.integers(len(names))] = True
+        place = generator.integers(len(names))
+        mask[row, place] = True
         views[names[place]][row] = test.views[names[place]][generator.choice(np.flatnonzero(test.y != test.y[row]))]
     return views, mask
 
@@ -85,7 +93,8 @@ def contributions(name: str, fold: int, folder: Path) -> Scores:
 
 
 def conflict(name: str, fold: int, folder: Path) -> Scores:
-    (model, _, _, test), generator = _fitted(name, fold, folder), np.random.default_rng(fold)
+    model, _, _, test = _fitted(name, fold, folder)
+    generator = np.random.default_rng(fold)
     views, mask = _swapped(test, np.arange(len(test.y)), generator)
     clean, swapped = (model.view_conflict(rows).to_numpy() for rows in (test.views, views))
     truth = np.repeat([0, 1], len(mask))
@@ -99,8 +108,10 @@ def conflict(name: str, fold: int, folder: Path) -> Scores:
 
 def robustness(name: str, fold: int, folder: Path) -> Scores:
     """Xu et al.'s protocol: noise of sd 0.5 on some views of 10% of the rows, and one view swapped in 40%."""
-    (model, _, _, test), generator = _fitted(name, fold, folder), np.random.default_rng(fold)
-    count, accuracies = len(test.y), []
+    model, _, _, test = _fitted(name, fold, folder)
+    generator = np.random.default_rng(fold)
+    count = len(test.y)
+    accuracies = []
     for _ in range(5):
         views = _swapped(test, generator.permutation(count)[: round(0.4 * count)], generator)[0]
         for row in generator.permutation(count)[: round(0.1 * count)]:
@@ -115,14 +126,19 @@ def value(name: str, run: int, folder: Path) -> Scores:
 
     For each first view, the best fixed choice is picked on the very rows that it is scored on.
     """
-    fits, losses = [_fitted(name, fold, folder) for fold in range(sets.FOLDS)], []
-    y, names = np.concatenate([test.y for *_, test in fits]), list(fits[0][3].views)
+    fits = [_fitted(name, fold, folder) for fold in range(sets.FOLDS)]
+    losses = []
+    y = np.concatenate([test.y for *_, test in fits])
+    names = list(fits[0][3].views)
     for first in names:
-        others, parts, gains = [key for key in names if key != first], [], []
+        others = [key for key in names if key != first]
+        parts = []
+        gains = []
         for model, _, _, test in fits:
             parts.append([model.predict_proba({first: test.views[first], key: test.views[key]}) for key in others])
             gains.append(model.view_value({first: test.views[first]})[others])
-        answers, chosen = np.concatenate(parts, 1), np.concatenate(gains).argmax(1)
+        answers = np.concatenate(parts, 1)
+        chosen = np.concatenate(gains).argmax(1)
         fixed = [log_loss(y, answer) for answer in answers]
         losses.append([log_loss(y, answers[chosen, np.arange(len(y))]), np.mean(fixed), min(fixed)])
     return dict(zip(["by view_value", "at random", "best fixed view"], np.mean(losses, 0), strict=True))
@@ -147,7 +163,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
     parser.add_argument("--data", type=Path, default=sets.default_folder(), help="by default $MVDGP_DATA_DIR/suite")
-    arguments, records, rows = parser.parse_args(argv), Records("explanations"), []
+    arguments = parser.parse_args(argv)
+    records = Records("explanations")
+    rows = []
     for check in arguments.checks:
         measure, names, runs = CHECKS[check]
         for name in names:

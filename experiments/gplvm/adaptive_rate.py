@@ -1,6 +1,6 @@
 """The GP-LVM's bound against time, with the adaptive rates and with five fixed ones.
 
-python -m experiments.adaptive_rate
+python -m experiments.gplvm.adaptive_rate
 """
 
 import time
@@ -41,7 +41,8 @@ class Clock(keras.callbacks.Callback):
 
 
 def run(problem: str, rate: str | float) -> dict[str, list[float]]:
-    (read, options), clock = PROBLEMS[problem], Clock()
+    read, options = PROBLEMS[problem]
+    clock = Clock()
     losses = DeepGPLVM(rate=rate, **options).fit(read(), callbacks=[clock]).history_["loss"]
     return {"seconds": clock.seconds, "bound": [-loss for loss in losses], "rates": clock.rates}
 

@@ -44,9 +44,11 @@ def fit(frames: np.ndarray, n_components: int, num_inducing: int, generator: np.
 
 def as_latent_model(fitted: Mapping[str, Any], frames: np.ndarray) -> LatentModel:
     """The same model in this package's form, since GPflow can't infer the q(x) of a new row."""
-    rows, (size, width) = NumberedRows.of(Rows.checked(frames, None, None, None)), fitted["inducing"].shape
+    rows = NumberedRows.of(Rows.checked(frames, None, None, None))
+    size, width = fitted["inducing"].shape
     model = LatentModel(rows.schemas, Design(len(frames), width, (), size, "shared", rate=1.0, local_steps=0, seed=0))
-    (decoder,), (layer,) = model.decoders, model.gp_layers
+    (decoder,) = model.decoders
+    (layer,) = model.gp_layers
     decoder.centre.assign(frames.mean(0))
     decoder.scale.assign(frames.std(0))
     decoder.excess_noise.assign(fitted["noise"] - MIN_NOISE)

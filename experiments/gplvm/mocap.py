@@ -1,6 +1,6 @@
 """Reconstructs a hidden limb in novel motions, as Hensman, Damianou and Lawrence did.
 
-python -m experiments.mocap
+python -m experiments.gplvm.mocap
 """
 
 import argparse
@@ -69,7 +69,8 @@ def scores(impute: Imputer) -> dict[str, float]:
 
 
 def regression(name: str) -> dict[str, float]:
-    train, test = frames("train").to_numpy(), frames("test").to_numpy()
+    train = frames("train").to_numpy()
+    test = frames("test").to_numpy()
     result = {}
     for limb in LIMBS:
         hidden = limb_columns(limb)
@@ -79,7 +80,9 @@ def regression(name: str) -> dict[str, float]:
 
 
 def fit_and_save(depth: int, path: Path) -> dict[str, float]:
-    train, began, wall = frames("train"), time.process_time(), time.perf_counter()
+    train = frames("train")
+    began = time.process_time()
+    wall = time.perf_counter()
     lvm = DeepGPLVM(hidden_layers=DEPTHS[depth]).fit(train)
     costs = {"cpu seconds": time.process_time() - began, "wall seconds": time.perf_counter() - wall}
     lvm.save(path)
@@ -99,7 +102,8 @@ def ours(depth: int, robust: bool, folder: Path) -> dict[str, float]:
 
 
 def on_subset(size: int, folder: Path) -> dict[str, float]:
-    generator, path = np.random.default_rng(0), folder / f"subset{size}.npz"
+    generator = np.random.default_rng(0)
+    path = folder / f"subset{size}.npz"
     subset = frames("train").to_numpy()[generator.choice(len(frames("train")), size, replace=False)]
     if not path.exists():
         design = fitted(1, folder).model_.design
@@ -130,7 +134,8 @@ class _StepClock(keras.callbacks.Callback):
 
     def __init__(self, steps: int) -> None:
         super().__init__()
-        self.steps, self.seconds = steps, 0.0
+        self.steps = steps
+        self.seconds = 0.0
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if batch in (10, 10 + self.steps):
@@ -161,7 +166,8 @@ def plot(lvm: DeepGPLVM) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, default=Path("build/mocap"), help="where fitted models are kept")
-    folder, records = parser.parse_args().models, Records("mocap")
+    folder = parser.parse_args().models
+    records = Records("mocap")
     folder.mkdir(parents=True, exist_ok=True)
     for name in REGRESSORS:
         records.once({"model": name}, regression, name)

@@ -1,6 +1,6 @@
 """Fills in hidden views, beside MOFA (Argelaguet et al., 2018) as `mofapy2` has it.
 
-python -m experiments.mofa
+python -m experiments.gplvm.mofa
 """
 
 import io
@@ -31,7 +31,8 @@ def read(name: str) -> Views:
 
 def hide(views: Views, seed: int) -> Views:
     """Some rows lose one of their views, and keep at least one."""
-    generator, gappy = np.random.default_rng(seed), {name: view.copy() for name, view in views.items()}
+    generator = np.random.default_rng(seed)
+    gappy = {name: view.copy() for name, view in views.items()}
     present = np.column_stack([~np.isnan(view).all(1) for view in views.values()])
     rows = generator.permutation(np.flatnonzero(present.sum(1) > 1))
     for row in rows[: round(HIDDEN_SHARE * len(rows))]:
@@ -73,10 +74,12 @@ def _fit_mofa(views: Views, seed: int, factors: int, bernoulli: bool) -> Views:
         run.set_train_options(convergence_mode="medium", seed=seed + 1)
         run.build()
         run.run()
-    latents, weights = run.model.nodes["Z"].getExpectation(), run.model.nodes["W"].getExpectation()
+    latents = run.model.nodes["Z"].getExpectation()
+    weights = run.model.nodes["W"].getExpectation()
     filled = {}
     for (name, view), loadings, binary in zip(views.items(), weights, is_binary, strict=True):
-        centre, f = np.nanmean(view, 0), latents @ loadings.T
+        centre = np.nanmean(view, 0)
+        f = latents @ loadings.T
         filled[name] = _probabilities(f, view) if binary else centre + np.nanstd(view - centre) * f
     return filled
 
@@ -91,7 +94,8 @@ def _probabilities(logits: np.ndarray, view: np.ndarray) -> np.ndarray:
     for _ in range(30):
         middle = (low + high) / 2
         too_high = np.nansum(expit(logits + middle) - view, 0) > 0
-        low, high = np.where(too_high, low, middle), np.where(too_high, middle, high)
+        low = np.where(too_high, low, middle)
+        high = np.where(too_high, middle, high)
     return expit(logits + middle)
 
 
@@ -106,7 +110,8 @@ def theirs(truth: Views, seed: int, factors: int, bernoulli: bool) -> dict[str, 
 
 
 def ours(truth: Views, seed: int) -> dict[str, Any]:
-    gappy, began = hide(truth, seed), time.process_time()
+    gappy = hide(truth, seed)
+    began = time.process_time()
     lvm = DeepGPLVM(random_state=seed).fit(gappy)
     filled, std = lvm.impute(gappy, return_std=True)
     hidden = {name: np.isnan(gappy[name]) & ~np.isnan(view) for name, view in truth.items()}

@@ -1,6 +1,6 @@
 """How well two latent dimensions separate the three regimes of the oil flow data, which no model is shown.
 
-python -m experiments.oil_flow
+python -m experiments.gplvm.oil_flow
 """
 
 import time
@@ -27,7 +27,8 @@ def neighbour_errors(points: np.ndarray, labels: np.ndarray) -> int:
 def ours(x: np.ndarray, labels: np.ndarray, components: int, seed: int, picture: Path | None) -> dict[str, float]:
     began = time.process_time()
     lvm = DeepGPLVM(components, random_state=seed).fit(x)
-    seconds, order = time.process_time() - began, np.argsort(-lvm.relevance_)
+    seconds = time.process_time() - began
+    order = np.argsort(-lvm.relevance_)
     if picture is not None:
         lvm.plot_latent_space(labels).savefig(picture, dpi=90)
     return {
@@ -40,7 +41,8 @@ def ours(x: np.ndarray, labels: np.ndarray, components: int, seed: int, picture:
 
 def main() -> None:
     views, labels = load_oil_flow()
-    x, records = views["x"], Records("oil_flow")
+    x = views["x"]
+    records = Records("oil_flow")
     records.once({"model": "PCA"}, lambda: {"errors": neighbour_errors(PCA(2).fit_transform(x), labels)})
     records.once({"model": "all 12 columns"}, lambda: {"errors": neighbour_errors(x, labels)})
     for components, seeds in SEEDS.items():

@@ -1,6 +1,6 @@
 """What the DNN, the depth and fine-tuning are each worth: the defaults' scores with one part taken away or forced.
 
-python -m experiments.ablation
+python -m experiments.paper.ablation
 """
 
 import argparse
@@ -36,7 +36,8 @@ def measure(variant: str, name: str, fold: int) -> dict[str, float]:
         old, new = ({"all": np.hstack(list(part.views.values()))} for part in (train, test))
         model = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=0).fit(old, train.y, groups=train.groups)
     else:
-        model, new = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y, groups=train.groups), test.views
+        model = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y, groups=train.groups)
+        new = test.views
     return {"accuracy": 100 * model.score(new, test.y), "log loss": -model.log_density(new, test.y).mean()}
 
 

@@ -47,7 +47,9 @@ class Curve:
 class _Follower(keras.callbacks.Callback):
     def __init__(self, curve: Curve, views: Views) -> None:
         super().__init__()
-        self.curve, self.views, self.steps = curve, views, 0
+        self.curve = curve
+        self.views = views
+        self.steps = 0
         self._supports_tf_logs = True
 
     def _score(self) -> None:

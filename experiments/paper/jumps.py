@@ -1,6 +1,6 @@
 """Regression with a jump or a kink: the defaults beside a shallow exact GP.
 
-python -m experiments.jumps
+python -m experiments.paper.jumps
 """
 
 import argparse
@@ -51,7 +51,8 @@ def exact_gp_densities(x: np.ndarray, y: np.ndarray, test_x: np.ndarray, test_y:
 def compare(name: str, rows: int, seed: int) -> dict[str, float]:
     x, y, test_x, test_y = draw(name, rows, seed)
     model = MvDGPRegressor(random_state=seed).fit(as_views(x), y)
-    ours, exact = model.log_density(as_views(test_x), test_y), exact_gp_densities(x, y, test_x, test_y)
+    ours = model.log_density(as_views(test_x), test_y)
+    exact = exact_gp_densities(x, y, test_x, test_y)
     mean, std = model.predict(as_views(test_x), return_std=True)
     return {
         "mean": ours.mean(),

@@ -38,7 +38,8 @@ def concatenation(views: Views) -> Callable[[Views], np.ndarray]:
     """
     scalings = {}
     for name, view in views.items():
-        mean, std = np.nanmean(view, 0, dtype=float), np.nanstd(view, 0, dtype=float)
+        mean = np.nanmean(view, 0, dtype=float)
+        std = np.nanstd(view, 0, dtype=float)
         is_sparse = np.sum(view == 0) > 0.7 * np.sum(~np.isnan(view))
         divisor = np.ones_like(std) if is_sparse else np.where(std > 0, std, 1.0)
         scalings[name] = (mean, divisor * (np.sqrt(np.sum((std / divisor) ** 2)) or 1.0))

@@ -1,6 +1,6 @@
 """MFeat with views missing at random, with a view of noise, and with digits that were never seen.
 
-python -m experiments.missing_views
+python -m experiments.paper.missing_views
 """
 
 import argparse
@@ -49,7 +49,8 @@ def noise_and_removal(repeat: int) -> dict[str, Any]:
 
 def unseen_digits(digits: tuple[int, ...], repeat: int) -> dict[str, float]:
     train, train_y, test, test_y = split(*load("MFeat"), repeat, 0)
-    known, is_new = ~np.isin(train_y, digits), np.isin(test_y, digits)
+    known = ~np.isin(train_y, digits)
+    is_new = np.isin(test_y, digits)
     ours = MvDGPClassifier().fit(take(train, known), train_y[known]).predict_uncertainty(test).total
     logistic = entropy(BASELINES["logistic"](take(train, known), train_y[known])(test), axis=1)
     return {"AUROC": roc_auc_score(is_new, ours), "logistic AUROC": roc_auc_score(is_new, logistic)}
@@ -60,7 +61,8 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=0, help="the seed of the folds and of the gaps")
     parser.add_argument("--shares", nargs="+", type=float, default=SHARES, help="of the rows that lack each view")
     parser.add_argument("--gaps-only", action="store_true", help="leave out the view of noise and the unseen digits")
-    arguments, records = parser.parse_args(), Records("missing_views")
+    arguments = parser.parse_args()
+    records = Records("missing_views")
     repeat = arguments.repeat
     if not arguments.gaps_only:
         for name, digits in UNSEEN.items():

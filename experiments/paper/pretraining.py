@@ -1,6 +1,6 @@
 """Held-out log loss against time, with and without pre-training, whose own time counts.
 
-python -m experiments.pretraining
+python -m experiments.paper.pretraining
 """
 
 import argparse
@@ -26,7 +26,8 @@ RUNS: dict[str, dict[str, Any]] = {
 
 def measure(task: str, run: str) -> dict[str, Any]:
     views, y, test_views, test_y = classification.split(*classification.load(task), repeat=0, fold=0)
-    follow_fit(curve := Curve(test_y), views, y, test_views, **RUNS[run] | {"prediction_samples": 32})
+    curve = Curve(test_y)
+    follow_fit(curve, views, y, test_views, **RUNS[run] | {"prediction_samples": 32})
     return {"points": curve.points}
 
 
@@ -34,7 +35,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=classification.TASKS, default=["Washington", "Wisconsin"])
     tasks = parser.parse_args().tasks
-    records, figure, table = Records("pretraining"), Figure(figsize=(10, 3.6), layout="constrained"), []
+    records = Records("pretraining")
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    table = []
     for task, axes in zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True):
         for index, run in enumerate(RUNS):
             points = pd.DataFrame(

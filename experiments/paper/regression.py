@@ -1,6 +1,6 @@
 """The defaults on five regression sets, beside the scores of Hugh Salimbeni's two-layer deep GP.
 
-python -m experiments.regression
+python -m experiments.paper.regression
 """
 
 import argparse
@@ -55,7 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", nargs="+", choices=REFERENCE, default=list(REFERENCE))
     parser.add_argument("--splits", type=int, default=5, help="the most splits of a set to run")
-    arguments, records = parser.parse_args(), Records("regression")
+    arguments = parser.parse_args()
+    records = Records("regression")
     for name in arguments.sets:
         for seed in range(min(SPLITS[name], arguments.splits)):
             records.once({"set": name, "seed": seed}, measure, name, seed)

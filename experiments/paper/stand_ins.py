@@ -1,6 +1,6 @@
 """The defaults beside logistic regression on data unlike the paper's, cut from real sets or generated.
 
-python -m experiments.stand_ins
+python -m experiments.paper.stand_ins
 """
 
 import argparse
@@ -28,7 +28,8 @@ def few_rows(seed: int) -> Split:
 
 def many_classes(seed: int) -> Split:
     """A class is a pair of MFeat digits, and each view holds both digits' features."""
-    (views, digits), generator = load("MFeat"), np.random.default_rng(seed)
+    views, digits = load("MFeat")
+    generator = np.random.default_rng(seed)
     y = np.repeat(np.arange(100), 20)
     pair = []
     for wanted in (y // 10, y % 10):
@@ -36,14 +37,18 @@ def many_classes(seed: int) -> Split:
         for digit in range(10):
             rows[wanted == digit] = generator.permutation(np.flatnonzero(digits == digit))
         pair.append(rows)
-    first, second = ("fou", "kar", "mor"), ("fac", "zer", "pix")
+    first = ("fou", "kar", "mor")
+    second = ("fac", "zer", "pix")
     joined = {f"{a}+{b}": np.hstack([views[a][pair[0]], views[b][pair[1]]]) for a, b in zip(first, second, strict=True)}
     return cut(joined, y, 1600, seed)
 
 
 def word_counts(seed: int) -> Split:
     """Documents of very unequal length from a topic model with Zipf word frequencies, as a body and a title."""
-    generator, words, classes, rows = np.random.default_rng(seed), 4000, 8, 2500
+    generator = np.random.default_rng(seed)
+    words = 4000
+    classes = 8
+    rows = 2500
     topics = generator.gamma(0.5, size=(30, words)) / np.arange(10, words + 10)
     topics /= topics.sum(1, keepdims=True)
     y = generator.integers(classes, size=rows)

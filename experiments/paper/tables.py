@@ -1,7 +1,7 @@
 """Tables 2 and 3 of Zhu, Zhao and Sun, beside the published figures. Stop it at any time; it goes on where it was.
 
-python -m experiments.tables --methods defaults logistic --tasks Cornell MFeat --repeats 3
-python -m experiments.tables --repeats 1 --show
+python -m experiments.paper.tables --methods defaults logistic --tasks Cornell MFeat --repeats 3
+python -m experiments.paper.tables --repeats 1 --show
 """
 
 import argparse

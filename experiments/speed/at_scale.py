@@ -1,8 +1,8 @@
 """Whole fits under each strategy, and from a stream.
 
-python -m experiments.at_scale mirrored     # MFeat on one device, then on two logical CPU devices
-python -m experiments.at_scale workers      # MFeat on two workers; run it under `unshare --net`, see docs/scale.md
-python -m experiments.at_scale stream       # CoverType from shards, then a stream ten times as long
+python -m experiments.speed.at_scale mirrored  # MFeat on one device, then on two logical CPU devices
+python -m experiments.speed.at_scale workers   # MFeat on two workers; run it under `unshare --net`, see docs/scale.md
+python -m experiments.speed.at_scale stream    # CoverType from shards, then a stream ten times as long
 """
 
 import argparse
@@ -69,7 +69,8 @@ def fit_stream(folder: Path, copies: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=("mirrored", "workers", "stream"))
-    part, records = parser.parse_args().part, Records("at_scale")
+    part = parser.parse_args().part
+    records = Records("at_scale")
     if part != "stream":
         for kind in ("one device", part):
             print(records.once({"strategy": kind}, score_strategy, kind))

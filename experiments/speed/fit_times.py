@@ -1,6 +1,6 @@
 """The time and peak memory of a default fit, each in a new process. Importing TensorFlow is not counted.
 
-python -m experiments.fit_times
+python -m experiments.speed.fit_times
 """
 
 import time

@@ -27,7 +27,8 @@ def write(path: Path, values: np.ndarray, row_prefix: str, column_prefix: str) -
 
 def measure(path: Path, reader: str) -> tuple[float, float]:
     """CPU seconds and MiB."""
-    memory, start = _mebibytes("VmRSS"), time.process_time()
+    memory = _mebibytes("VmRSS")
+    start = time.process_time()
     if reader == "pandas":
         pd.read_csv(path)
     else:

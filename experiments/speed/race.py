@@ -1,6 +1,6 @@
 """How soon the guided model, stock GPflux and GPyTorch reach a given accuracy, each from a cold start in a new process.
 
-python -m experiments.race            # needs the `benchmark` extra and a quiet machine
+python -m experiments.speed.race            # needs the `benchmark` extra and a quiet machine
 """
 
 import argparse
@@ -24,7 +24,8 @@ from mvdgp_tf.training.pretraining import shape_of
 GOALS = {"MFeat": 98.0, "C-1": 85.0}
 PEERS = {"GPflux": ("with_gpflux", "float64"), "GPyTorch": ("with_gpytorch", "float32")}
 RATES = (0.03, 0.01, 0.1)
-_SCORED_ROWS, _SAMPLES = 4000, 8
+_SCORED_ROWS = 4000
+_SAMPLES = 8
 
 
 def data(task: str) -> tuple[Views, np.ndarray, Views, np.ndarray]:
@@ -39,9 +40,8 @@ def outcome(curve: Curve) -> dict[str, Any]:
 
 def run_ours(task: str) -> dict[str, Any]:
     views, y, test_views, test_y = data(task)
-    follow_fit(
-        curve := Curve(test_y, GOALS[task]), views, y, test_views, prediction_samples=_SAMPLES, pretrain="closed_form"
-    )
+    curve = Curve(test_y, GOALS[task])
+    follow_fit(curve, views, y, test_views, prediction_samples=_SAMPLES, pretrain="closed_form")
     return outcome(curve)
 
 
@@ -49,7 +49,9 @@ def run_peer(task: str, peer: str, rate: float, limit: float) -> dict[str, Any]:
     """With our architecture and batch size. The peer gets its views already scaled, outside its time."""
     views, y, test_views, test_y = data(task)
     ours = MvDGP.from_data(views, y)
-    design, schedule = default_architecture(shape := shape_of(ours, len(y))), default_schedule(shape)
+    shape = shape_of(ours, len(y))
+    design = default_architecture(shape)
+    schedule = default_schedule(shape)
     train, test = (
         [s.call(part[s.schema.name].astype(float)).numpy() for s in ours.scalers] for part in (views, test_views)
     )
@@ -63,7 +65,8 @@ def run_peer(task: str, peer: str, rate: float, limit: float) -> dict[str, Any]:
     )
     module, dtype = PEERS[peer]
     contender = import_module(f"experiments.speed.{module}").Contender
-    curve, steps = Curve(test_y, GOALS[task], limit), 0
+    curve = Curve(test_y, GOALS[task], limit)
+    steps = 0
     model = contender(problem, train, y, dtype, means=True, rate=rate)
     while not curve.is_over:
         model.train(5)
@@ -77,7 +80,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=GOALS, default=list(GOALS))
     parser.add_argument("--rates", nargs="+", type=float, default=RATES)
-    records, arguments = Records("race"), parser.parse_args()
+    records = Records("race")
+    arguments = parser.parse_args()
     for task in arguments.tasks:
         ours = records.once({"task": task, "library": "ours"}, in_new_process, run_ours, task)
         # A peer stops once it can no longer be the faster one, or has had twelve times our time.

@@ -20,7 +20,8 @@ CONTENDERS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 PEERS = ("GPflux", "GPyTorch")
 TASKS = ("step", "10,000 rows", "one row")
-_PREDICTED_ROWS, _ONE_ROW_CALLS = 10_000, 100
+_PREDICTED_ROWS = 10_000
+_ONE_ROW_CALLS = 100
 _worker: dict[str, Any] = {}
 
 
@@ -48,14 +49,18 @@ def _prediction_seconds(peer: Any, views: list[np.ndarray], batch_size: int) -> 
 
 
 def _milliseconds(task: str) -> float:
-    model, started = _worker["model"], time.perf_counter()
+    model = _worker["model"]
+    started = time.perf_counter()
     if task == "step":
-        model.train(repeats := model.steps)
+        repeats = model.steps
+        model.train(repeats)
     elif task == "one row":
-        for _ in range(repeats := _ONE_ROW_CALLS):
+        repeats = _ONE_ROW_CALLS
+        for _ in range(repeats):
             _worker["serve"]()
     else:
-        repeats, probabilities = 1, model.predict(_worker["rows"])
+        repeats = 1
+        probabilities = model.predict(_worker["rows"])
         assert np.isfinite(probabilities).all()
     return 1000 * (time.perf_counter() - started) / repeats
 

@@ -1,6 +1,6 @@
 """How far the guided model's probabilities are from those of 1,024 samples: with fewer placed draws, and random ones.
 
-python -m experiments.samples
+python -m experiments.speed.samples
 """
 
 from typing import Any
@@ -27,15 +27,18 @@ def errors(task: str) -> dict[str, Any]:
     train, other = np.split(np.random.default_rng(0).permutation(len(y)), [TRAINING_ROWS[task]])
     model = MvDGPClassifier(pretrain="closed_form").fit(classification.take(views, train), y[train]).model_
     model.compile(run_eagerly=True)
-    rows, default = classification.take(views, other[:300]), model.prediction_samples
+    rows = classification.take(views, other[:300])
+    default = model.prediction_samples
 
     def predicted(draws: Any, samples: int, seed: int) -> np.ndarray:
-        model.prediction_samples, model.seed = samples, seed
+        model.prediction_samples = samples
+        model.seed = seed
         model.runtime.cache.clear()
         with mock.patch("mvdgp_tf.models.mvdgp.fixed_draws", draws):
             return np.array([model.predict(given, 100) for given in (rows, dict(list(rows.items())[1:]))])
 
-    many, results = predicted(fixed_draws, 1024, 0), {}
+    many = predicted(fixed_draws, 1024, 0)
+    results = {}
     choices = {"32 random": (random_draws, 32), "default": (fixed_draws, default)}
     for name, (draws, samples) in (choices | {f"{count} placed": (fixed_draws, count) for count in (8, 32)}).items():
         differences = [np.abs(predicted(draws, samples, seed) - many).max(2).mean(1) for seed in (1, 2, 3)]

@@ -1,6 +1,6 @@
 """What a missing view costs a prediction, and the memory of an epoch on a wide sparse view. Each in a new process.
 
-python -m experiments.scaling            # needs Linux and a quiet machine
+python -m experiments.speed.scaling            # needs Linux and a quiet machine
 """
 
 import argparse
@@ -30,7 +30,9 @@ def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
 def missing_view(kind: str, count: int) -> dict[str, float]:
     """Seconds for 1,000 rows: whole, all without the first view, and each without a view of its own."""
     views, _ = Problem((10,) * count, classes=2, batch_size=32).data(1300)
-    train, rows, y = [view[:300] for view in views], [view[300:] for view in views], np.sum(views, 0)[:300, 0] > 0
+    train = [view[:300] for view in views]
+    rows = [view[300:] for view in views]
+    y = np.sum(views, 0)[:300, 0] > 0
     if kind == "pooled":
         predict = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=1).fit(train, y).predict_proba
     else:  # whose time does not depend on its values
@@ -46,8 +48,12 @@ def missing_view(kind: str, count: int) -> dict[str, float]:
 
 def sparse_epoch() -> dict[str, float]:
     """The guided model at the Keras level, on 20,000 rows of 200,000 columns at a density of 0.1%."""
-    generator, rows, columns, stored = np.random.default_rng(0), 20_000, 200_000, 200
-    y, words = generator.integers(2, size=rows), generator.integers(columns, size=(rows, stored))
+    generator = np.random.default_rng(0)
+    rows = 20_000
+    columns = 200_000
+    stored = 200
+    y = generator.integers(2, size=rows)
+    words = generator.integers(columns, size=(rows, stored))
     words[:, :40] = 100 * y[:, None] + generator.integers(100, size=(rows, 40))
     view = sparse.csr_matrix((np.ones(words.size), words.ravel(), np.arange(rows + 1) * stored), (rows, columns))
     view.sum_duplicates()

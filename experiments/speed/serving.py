@@ -1,7 +1,7 @@
 """Eight clients against `mvdgp serve` on loopback: throughput, latency, errors and the server's memory.
 
-python -m experiments.serving                  # an ONNX file and a SavedModel; needs Linux and the `serve` extra
-python -m experiments.serving ../release       # and the server of another checkout, with its own default model
+python -m experiments.speed.serving                  # an ONNX file and a SavedModel; needs Linux and the `serve` extra
+python -m experiments.speed.serving ../release       # and the server of another checkout, with its own default model
 """
 
 import argparse
@@ -37,7 +37,8 @@ class Case(NamedTuple):
 
 def make_cases(answers: Any, rows: int) -> list[Case]:
     """Requests with their right answers. Every fourth leaves a view out."""
-    generator, cases = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    cases = []
     for index in range(32):
         chosen = generator.integers(len(answers["X"]), size=rows)
         views = {name: answers["X"][chosen, at] for name, at in VIEWS.items() if index % 4 or name != "errors"}
@@ -54,10 +55,14 @@ def make_cases(answers: Any, rows: int) -> list[Case]:
 def running_server(checkout: Path, export: Path) -> Iterator[tuple[int, int]]:
     """Its process id and port."""
     command = [sys.executable, "-m", "mvdgp_tf", "serve", str(export), "--port", "0", "--name", "model"]
-    log, place = export.with_name("server.log"), environment(checkout)
+    log = export.with_name("server.log")
+    place = environment(checkout)
     with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr, cwd=checkout, env=place) as process:
         try:
-            while not (address := re.search(r"127\.0\.0\.1:(\d+)/", log.read_text())):
+            while True:
+                address = re.search(r"127\.0\.0\.1:(\d+)/", log.read_text())
+                if address:
+                    break
                 if process.poll() is not None:
                     raise RuntimeError(f"The server did not start: {log.read_text()}")
                 time.sleep(0.2)
@@ -71,7 +76,8 @@ def client(port: int, cases: list[Case], deadline: float) -> list[tuple[float, C
     outcomes = []
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         for case in cycle(cases):
-            if (began := time.perf_counter()) >= deadline:
+            began = time.perf_counter()
+            if began >= deadline:
                 break
             connection.request("POST", "/v2/models/model/infer", case.body)
             content = connection.getresponse().read()
@@ -88,7 +94,8 @@ def measure(pid: int, port: int, cases: list[Case], seconds: float) -> dict[str,
     began = time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(client, port, cases[i:] + cases[:i], began + seconds) for i in range(CLIENTS)]
-    elapsed, outcomes = time.perf_counter() - began, [outcome for done in clients for outcome in done.result()]
+    elapsed = time.perf_counter() - began
+    outcomes = [outcome for done in clients for outcome in done.result()]
     median, slow = 1000 * np.percentile([latency for latency, *_ in outcomes], [50, 99])
     status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return {
@@ -104,7 +111,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("release", type=Path, nargs="?")
     parser.add_argument("--seconds", type=float, default=8)
-    arguments, records = parser.parse_args(), Records("serving")
+    arguments = parser.parse_args()
+    records = Records("serving")
     sources = {HERE: {"ONNX": "model.onnx", "SavedModel": "1"}}
     sources |= {arguments.release: {"release": "1"}} if arguments.release else {}
     for checkout, exports in sources.items():
@@ -114,7 +122,8 @@ def main() -> None:
             for name, export in exports.items():
                 with running_server(checkout, Path(folder, export)) as server:
                     for rows in ROWS_PER_REQUEST:
-                        measure(*server, cases := make_cases(answers, rows), 1)
+                        cases = make_cases(answers, rows)
+                        measure(*server, cases, 1)
                         key = {"server": name, "rows": rows}
                         records.once(key, measure, *server, cases, arguments.seconds, again=True)
     print(markdown(pd.DataFrame(records.rows).drop_duplicates(["server", "rows"], keep="last").round(1)))

@@ -1,7 +1,7 @@
 """The time to the first step and for five folds, each in a new process, in turns with another checkout.
 
 git worktree add ../release 8f13d4b
-python -m experiments.startup ../release
+python -m experiments.speed.startup ../release
 """
 
 import argparse
@@ -17,7 +17,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("release", type=Path)
     parser.add_argument("--rounds", type=int, default=2)
-    arguments, records = parser.parse_args(), Records("startup")
+    arguments = parser.parse_args()
+    records = Records("startup")
     for turn in range(arguments.rounds):
         for task in ("first_step", "five_folds"):
             for name, checkout in (("release", arguments.release), ("now", HERE)):

@@ -31,7 +31,8 @@ def first_step() -> dict[str, float]:
     from mvdgp_tf import MvDGP
 
     generator = np.random.default_rng(0)
-    views, y = [generator.normal(size=(400, width)) for width in (76, 216, 64, 240, 47, 6)], np.arange(400) % 10
+    views = [generator.normal(size=(400, width)) for width in (76, 216, 64, 240, 47, 6)]
+    y = np.arange(400) % 10
     layers = {"view_layers": (10,), "shared_layers": (), "num_inducing": 128, "covariance": "full"}
     started = time.perf_counter()
     model = MvDGP.from_data(views, y, mean_function="zero", kernel="rbf", dtype="float32", **layers)

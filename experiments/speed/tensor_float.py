@@ -1,6 +1,6 @@
 """What TensorFloat-32 would do to a fit, by rounding the factors of every float32 product as such a GPU does.
 
-python -m experiments.tensor_float
+python -m experiments.speed.tensor_float
 """
 
 from collections.abc import Callable, Iterator

@@ -32,7 +32,9 @@ class Contender:
         rate: float = 0.001,
     ) -> None:
         check_shapes.set_enable_check_shapes(False)
-        self.problem, self.views, self.y = problem, views, y[:, None]
+        self.problem = problem
+        self.views = views
+        self.y = y[:, None]
         view_starts, shared_starts = peer_start(problem, views, means)
         self.stacks = [[self._layer(part) for part in stack] for stack in view_starts]
         self.shared = [self._layer(part) for part in shared_starts]
@@ -41,12 +43,14 @@ class Contender:
         self.likelihood = gpflow.likelihoods.Softmax(problem.classes) if many else gpflow.likelihoods.Bernoulli()
         self.likelihood.num_monte_carlo_points = 2  # as many as ours; GPflow's default is 100
         self.variables = [variable for layer in self.layers for variable in layer.trainable_variables]
-        self.optimizer, self.generator = optimizers.legacy.Adam(rate), np.random.default_rng(0)
+        self.optimizer = optimizers.legacy.Adam(rate)
+        self.generator = np.random.default_rng(0)
         self._step = tf.function(self._train_step)
         self._predict = tf.function(self._probabilities, reduce_retracing=True)
 
     def _layer(self, start: LayerStart) -> GPLayer:
-        width, mean = start.Z.shape[1], gpflow.mean_functions.Zero(start.outputs)
+        width = start.Z.shape[1]
+        mean = gpflow.mean_functions.Zero(start.outputs)
         if start.projection is not None:
             mean = gpflow.mean_functions.Linear(start.projection, np.zeros(start.outputs))
             gpflow.set_trainable(mean, False)
@@ -62,7 +66,8 @@ class Contender:
         def through(layers: list[GPLayer], x: tf.Tensor, copies: int) -> tf.Tensor:
             for layer in layers:
                 mean, variance = (tf.tile(part, [copies, 1]) for part in layer.predict(x))
-                x, copies = mean + tf.sqrt(variance) * tf.random.normal(tf.shape(mean), dtype=mean.dtype), 1
+                x = mean + tf.sqrt(variance) * tf.random.normal(tf.shape(mean), dtype=mean.dtype)
+                copies = 1
             return tf.tile(x, [copies, 1])
 
         # As in ours, a first layer runs once per row, not once per sample.

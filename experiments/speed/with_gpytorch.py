@@ -25,7 +25,8 @@ class Layer(DeepGPLayer):
         )
         super().__init__(strategy, width, start.outputs)
         self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel(ard_num_dims=width))
-        self.kernel.outputscale, self.kernel.base_kernel.lengthscale = 1.0, width**0.5
+        self.kernel.outputscale = 1.0
+        self.kernel.base_kernel.lengthscale = width**0.5
         self.register_buffer("projection", None if start.projection is None else torch.tensor(start.projection))
         if start.projection is not None:
             (q._variational_stddev if is_diagonal else q.chol_variational_covar).data *= 1e-5
@@ -56,8 +57,10 @@ class Contender(DeepGP):
     ) -> None:
         super().__init__()
         gpytorch.settings.debug._set_state(False)
-        self.problem, self.kind = problem, getattr(torch, dtype)
-        self.views, self.y = [torch.tensor(view, dtype=self.kind) for view in views], torch.tensor(y)
+        self.problem = problem
+        self.kind = getattr(torch, dtype)
+        self.views = [torch.tensor(view, dtype=self.kind) for view in views]
+        self.y = torch.tensor(y)
         view_starts, shared_starts = peer_start(problem, views, means)
         layer = partial(Layer, is_diagonal=problem.is_diagonal)
         self.stacks = torch.nn.ModuleList(torch.nn.ModuleList(map(layer, stack)) for stack in view_starts)
@@ -70,7 +73,8 @@ class Contender(DeepGP):
         def through(layers: Any, x: torch.Tensor, copies: int) -> torch.Tensor:
             for layer in layers:
                 mean, variance = (part.repeat(copies, 1) for part in layer.marginals(x))
-                x, copies = mean + variance.sqrt() * torch.randn_like(mean), 1
+                x = mean + variance.sqrt() * torch.randn_like(mean)
+                copies = 1
             return x.repeat(copies, 1)
 
         joined = torch.cat([through(stack, x, samples) for stack, x in zip(self.stacks, views, strict=True)], 1)

@@ -15,7 +15,9 @@ class Contender:
     steps = 200
 
     def __init__(self, problem: Problem, views: list[np.ndarray], y: np.ndarray, **choices: Any) -> None:
-        self.problem, self.views, self.y = problem, views, y
+        self.problem = problem
+        self.views = views
+        self.y = y
         names = ("view_layers", "shared_layers", "num_inducing", "prediction_samples")
         options = {name: getattr(problem, name) for name in names} | choices
         self.model = MvDGP.from_data(views, y, mean_function="zero", kernel="rbf", num_samples=1, **options)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from sklearn.datasets import load_digits
 
-from experiments import jumps
+from experiments.paper import jumps
 from mvdgp_tf import MvDGPClassifier
 
 
