@@ -88,9 +88,11 @@ def catboost(train: Data, new: Views) -> np.ndarray:
     x = frame(table.train)
     x_new = frame(table.new)
     y = train.y.ravel()
+    has_many_classes = not train.is_regression and train.classes > 5  # a split's cost grows with the classes
     settings = {
         "iterations": CATBOOST_TREES,
-        "learning_rate": 0.05,
+        "learning_rate": 0.1 if has_many_classes else 0.05,
+        "border_count": 32 if has_many_classes else 254,
         "early_stopping_rounds": 50,
         "rsm": min(1.0, CATBOOST_COLUMNS / x.shape[1]),
         "cat_features": categories,
