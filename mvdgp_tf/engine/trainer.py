@@ -118,7 +118,7 @@ class Trainer:
     ) -> None:
         self.model = model
         self.steps_per_execution = steps_per_execution
-        self._metrics = metrics
+        self._scores = metrics
         # XLA can't take collectives on every device, so under a strategy it gets the loss and its gradient only.
         self._compiles_gradient = jit_compile and is_distributed(model.distribute_strategy)
         self._compiles_step = jit_compile and not self._compiles_gradient
@@ -246,7 +246,7 @@ class Trainer:
             route = _as_graph(differentiate, jit_compile=True) if self._compiles_gradient else differentiate
             noise = model.draw_noise(shard) if shard.noise is None else shard.noise
             loss, terms, gradients = route(shard, noise, tf.convert_to_tensor(self.num_data))
-            self._metrics.update(shard, terms.prediction)
+            self._scores.update(shard, terms.prediction)
             fit = tf.reduce_sum(terms.fit)
             learnt = learn(gradients)
             return Result(sums=(loss, fit, learnt), rows=terms.rows)
@@ -256,7 +256,7 @@ class Trainer:
         model.after_step(result.rows)
         model.step.assign_add(1)
         running_loss = self._add_to_totals(loss, fit, batch.global_rows)
-        return {"loss": running_loss, **self._metrics.results()}, learnt
+        return {"loss": running_loss, **self._scores.results()}, learnt
 
     def _add_to_totals(self, loss: tf.Tensor, fit: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """The loss per row since `reset`, once this batch's mean loss and summed data term are counted."""
