@@ -27,7 +27,7 @@ class Settings:
     python: str | None = None
     """The interpreter of its environment."""
     cpu_seconds: float = 75.0
-    """The budget of one fit. Starting the process and predicting come on top."""
+    """The budget of one fit. Starting and predicting come on top. A fit that finishes no model gets twice as long."""
 
 
 DEFAULTS = Settings()

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+_BUDGET_FACTORS = (1, 2, 4, 8)  # on thousands of columns, the budget can end before one bag is complete
 _LIBRARIES = ["lightgbm", "catboost", "xgboost", "torch", "fastai.tabular.all"]
 
 
@@ -34,8 +35,10 @@ def frame(x: np.ndarray, is_category: np.ndarray) -> pd.DataFrame:
     return table
 
 
-def fit_and_predict(problem: dict[str, np.ndarray], folder: Path, cpu_seconds: float, bag_folds: int) -> np.ndarray:
-    """The new rows' probabilities [N', C] or predictions [N', 1]. The models are kept in `folder`."""
+def fit_and_predict(
+    problem: dict[str, np.ndarray], folder: Path, cpu_seconds: float, bag_folds: int
+) -> np.ndarray | None:
+    """Probabilities [N', C] or predictions [N', 1], or None if no model was finished. `folder` keeps the models."""
     from autogluon.tabular import TabularPredictor  # once the clock is replaced
 
     y = problem["y"]
@@ -50,7 +53,7 @@ def fit_and_predict(problem: dict[str, np.ndarray], folder: Path, cpu_seconds: f
         problem_type=task,
         eval_metric="root_mean_squared_error" if is_regression else "log_loss",
         groups="fold" if "fold" in problem else None,
-        path=str(folder / "models"),
+        path=str(folder),
         verbosity=0,
     )
     start = time.process_time()
@@ -64,10 +67,13 @@ def fit_and_predict(problem: dict[str, np.ndarray], folder: Path, cpu_seconds: f
         dynamic_stacking=False,
         num_cpus=1,
         num_gpus=0,
+        raise_on_no_models_fitted=False,
         ag_args_ensemble={"fold_fitting_strategy": "sequential_local"},  # other processes would escape the clock
     )
     spent = time.process_time() - start
     print(f"AutoGluon used {spent:.0f} of {cpu_seconds:.0f} CPU seconds for", *predictor.model_names(), file=sys.stderr)
+    if not predictor.model_names():
+        return None
 
     new = frame(problem["new"], problem["is_category"])
     if is_regression:
@@ -81,7 +87,12 @@ def main() -> None:
     import_libraries()
     with np.load(folder / "problem.npz") as file:
         problem = dict(file)
-    np.save(folder / "answer.npy", fit_and_predict(problem, folder, float(sys.argv[2]), int(sys.argv[3])))
+    for factor in _BUDGET_FACTORS:
+        answer = fit_and_predict(problem, folder / f"models{factor}", factor * float(sys.argv[2]), int(sys.argv[3]))
+        if answer is not None:
+            np.save(folder / "answer.npy", answer)
+            return
+    sys.exit("AutoGluon finished no model. Raise --autogluon-seconds.")
 
 
 if __name__ == "__main__":
