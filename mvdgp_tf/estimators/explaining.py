@@ -48,7 +48,8 @@ class Explaining:
         It tests the rows that you pass, not the model's fit to them, so the training rows will do. Correlated columns
         each get full credit. Where nothing stands out, no row is `selected`.
 
-        :param groups: a label per row, such as its patient. A group counts as one row.
+        :param groups: a label per row, such as its patient. Where the outcome differs between groups, their means are
+            compared; where it varies within them, their own rows are. Either way a group counts once.
         :param false_discovery_rate: the share of the selected columns that may be expected to be false.
         :return: `view`; `column`, its name or position; `target`, the class, label or target that it goes with most;
             `importance`, -log10 of the p-value; `effect`, the change in that class's probability, that target or the
