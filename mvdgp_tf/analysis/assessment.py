@@ -14,9 +14,11 @@ from mvdgp_tf.analysis.markers import find_markers
 from mvdgp_tf.data.encoders.ngrams import NGrams
 from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.intake import Given
+from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.schema import ViewSchema, encode
 from mvdgp_tf.data.targets import as_groups, as_targets
-from mvdgp_tf.data.views import AnyViews, Matrix, count_rows, is_stream, missing_rows
+from mvdgp_tf.data.targets import target_names as names_in
+from mvdgp_tf.data.views import AnyViews, Matrix, count_rows, is_stream, matched, missing_rows
 
 
 def network_of(model: Any) -> Any:
@@ -30,13 +32,25 @@ def network_of(model: Any) -> Any:
 
 
 def kind_of_model(model: Any, target_names: Sequence[object] | None = None) -> Kind:
+    """Find how a model's answers are scored.
+
+    :param model: a fitted estimator or an `MvDGP`.
+    :param target_names: by default, those that the estimator was fitted with.
+    :return: its kind of outcome.
+    """
+    target_names = target_names or getattr(model, "_target_names", None)
     classes = getattr(model, "classes_", None)
     description = network_of(model).head.description(classes)
     return kind_of(description if classes is None else description | {"classes": classes}, target_names)
 
 
 def names_of_targets(y: Any) -> Sequence[object]:
-    return list(getattr(y, "columns", [getattr(y, "name", None) or "y"]))
+    """Name the targets.
+
+    :param y: as the user gave it.
+    :return: its own names, or else the numbers of its columns, or "y".
+    """
+    return names_in(y) or list(getattr(y, "columns", ["y"]))
 
 
 class Assessment:
@@ -50,17 +64,41 @@ class Assessment:
     def __init__(
         self, model: Any, views: AnyViews, y: Any = None, target_names: Sequence[str] | None = None, groups: Any = None
     ) -> None:
-        self.network, self._encoders = network_of(model), getattr(model, "encoders_", {})
-        self.kind = kind_of_model(model, target_names or names_of_targets(y))
+        """Match and check the rows.
+
+        :param model: a fitted estimator or an `MvDGP`.
+        :param views: in any form that it takes, but a stream.
+        :param y: the targets, if they are known.
+        :param target_names: by default y's, or else those that the estimator was fitted with.
+        :param groups: a label per row, such as its patient.
+        """
+        self.network = network_of(model)
+        self._encoders = getattr(model, "encoders_", {})
         if is_stream(views):
             raise TypeError("Pass the views as matrices, not as a tf.data.Dataset.")
-        given = Given(views, y, None, groups) if model is self.network else model._matched(views, y, None, groups)
-        views, y, self.groups, self._raw = given.views, given.y, as_groups(given.groups), given.raw
+        if model is self.network:
+            named, per_row = matched(views, self.network.view_names, y=y, groups=groups)
+            given = Given(named, per_row["y"], None, per_row["groups"], named)
+        else:
+            given = model._matched(views, y, None, groups)
+        # Only now are y's columns in the model's order.
+        own_names = names_in(given.y) or names_in(y) or getattr(model, "_target_names", None)
+        self.kind = kind_of_model(model, target_names or own_names or names_of_targets(y))
+        self.groups = as_groups(given.groups)
+        self._raw = given.raw
+        views = given.views
+        y = given.y
         self.views = encode(views, self.network.schemas)
         self.num_rows = count_rows(self.views)
         if not self.num_rows:
             raise ValueError("The views have no rows.")
         self.y: Any = None if y is None else self.kind.targets(as_targets(y, self.num_rows))
+
+    @property
+    def labels(self) -> Sequence[object]:
+        """The rows' labels if a view has any, and else their numbers from 1."""
+        indexes = (view.index for view in (self._raw or {}).values() if isinstance(view, pd.DataFrame))
+        return next((list(index) for index in indexes if not is_counter(index)), range(1, self.num_rows + 1))
 
     @cached_property
     def outputs(self) -> dict[str, np.ndarray]:

@@ -182,7 +182,7 @@ def _adding_up(columns: np.ndarray, mix: np.ndarray, total: np.ndarray) -> np.nd
 
     The gradients leave out the variances and the other views' say. That rest is spread by the columns' sizes.
     """
-    sizes = np.abs(columns) + 1e-200
+    sizes = np.abs(columns, dtype=float) + 1e-200
     rest = total[:, None] - columns.sum(1, keepdims=True) @ mix
     weights = np.concatenate([mix, (mix > 0) * rest], 1) * total.any(1)[:, None, None]
     return np.dstack([columns, sizes / sizes.sum(1, keepdims=True)]) @ weights

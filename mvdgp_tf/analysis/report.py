@@ -21,6 +21,8 @@ def write_report(
     model: Any,
     views: Any,
     y: Any = None,
+    groups: Any = None,
+    show_rows: bool = False,
     *,
     path: str | PathLike[str],
     ids: Sequence[object] | None = None,
@@ -30,18 +32,22 @@ def write_report(
 ) -> None:
     """Report on a fitted estimator or an `MvDGP`. Use held-out rows. A failure leaves an existing file whole.
 
+    :param model: the fitted model.
+    :param views: the rows, in any form that it takes.
     :param y: without it, the page has no scores, no view importance and no markers.
-    :param ids: the rows' names; by default they are numbered from 1.
+    :param groups: a label per row, such as its patient. Without it the markers take every row as independent.
+    :param show_rows: also list the least certain rows and those in conflict, with their ids, outcomes and words.
+    :param path: the HTML file to write.
+    :param ids: the rows' names in those lists; by default the views' row labels, or else numbers from 1.
+    :param title: of the page.
     :param notice: a line to show under the title, such as where the rows come from.
     :param target_names: by default, those of y's columns.
     """
-    rows = Assessment(model, views, y, target_names)
+    rows = Assessment(model, views, y, target_names, groups)
     if ids is not None and len(ids) != rows.num_rows:
         raise ValueError(f"There are {len(ids)} ids, but the views have {rows.num_rows} rows.")
-    names, history = (
-        np.array(range(1, rows.num_rows + 1) if ids is None else ids, object),
-        getattr(model, "history_", {}),
-    )
+    names = np.fromiter(rows.labels if ids is None else ids, object)
+    history = getattr(model, "history_", {})
     has_curves = any(values.get("loss") for values in history.values())
     write_page(
         path,
@@ -51,10 +57,10 @@ def write_report(
         rows=rows,
         quality=None if y is None else quality(rows.kind, rows.y, rows.outputs),
         views=_views(rows),
-        conflict=_conflict(rows, names) if len(rows.views) > 1 else None,
+        conflict=_conflict(rows, names if show_rows else None) if len(rows.views) > 1 else None,
         markers=None if y is None else _markers(rows.markers()),
         relevance=_relevance(rows),
-        uncertain=_least_certain(rows, names),
+        uncertain=_least_certain(rows, names) if show_rows else None,
         representation=_representation(rows),
         layers=_layers(rows.network),
         training=plots.plot_training(history) if has_curves else None,
@@ -78,11 +84,17 @@ def _views(rows: Assessment) -> dict[str, Any]:
     }
 
 
-def _conflict(rows: Assessment, names: np.ndarray) -> dict[str, Any]:
+def _conflict(rows: Assessment, names: np.ndarray | None) -> dict[str, Any]:
+    """Find the rows in which a view contradicts the others.
+
+    :param rows: the model's answers.
+    :param names: [N], or None to list no row.
+    :return: their `count`, and a `table` of them or None.
+    """
     scores = np.nan_to_num(rows.conflicts, nan=-np.inf)
     flagged = np.flatnonzero(scores.max(1) > by_view.STRONG_CONFLICT)
-    if not len(flagged):
-        return {"count": 0}
+    if not len(flagged) or names is None:
+        return {"count": len(flagged), "table": None}
     shown = flagged[np.argsort(-scores[flagged].max(1), kind="stable")[:MAX_ROWS]]
     table = {
         "Row": list(names[shown]),

@@ -60,6 +60,11 @@ def tidy_output(debug: bool) -> Iterator[None]:
             _close_progress_bars()
 
 
+def no_news_of_categories() -> None:
+    """For the rest of this command, warn of no unseen category. In the fit's own rows such a value is only rare."""
+    warnings.filterwarnings("ignore", message="(?s).* not seen in training")
+
+
 def _close_progress_bars() -> None:
     """A fit that fails leaves its bar open, and the error would land on the bar's line."""
     if "tqdm" in sys.modules:

@@ -7,12 +7,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from mvdgp_tf.cli.console import print_table
-from mvdgp_tf.cli.saved import load_with_tables, rows_to_score
+from mvdgp_tf.cli.saved import load_with_tables
+from mvdgp_tf.cli.selection import rows_to_score
 
 
 def run(arguments: Namespace) -> None:
-    saved, tables = load_with_tables(arguments)
-    rows = saved.assess(rows_to_score(tables, saved.origin).tables)
+    """Print a model's scores, on the held-out rows if the files are those of its fit.
+
+    :param arguments: the parsed command line.
+    """
+    saved, tables, groups = load_with_tables(arguments)
+    rows = saved.assess(rows_to_score(tables, groups, saved.origin, arguments.rows).tables)
     (print_json if arguments.json else print_scores)({"rows": rows.num_rows, **rows.scores})
 
 

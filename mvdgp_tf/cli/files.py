@@ -13,8 +13,10 @@ import pandas as pd
 
 from mvdgp_tf.cli.origin import take
 from mvdgp_tf.data.events import as_events
+from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import MAX_BYTES, ReadOptions, Tables, read_tables, write_table
 from mvdgp_tf.data.tables.files import plain_name, split_address
+from mvdgp_tf.data.text import listed
 
 
 def check_inputs(arguments: Namespace) -> None:
@@ -88,6 +90,32 @@ def with_events(tables: Tables) -> Tables:
     if not (known := ~np.isnan(np.asarray(y)[:, 0])).all():
         warnings.warn(f"{(~known).sum():,} sample(s) lack the time or the event, and are left out.", stacklevel=2)
     return take(tables._replace(y=y), np.flatnonzero(known))
+
+
+def ignored_columns(schema: ViewSchema) -> list[str]:
+    """Name the columns that have no effect, such as ids.
+
+    :param schema: a view's.
+    :return: their names; none if the view has no names.
+    """
+    return [schema.columns[position] for position in schema.ignored] if schema.columns else []
+
+
+def pop_groups(tables: Tables, column: str | None) -> np.ndarray | None:
+    """Take the groups out of the views, among which `read` returns them.
+
+    :param tables: which lose that view.
+    :param column: the `side_column` that was read, if any.
+    :return: each row's group as text, [N].
+    """
+    if column is None:
+        return None
+    groups = np.ravel(tables.views.pop(column))
+    empty = np.flatnonzero(pd.isna(groups))
+    if len(empty):
+        names = [tables.ids[row] if tables.ids else row + 1 for row in empty]
+        raise ValueError(f"The column of groups, {column!r}, is empty for {listed(names, 4)}. Give each row a group.")
+    return groups
 
 
 def write_rows(frame: pd.DataFrame, ids: Sequence[str] | None, id_column: str | None, path: Path) -> None:

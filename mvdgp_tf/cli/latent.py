@@ -8,7 +8,7 @@ import mvdgp_tf
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
-from mvdgp_tf.cli.saved import load_model
+from mvdgp_tf.cli.saved import load_model, needed_columns
 from mvdgp_tf.cli.task import with_settings
 from mvdgp_tf.data.schema import describe
 from mvdgp_tf.data.tables import Tables, check_table_path
@@ -71,7 +71,9 @@ def _load(arguments: Namespace) -> tuple[Any, Tables]:
         raise ValueError(f"{arguments.model} holds an {type(lvm).__name__}. --model takes a file that --save wrote.")
     schemas, names = lvm.model_.schemas, list(lvm.model_.view_names)
     views = files.view_files(arguments, names, was_one_table=fitted_on.is_one_table)
-    tables = files.read(arguments, views, columns={schema.name: schema.columns for schema in schemas if schema.columns})
+    tables = files.read(
+        arguments, views, columns={schema.name: needed_columns(schema) for schema in schemas if schema.columns}
+    )
     if unknown := [name for name in tables.views if name not in names]:
         raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")
     if fitted_on.id_column and tables.ids is None and len(set(views.values())) > 1:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mvdgp_tf.cli.cohort import Cohort
 from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.tables import Tables
 from mvdgp_tf.persistence import archive
@@ -27,18 +28,26 @@ class Origin:
     is_one_table: bool = False
     """Whether `--columns` cut all the views from one file."""
     digests: dict[str, int] = field(default_factory=dict)
-    """Of each view's rows, in any order."""
+    """Of each view's rows, in any order. A file has these and `held_out` only if it has no `cohort`."""
     held_out: list[int] = field(default_factory=list)
     """Places in `canonical_order`, which the order of the files and of their rows does not change."""
+    groups_column: str | None = None
+    cohort: Cohort | None = None
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Origin":
+        """Read the note.
+
+        :param config: of a model's file, or an export's description.
+        :return: what it has, with the defaults for the rest.
+        """
         noted = config.get(_KEY, {})
-        return cls(**{item.name: noted[item.name] for item in fields(cls) if item.name in noted})
+        given = {item.name: noted[item.name] for item in fields(cls) if item.name in noted}
+        return cls(**given | {"cohort": noted.get("cohort") and Cohort(**noted["cohort"])})
 
     def as_notes(self) -> dict[str, Any]:
-        """For an export: how to read tables, and nothing about the training rows."""
-        return {_KEY: asdict(replace(self, digests={}, held_out=[]))} if self.target_names else {}
+        """:return: for an export, how to read tables, and nothing about the training rows."""
+        return {_KEY: asdict(replace(self, digests={}, held_out=[], cohort=None))} if self.target_names else {}
 
     def save_with(self, estimator: Any, path: Path) -> None:
         """An ordinary model file: `mvdgp_tf.load` passes over the extra key."""

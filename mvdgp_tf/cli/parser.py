@@ -69,11 +69,15 @@ def build_parser() -> ArgumentParser:
     evaluate = command("evaluate", "score a model on rows whose target is known", example, takes_model=True)
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
     _add_data(evaluate, target_required=True)
+    _add_scored_rows(evaluate)
 
-    summary = "write an HTML page of scores, markers, conflicts and uncertain rows"
+    summary = "write an HTML page of scores, markers and conflicts"
     report = command("report", summary, f"{example} --out report.html", takes_model=True)
     _add_output(report, "FILE", "the .html file to write")
     _add_data(report, target_required=False)
+    add = _add_scored_rows(report)
+    add("--no-groups", action="store_true", help="take the rows as independent, though the fit had --groups")
+    add("--show-rows", action="store_true", help="also list single rows, with their ids, outcomes and words")
 
     for name, summary, table in (
         ("embed", "find the factors that views share, with no target", "factors.csv"),
@@ -165,6 +169,22 @@ def _add_task(parser: ArgumentParser) -> None:
     add("--groups", metavar="COLUMN", help="rows that share this column's value, such as a patient's, are never split")
     add("--epochs", type=_number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
     _add_settings(add)
+
+
+def _add_scored_rows(parser: ArgumentParser) -> Callable[..., Any]:
+    """Add the flags that say which rows are scored, and which belong together.
+
+    :param parser: a command's.
+    :return: the function that adds another flag beside them.
+    """
+    add = parser.add_argument_group("the rows").add_argument
+    add("--groups", metavar="COLUMN", help="the column that marks rows that belong together (default: as in the fit)")
+    add(
+        "--rows",
+        choices=("held-out", "all"),
+        help="the rows to score (default: the held-out rows of the fit's files, and all rows of other files)",
+    )
+    return add
 
 
 def _add_comparison(parser: ArgumentParser) -> None:

@@ -20,7 +20,7 @@ from mvdgp_tf.serving.exported import Exported
 def run(arguments: Namespace) -> None:
     check_table_path(arguments.out)
     files.check_output(arguments, [arguments.out.suffix.lower()])
-    saved, tables = load_with_tables(arguments, takes_onnx=True)
+    saved, tables, _ = load_with_tables(arguments, takes_onnx=True)
     outputs, conflicts = (_from_export if isinstance(saved.model, Exported) else _from_model)(saved, tables)
     frame = pd.DataFrame(saved.kind.columns(outputs))
     if len(saved.schemas) > 1:

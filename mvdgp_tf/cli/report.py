@@ -4,24 +4,37 @@ from argparse import Namespace
 
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import say
-from mvdgp_tf.cli.saved import load_with_tables, rows_to_score
+from mvdgp_tf.cli.saved import load_with_tables
+from mvdgp_tf.cli.selection import rows_to_score
 
 
 def run(arguments: Namespace) -> None:
+    """Write the report, on the held-out rows if the files are those of the fit.
+
+    :param arguments: the parsed command line.
+    """
     files.check_output(arguments, [".html", ".htm"])
-    saved, tables = load_with_tables(arguments)
-    tables, names, notice = rows_to_score(tables, saved.origin)
+    saved, tables, groups = load_with_tables(arguments)
+    if saved.origin.groups_column and groups is None and tables.y is not None and not arguments.no_groups:
+        raise ValueError(
+            f"The model was fitted with --groups {saved.origin.groups_column}, but these files lack that column, "
+            "without which the report would take noise for markers. Add it, or name it with --groups COLUMN; "
+            "or pass --no-groups if no two of these rows belong together."
+        )
+    chosen = rows_to_score(tables, groups, saved.origin, arguments.rows)
 
     from mvdgp_tf.analysis.report import write_report  # it imports TensorFlow, which has now been started quietly
 
     write_report(
         saved.model,
-        tables.views,
-        tables.y,
+        chosen.tables.views,
+        chosen.tables.y,
+        groups=None if arguments.no_groups else chosen.groups,
+        show_rows=arguments.show_rows,
         path=arguments.out,
-        ids=names,
+        ids=chosen.names,
         title=f"Report on {arguments.model.name}",
-        notice=notice,
+        notice=chosen.notice,
         target_names=saved.origin.target_names,
     )
     say(f"Wrote the report to {arguments.out}.")

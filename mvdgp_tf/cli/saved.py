@@ -3,6 +3,8 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from mvdgp_tf.analysis.kinds import Kind, kind_of
-from mvdgp_tf.cli import files, origin
-from mvdgp_tf.cli.console import say, start_tensorflow
+from mvdgp_tf.cli import files
+from mvdgp_tf.cli.console import no_news_of_categories, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.data.tables import Tables
+from mvdgp_tf.data.tables import TableError, Tables
 from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.persistence import archive
 from mvdgp_tf.persistence.signature import is_onnx
@@ -35,14 +37,6 @@ class Saved(NamedTuple):
         from mvdgp_tf.analysis.assessment import Assessment  # it imports TensorFlow, which an export does without
 
         return Assessment(self.model, tables.views, tables.y, self.origin.target_names)
-
-
-class Selection(NamedTuple):
-    """The rows to score, their ids or numbers, and what a reader of the scores must know about them."""
-
-    tables: Tables
-    names: list[Any]
-    notice: str
 
 
 def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple[Any, Origin]:
@@ -77,58 +71,97 @@ def _open(arguments: Namespace, takes_onnx: bool) -> Saved:
     return Saved(model, network_of(model).schemas, kind, encoders, fitted_on)
 
 
-def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple[Saved, Tables]:
+def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple[Saved, Tables, np.ndarray | None]:
+    """Open a model, and read the files for it.
+
+    :param arguments: the parsed command line.
+    :param takes_onnx: whether the model may be an export.
+    :return: the model, the tables, and the rows' groups if the command takes groups and the files have them.
+    """
     files.check_inputs(arguments)
-    saved = _, schemas, kind, encoders, fitted_on = _open(arguments, takes_onnx)
-    names, classes = [schema.name for schema in schemas], kind.names if kind.outcome == "classes" else None
+    saved = _open(arguments, takes_onnx)
+    kind = saved.kind
+    fitted_on = saved.origin
+    names = [schema.name for schema in saved.schemas]
     views = files.view_files(arguments, names, was_one_table=fitted_on.is_one_table)
-    if (events := files.event_columns(arguments)) and kind.outcome != "survival":
-        raise ValueError(f"--time and --event are for survival, but the model is for {kind.task}.")
-    target_columns = events or arguments.target_column or fitted_on.target_columns
-    raw = {schema.name: encoders.get(schema.name, schema).columns for schema in schemas}
-    tables = files.read(
-        arguments,
-        views,
-        {name: encoder.kind for name, encoder in encoders.items()},
-        columns={name: columns for name, columns in raw.items() if columns},
-        categorical={schema.name: _text_columns(schema) for schema in schemas if schema.columns},
-        target_columns=target_columns or (["time", "event"] if kind.outcome == "survival" else None),
-        target_type="numbers" if classes is None else "text" if isinstance(classes[0], str) else None,
-    )
-    if unknown := [name for name in tables.views if name not in names]:
+    tables, groups_column = _read_as_in_fit(arguments, saved, views)
+    unknown = [name for name in tables.views if name not in (*names, groups_column)]
+    if unknown:
         raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")
     if fitted_on.id_column and tables.ids is None and len({*views.values(), arguments.target} - {None}) > 1:
         _warn(f"Rows are matched by position, though the model was fitted with --id {fitted_on.id_column}.")
-    if absent := [name for name in names if name not in tables.views]:
+    absent = [name for name in names if name not in tables.views]
+    if absent:
         _warn(f"No file was given for {listed(absent)}: treated as missing in every row.")
-    for schema in schemas:
-        _warn_of_new_categories(schema, tables.views.get(schema.name))
     if kind.outcome == "survival":
-        return saved, files.with_events(tables)
-    return saved, tables._replace(y=_match_targets(tables.y, fitted_on.target_names, classes, arguments))
+        tables = files.with_events(tables)
+    else:
+        tables = tables._replace(y=_match_targets(tables.y, fitted_on.target_names, _classes(kind), arguments))
+    groups = files.pop_groups(tables, groups_column)
+    if fitted_on.cohort and any(schema.categories for schema in saved.schemas) and fitted_on.cohort.is_all_of(tables):
+        no_news_of_categories()
+    return saved, tables, groups
 
 
-def rows_to_score(tables: Tables, fitted_on: Origin) -> Selection:
-    """The held-out rows if these are the tables of a fit that kept some; otherwise all."""
-    digests = origin.digests(tables)
-    rows, notice = np.arange(next(iter(tables.views.values())).shape[0]), ""
-    if fitted_on.held_out and digests == fitted_on.digests:
-        notice = f"Only the {len(fitted_on.held_out):,} of {len(rows):,} rows that were held out of training are used."
-        rows = np.sort(origin.canonical_order(tables)[fitted_on.held_out])
-        tables = origin.take(tables, rows)
-        say(notice)
-    elif tables.y is not None and digests.items() & fitted_on.digests.items():
-        notice = "The model was trained on these rows, so the scores flatter it. " + (
-            "Give all its files to use only the held-out rows."
-            if fitted_on.held_out
-            else "Use other rows, or fit with --holdout 0.2."
+def _classes(kind: Kind) -> np.ndarray | None:
+    return kind.names if kind.outcome == "classes" else None
+
+
+def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -> tuple[Tables, str | None]:
+    """Read the files. A command that scores rows also looks for the fit's columns of ids and groups.
+
+    :param arguments: the parsed command line, whose own `--id` and `--groups` must be found.
+    :param saved: the model.
+    :param views: each view's file.
+    :return: the tables, and the name under which their views hold the groups, if they do.
+    """
+    kind = saved.kind
+    classes = _classes(kind)
+    events = files.event_columns(arguments)
+    if events and kind.outcome != "survival":
+        raise ValueError(f"--time and --event are for survival, but the model is for {kind.task}.")
+    target_columns = events or arguments.target_column or saved.origin.target_columns
+    raw = {schema.name: needed_columns(schema) for schema in saved.schemas}
+    raw |= {name: list(encoder.columns or ()) for name, encoder in saved.encoders.items()}
+
+    def read(id_column: str | None, groups_column: str | None) -> tuple[Tables, str | None]:
+        tables = files.read(
+            Namespace(**vars(arguments) | {"id": id_column}),
+            views,
+            {name: encoder.kind for name, encoder in saved.encoders.items()},
+            columns={name: columns for name, columns in raw.items() if columns},
+            categorical={schema.name: _text_columns(schema) for schema in saved.schemas if schema.columns},
+            target_columns=target_columns or (["time", "event"] if kind.outcome == "survival" else None),
+            target_type="numbers" if classes is None else "text" if isinstance(classes[0], str) else None,
+            side_column=groups_column,
         )
-        _warn(notice)
-    return Selection(tables, tables.ids or list(rows + 1), notice)
+        return tables, groups_column
+
+    if "groups" not in arguments:
+        return read(arguments.id, None)
+    ids = dict.fromkeys([arguments.id or saved.origin.id_column, arguments.id])
+    groups = dict.fromkeys([arguments.groups or saved.origin.groups_column, arguments.groups])
+    *hopes, given = product(ids, groups)
+    for columns in hopes:
+        with suppress(TableError):
+            return read(*columns)
+    return read(*given)
+
+
+def needed_columns(schema: ViewSchema) -> list[str]:
+    """Choose the columns to read for a fitted model. Those that it ignores may be absent, or hold anything.
+
+    :param schema: a view's.
+    :return: the names of the others, or of all if there are no others; none if the view has no names.
+    """
+    ignored = set(files.ignored_columns(schema))
+    return [name for name in schema.columns or () if name not in ignored] or list(schema.columns or ())
 
 
 def _text_columns(schema: ViewSchema) -> list[str]:
-    return [schema.column_name(position) for position in schema.categories]
+    """:return: those of a `schema`'s `needed_columns` that need not hold numbers."""
+    positions = schema.ignored if len(schema.ignored) == schema.width else schema.categories
+    return [schema.column_name(position) for position in positions]
 
 
 def _match_targets(y: Any, names: list[str] | None, classes: np.ndarray | None, arguments: Namespace) -> Any:
@@ -148,14 +181,6 @@ def _match_targets(y: Any, names: list[str] | None, classes: np.ndarray | None, 
         f"{arguments.target} has the columns {listed(list(y.columns))}, but the model predicts {listed(names)}. "
         "Name them, in that order, with --target-column."
     )
-
-
-def _warn_of_new_categories(schema: ViewSchema, view: Any) -> None:
-    if not isinstance(view, pd.DataFrame) or not schema.columns:
-        return
-    for name, known in zip(_text_columns(schema), schema.categories.values(), strict=True):
-        if new := sorted(set(view[name].dropna()) - set(known)):
-            _warn(f"View {schema.name!r}, column {name!r}: {listed(new)} not seen in training, so treated as empty.")
 
 
 def _warn(message: str) -> None:

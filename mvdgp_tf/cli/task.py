@@ -1,5 +1,6 @@
 """What `mvdgp fit` and `mvdgp compare` share: the labelled tables, the task that they set, and its estimator."""
 
+import warnings
 from argparse import Namespace
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ import mvdgp_tf
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.data.encoders import parse
-from mvdgp_tf.data.schema import describe
+from mvdgp_tf.data.frames import take_rows
+from mvdgp_tf.data.schema import ViewSchema, describe
 from mvdgp_tf.data.tables import Tables, infer_task
+from mvdgp_tf.data.targets import as_groups
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import missing_rows
 
@@ -62,7 +65,7 @@ def read_task(arguments: Namespace) -> Task:
         numbers = pd.to_numeric(y, errors="coerce")
         if (numbers % 1 == 0).all() and not y.str.match(r"0\d").any():
             tables = tables._replace(y=numbers.astype(np.int64))
-    groups = None if arguments.groups is None else np.ravel(tables.views.pop(arguments.groups))
+    groups = files.pop_groups(tables, arguments.groups)
     task = Task(name or infer_task(y), tables, groups)
     if task.name == "classification" and y.ndim == 1:
         _check_classes(task.y, arguments.target)
@@ -80,17 +83,44 @@ def _check_classes(y: pd.Series, source: str) -> None:
         )
 
 
+def schemas_of(task: Task, arguments: Namespace, rows: np.ndarray) -> dict[str, ViewSchema]:
+    """Find how a fit would read the columns. Its warnings are left to the fit.
+
+    :param task: the labelled tables.
+    :param arguments: the parsed command line.
+    :param rows: the positions of the training rows.
+    :return: the schema of each view that has no encoder.
+    """
+    encoders = dict(arguments.encode)
+    views = {name: take_rows(view, rows) for name, view in task.tables.views.items() if name not in encoders}
+    groups = None if task.groups is None else as_groups(task.groups[rows])
+    kept = dict(arguments.set).get("keep_columns", ())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return {schema.name: schema for schema in (describe(views, groups=groups, keep_columns=kept) if views else ())}
+
+
 def describe_task(task: Task, arguments: Namespace) -> None:
-    y, encoders = task.y, dict(arguments.encode)
+    """Say what was read.
+
+    :param task: the labelled tables.
+    :param arguments: the parsed command line.
+    """
+    y = task.y
+    encoders = dict(arguments.encode)
+    schemas = schemas_of(task, arguments, np.arange(len(y)))
     for name, view in task.tables.views.items():
         facts = [f"{len(y):,} rows", f"{view.shape[1]:,} column{'s' if view.shape[1] > 1 else ''}"]
         if name in encoders:
             facts.append(f"encoded as {encoders[name]}")
-        elif (schema := describe({name: view})[0]).categories:
-            facts.append(f"text in {listed([schema.column_name(position) for position in schema.categories], 4)}")
-        if missing := int(missing_rows(view).sum()):
+        elif schemas[name].categories:
+            facts.append(f"text in {listed(list(map(schemas[name].column_name, schemas[name].categories)), 4)}")
+        missing = int(missing_rows(view).sum())
+        if missing:
             facts.append(f"missing in {missing:,} of the rows")
         say(f"View {name!r}: {', '.join(facts)}.")
+    if task.groups is not None:
+        say(f"Groups: {len(set(task.groups)):,} by {arguments.groups!r}.")
     names = listed(list(pd.DataFrame(y).columns), 4)
     if task.name == "survival":
         line = f"survival, with {int(y['event'].sum()):,} events in {len(y):,} rows"

@@ -19,7 +19,7 @@ from mvdgp_tf.analysis.kinds import Classes, Kind, Outputs, Survival
 from mvdgp_tf.data.container import Views
 from mvdgp_tf.data.encoders import encoded, fit_encoders, parse, with_cells
 from mvdgp_tf.data.intake import only_matrix, useful_rows
-from mvdgp_tf.data.targets import as_groups, as_targets
+from mvdgp_tf.data.targets import as_groups, as_targets, target_names
 from mvdgp_tf.data.views import AnyViews, PerRow, has_names, is_stream, matched, split_columns
 from mvdgp_tf.estimators import baselines
 from mvdgp_tf.estimators.base import MvDGPEstimator
@@ -88,6 +88,14 @@ class _Study:
 
     @classmethod
     def of(cls, estimator: Any, X: AnyViews, y: PerRow, groups: PerRow) -> "_Study":
+        """Match the rows by their names, once, so that the folds can take them by position.
+
+        :param estimator: which is copied.
+        :param X: the views.
+        :param y: the targets. Rows without one are left out.
+        :param groups: a label per row, or None.
+        :return: the study.
+        """
         if is_stream(X) or y is None:
             raise ValueError("Cross-validation needs the views as matrices, and their targets y.")
         views, given = matched(
@@ -98,9 +106,11 @@ class _Study:
         if estimator.view_columns is not None and not has_names(X):
             views = split_columns(only_matrix(views), estimator.view_columns)
         own = clone(estimator).set_params(view_columns=None, log_dir=None, checkpoint_dir=None, verbose=False)
-        y, numbers = given["y"], np.arange(len(ids))
+        names = target_names(given["y"]) or target_names(y) or names_of_targets(given["y"])
+        y = given["y"]
+        numbers = np.arange(len(ids))
         targets = as_targets(y, len(ids))
-        kind = own._kind_of_targets(targets, names_of_targets(y))
+        kind = own._kind_of_targets(targets, names)
         if kind.outcome == "labels":
             own.set_params(likelihood="multilabel")  # even if a fold's rows have one label each
         columns = ["time", "event"] if isinstance(kind, Survival) else None

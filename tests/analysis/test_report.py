@@ -45,7 +45,7 @@ def test_a_classifiers_page_is_self_contained_and_keeps_names_as_text(frame, tmp
     model = MvDGPClassifier(**options).fit(frame, y)
     frame.iloc[3, :] = np.nan
     ids = [f"<b>{row}" for row in range(30)]
-    write_report(model, frame, y, path=tmp_path / "r.html", ids=ids, title=SCRIPT, notice=SCRIPT)
+    write_report(model, frame, y, show_rows=True, path=tmp_path / "r.html", ids=ids, title=SCRIPT, notice=SCRIPT)
 
     page = Page(tmp_path / "r.html")
     assert not page.tags & {"script", "link", "iframe"}
@@ -80,7 +80,7 @@ def test_several_targets_are_scored_apart_and_may_be_unknown(frame, tmp_path):
 
     write_report(model, frame, y, path=tmp_path / "r.html")
     assert {"height", "weight", "Coverage", "Importance"} <= set(Page(tmp_path / "r.html").texts)
-    write_report(model, frame, path=tmp_path / "r.html")
+    write_report(model, frame, show_rows=True, path=tmp_path / "r.html")
     texts = Page(tmp_path / "r.html").texts
     assert "Least certain rows" in texts and "Scores" not in texts
 
@@ -103,3 +103,19 @@ def test_a_failure_leaves_the_old_page_whole(frame, tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", [np.array, pd.DataFrame, sparse.csr_matrix])
 def test_a_row_is_missing_only_if_all_of_it_is_nan(form):
     assert missing_rows(form([[np.nan, np.nan], [np.nan, 0.0], [0.0, 0.0]])).tolist() == [True, False, False]
+
+
+def test_a_page_names_no_row_unless_asked_and_matches_the_groups_by_name(tmp_path):
+    generator, patients = np.random.default_rng(0), np.arange(200) // 5
+    index = [f"visit{row}" for row in range(200)]
+    x = pd.DataFrame(generator.normal(size=(40, 50))[patients] + 0.1 * generator.normal(size=(200, 50)), index)
+    y, groups = (pd.Series(values, index)[::-1] for values in (patients % 2, patients))
+    model = MvDGP.from_data(x, y, num_inducing=4, prediction_samples=2)
+
+    write_report(model, x, y, groups.sample(frac=1, random_state=0), path=tmp_path / "r.html", ids=index)
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "No single column stands out" in page and "200 rows in 40 groups" in page
+    assert "visit" not in page and "Least certain rows" not in page
+    write_report(model, x, y, None, True, path=tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "with the outcome, led by" in page and page.count("<td>visit") == 20

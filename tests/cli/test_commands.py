@@ -99,7 +99,7 @@ def test_evaluate_agrees_with_the_predictions_and_warns_of_training_rows(classif
     folder, _ = classified
     folder.succeed("predict classes.keras --view blood.csv --id id --out q.parquet")
     table = pd.read_parquet(folder / "q.parquet").merge(pd.read_csv(folder / "outcome.csv", dtype=str))
-    result = folder.succeed("evaluate classes.keras --view blood.csv --id id --target outcome.csv --json")
+    result = folder.succeed("evaluate classes.keras --view blood.csv --id id --target outcome.csv --rows all --json")
     scores = json.loads(result.out)
     assert scores["rows"] == 60
     assert scores["accuracy"] == pytest.approx(np.mean(table["prediction"] == table["outcome"]))
@@ -111,7 +111,7 @@ def test_an_unknown_label_and_a_forgotten_id_are_named(classified):
     folder, _ = classified
     (folder / "scan2.csv").write_text("volume\n1\n2\n")
     (folder / "y2.csv").write_text("outcome\n07\n7\n")
-    result = folder.run("evaluate classes.keras --view scan=scan2.csv --target y2.csv")
+    result = folder.run("evaluate classes.keras --view scan=scan2.csv --target y2.csv --rows all")
     assert "fitted with --id id" in result.err and "The label '7' is not one" in result.err
 
 

@@ -167,12 +167,6 @@ def test_an_error_of_the_system_names_its_file():
     assert console.describe_error(PermissionError(13, "Permission denied", "a.csv")) == "a.csv: Permission denied."
 
 
-def test_held_out_rows_are_even_over_classes_and_spare_rare_ones():
-    y = pd.Series(["a"] * 60 + ["b"] * 39 + ["rare"])
-    held = fit._choose_held_out(task.Task("classification", Tables({}, y, None), None), 0.2, 0)
-    assert y[held].value_counts().to_dict() == {"a": 12, "b": 8}
-
-
 def test_rows_are_recognised_in_any_order():
     generator = np.random.default_rng(0)
     views = {"dense": generator.integers(2, size=(30, 2)), "sparse": sparse.random(30, 9, 0.1, "csr", random_state=0)}

@@ -75,7 +75,7 @@ def test_one_table_of_reviews_gives_a_model_and_another_process_predicts_the_sam
     folder.succeed("predict m.keras --view shop.csv --out first.csv")
     expected = load(tmp_path / "m.keras").predict_proba({"review": frame[["title", "body"]], "table": frame[["age"]]})
     np.testing.assert_allclose((first := pd.read_csv(tmp_path / "first.csv"))["probability_yes"], expected[:, 1])
-    folder.succeed("report m.keras --view shop.csv --target shop.csv --out r.html")
+    folder.succeed("report m.keras --view shop.csv --target shop.csv --show-rows --out r.html")
     assert "review: awful" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
     tf.config.run_functions_eagerly(False)

@@ -95,3 +95,17 @@ def test_the_verdict_follows_the_size_of_the_gap(ours, verdict, words):
     answers = Answers(Classes(np.arange(2)), y, np.arange(300), np.arange(300), outputs, 1.25)
     result = Comparison.of(answers, "log_loss", 5, True, pd.RangeIndex(300))
     assert (result.verdict, result.best_baseline) == (verdict, FOREST) and words in result.findings[0]
+
+
+def test_the_names_of_a_sparse_anndatas_rows_and_of_the_targets_are_kept(tmp_path):
+    anndata = pytest.importorskip("anndata")
+    x, names = normal_views(60)["a"], pd.Index([f"cell{row}" for row in range(60)])
+    cells = anndata.AnnData(sparse.csr_matrix(x), pd.DataFrame(index=names))
+    y = pd.DataFrame({"height": x[:, 0], "weight": x[:, 1]}, names)
+    with pytest.warns(UserWarning, match="3 sample"):
+        result = cross_validate(MvDGPRegressor(**FAST), Views({"rna": cells}), y[:2:-1], **BRIEF)
+    table = result.to_frame()
+    assert table.index.equals(names[3:]) and metrics.r2_score(y["weight"][3:], table["prediction_weight"]) > 0.8
+    result.write_report(tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "<td>height</td>" in page and not any(name in page for name in names)
