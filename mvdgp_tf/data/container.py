@@ -38,12 +38,24 @@ class Views(NamedViews):
         return pd.RangeIndex(len(self))
 
     def keys(self) -> KeysView[str]:
+        """List the views' names.
+
+        :return: The names, as a dict gives them.
+        """
         return self._views.keys()
 
     def values(self) -> ValuesView[Matrix]:
+        """List the views.
+
+        :return: Their matrices, as a dict gives them.
+        """
         return self._views.values()
 
     def items(self) -> ItemsView[str, Matrix]:
+        """List the views with their names.
+
+        :return: Pairs of a name and a matrix.
+        """
         return self._views.items()
 
     def __len__(self) -> int:
@@ -53,6 +65,11 @@ class Views(NamedViews):
         return name in self._views
 
     def __getitem__(self, key: Any) -> Any:
+        """Take one view, or some rows of all.
+
+        :param key: A view's name; or positions, a slice or a mask of rows.
+        :return: That view's matrix, or a `Views` of those rows.
+        """
         if isinstance(key, str):
             return self._views[key]
         rows = np.atleast_1d(np.arange(len(self))[key])  # scikit-learn's key is (rows, ...)

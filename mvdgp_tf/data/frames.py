@@ -27,16 +27,32 @@ class NamedSparse(sparse.csr_matrix):
 
 
 def is_anndata(value: object) -> "TypeGuard[AnnData]":
+    """Recognise an AnnData without importing its library.
+
+    :param value: Anything.
+    :return: Whether it is one.
+    """
     # The libraries are optional, and whoever has such an object has imported them.
     return isinstance(value, getattr(sys.modules.get("anndata"), "AnnData", ()))
 
 
 def is_mudata(value: object) -> "TypeGuard[MuData]":
+    """Recognise a MuData without importing its library.
+
+    :param value: Anything.
+    :return: Whether it is one.
+    """
     return isinstance(value, getattr(sys.modules.get("mudata"), "MuData", ()))
 
 
 def to_native(value: object, subject: str = "The AnnData") -> object:
-    """A frame or a series of polars, Arrow and the like as one of pandas; an AnnData as its X; all else as it is."""
+    """Bring other libraries' tables to pandas or SciPy.
+
+    :param value: Anything.
+    :param subject: What an error calls it.
+    :return: A frame or a series of polars, Arrow and the like as one of pandas; an AnnData as its X with its names; all
+        else as it is.
+    """
     if is_anndata(value):
         if value.X is None:
             raise ValueError(
@@ -55,7 +71,11 @@ def to_native(value: object, subject: str = "The AnnData") -> object:
 
 
 def as_cells(view: Any) -> Any:
-    """A list of texts or pictures, or an array of pictures, as one column of objects; all else as it is."""
+    """Make a view of raw texts or pictures a matrix, so that its rows can be matched.
+
+    :param view: A view in any form.
+    :return: A list of texts or pictures, or an array of pictures, as one column of objects, [N, 1]; all else as it is.
+    """
     is_list = isinstance(view, list | tuple) and any(map(_is_text_or_picture, view))
     if not is_list and not (isinstance(view, np.ndarray) and view.ndim > 2):
         return view
@@ -70,7 +90,11 @@ def _is_text_or_picture(cell: object) -> bool:
 
 
 def row_labels(value: object) -> pd.Index | None:
-    """The index of a pandas object, or the names of an AnnData's rows."""
+    """Find the labels by which rows are matched.
+
+    :param value: A view, or a value per row.
+    :return: The index of a pandas object, the names of an AnnData's rows, or None.
+    """
     if is_anndata(value):
         return value.obs_names
     if isinstance(value, NamedSparse):
@@ -100,18 +124,31 @@ def non_numeric_positions(frame: pd.DataFrame) -> list[int]:
 
 
 def column_names(view: View) -> tuple[str, ...] | None:
-    """The columns' names as text, whatever their type. None if there are none."""
+    """Find the names by which columns are matched.
+
+    :param view: A matrix.
+    :return: The names as text, whatever their type; None if there are none.
+    """
     columns = getattr(view, "columns", None)
     return None if columns is None else tuple(map(as_text, columns))
 
 
 def has_default_names(view: View) -> bool:
-    """Whether the columns are called 0, 1, 2, ... because nobody named them."""
+    """Tell names that pandas made up from those that a user chose.
+
+    :param view: A matrix.
+    :return: Whether the columns are called 0, 1, 2, ... because nobody named them.
+    """
     return isinstance(view, pd.DataFrame) and view.columns.dtype.kind in "iu" and is_counter(view.columns)
 
 
 def obs_column(data: "AnnData | MuData", name: str) -> pd.Series:
-    """A column of `obs`. A MuData may keep it in its modalities, each for its own samples."""
+    """Read a column of `obs`. A MuData may keep it in its modalities, each for its own samples.
+
+    :param data: The container.
+    :param name: The column's name.
+    :return: A value for each of the container's samples.
+    """
     tables = [data.obs, *(part.obs for part in data.mod.values())] if is_mudata(data) else [data.obs]
     found = [table[name] for table in tables if name in table]
     if not found:
@@ -120,13 +157,19 @@ def obs_column(data: "AnnData | MuData", name: str) -> pd.Series:
     if name in data.obs:
         return found[0]
     values = pd.concat(found).dropna()
-    if (differs := values.groupby(level=0).nunique() > 1).any():
+    differs = values.groupby(level=0).nunique() > 1
+    if differs.any():
         raise ValueError(f"The modalities disagree on {name!r} for the sample {differs.idxmax()!r}.")
     return values[~values.index.duplicated()].convert_dtypes(convert_string=False).reindex(data.obs_names)
 
 
 def take_rows(view: View, positions: np.ndarray) -> View:
-    """The rows at `positions`, with a row of NaN for each -1."""
+    """Choose rows. Their labels are dropped, unless all rows are taken in their order.
+
+    :param view: A matrix or a value per row.
+    :param positions: The rows to take. A -1 gives a row of NaN.
+    :return: Those rows, with the columns' names.
+    """
     if np.array_equal(positions, np.arange(view.shape[0])):
         return view
     if isinstance(view, pd.DataFrame | pd.Series):
@@ -150,7 +193,7 @@ def take_columns(view: View, positions: np.ndarray) -> View:
     """
     names = getattr(view, "columns", None)
     if names is not None and (positions < 0).any():
-        table = pd.DataFrame(view.toarray(), view.index, names) if sparse.issparse(view) else view
+        table = pd.DataFrame(view.toarray(), view.index) if isinstance(view, NamedSparse) else pd.DataFrame(view)
         numbered = table.set_axis(range(len(names)), axis=1)
         return numbered.reindex(columns=positions).set_axis(range(len(positions)), axis=1)
     if isinstance(view, pd.DataFrame):

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from mvdgp_tf.data.targets import as_weights
 from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, has_names, is_stream, matched, split_columns
 
-_LOW_MEAN_WEIGHT = 0.02
+_LOW_MEAN_WEIGHT = 0.02  # below this the weights are shares, not counts of rows
+_ABOUT_ONE_ROW = 1.01  # shares that sum to 1, but for rounding
 
 
 class Training(NamedTuple):
@@ -38,7 +39,7 @@ class Given(NamedTuple):
     y: PerRow
     sample_weight: PerRow
     groups: PerRow = None
-    raw: Any = None
+    raw: AnyViews = None
     """The views before they were encoded."""
 
 
@@ -56,10 +57,16 @@ def training_data(
 ) -> Training:
     """Match and check the arguments of `fit`. Rows of weight 0 or with no target are gone before all else.
 
+    :param X: The views, or a `tf.data.Dataset` of views and targets.
+    :param y: The targets.
+    :param sample_weight: How many rows each row counts as.
+    :param groups: A label for each row, such as its patient.
     :param view_columns: How to cut X into views, if it is one matrix.
     :param num_data: The number of rows of a `tf.data.Dataset` that does not know it.
     :param encoders: The kind of each view that holds texts or pictures.
     :param keep_columns: The names of columns that are not ids, however much they look like them.
+    :param verbose: Whether the encoders show their progress.
+    :return: The rows as numbers, and what the estimator must remember of their form.
     """
     features: dict[str, int | np.ndarray] = {}
     fitted: dict[str, Encoder] = {}
@@ -71,12 +78,14 @@ def training_data(
         source = as_source(X, y, sample_weight, num_data=num_data)
         y_is_vector = isinstance(X.element_spec, tuple) and all(len(y.shape) < 2 for y in X.element_spec[1:2])
     else:
-        views, given = useful_rows(*matched(with_cells(X, encoders), y=y, sample_weight=sample_weight, groups=groups))
+        views, given = matched(with_cells(X, encoders), y=y, sample_weight=sample_weight, groups=groups)
+        views, given = useful_rows(views, given)
         if not has_names(X) and (len(views) == 1 or view_columns is not None):
             matrix = only_matrix(views)
             features = _features_of(matrix)
             views = views if view_columns is None else split_columns(matrix, view_columns)
-        views = encoded(views, fitted := fit_encoders(encoders, views), verbose)
+        fitted = fit_encoders(encoders, views)
+        views = encoded(views, fitted, verbose)
         source = Rows.for_training(views, given["y"], given["sample_weight"], given["groups"], keep_columns)
         y_is_vector = np.ndim(given["y"]) == 1
     if training_rows(source) < 2:
@@ -98,7 +107,14 @@ class Intake:
     encoders: Mapping[str, Encoder] = field(default_factory=dict)
 
     def match(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
-        """The views by name, and the targets and weights in their order. Rows of weight 0 or no target are left out."""
+        """Match users' data to the model's views. Rows of weight 0 or with no target are left out.
+
+        :param X: The views, or a `tf.data.Dataset`, which is passed on as it is.
+        :param y: The targets, if they are known.
+        :param sample_weight: How many rows each row counts as.
+        :param groups: A label for each row, such as its patient.
+        :return: The views by name, and the other values in the order of their rows.
+        """
         if is_stream(X):
             return Given(X, y, sample_weight)
         names = [schema.name for schema in self.schemas]
@@ -114,21 +130,21 @@ class Intake:
 
     def _split(self, X: Matrix) -> dict[str, Matrix]:
         raw = {s.name: self.encoders.get(s.name, s).columns for s in self.schemas}
-        given, wanted = column_names(X), [name for columns in raw.values() for name in columns or ()]
+        given = column_names(X)
+        wanted = [name for columns in raw.values() for name in columns or ()]
         ignored = {schema.column_name(position) for schema in self.schemas for position in schema.ignored}
-        if self.view_columns is None and given is not None and wanted and set(given) >= set(wanted) - ignored:
-            return {self.schemas[0].name: X} if ignored else self._split_by_position(X)
+        may_lack_ignored = ignored and wanted and given is not None and set(given) >= set(wanted) - ignored
+        if self.view_columns is None and may_lack_ignored:
+            return {self.schemas[0].name: X}
         if self.view_columns is not None and given is not None and not has_default_names(X):
             needed = wanted if self.feature_names_in_ is None else self.feature_names_in_
-            if lacking := sorted(set(needed) - set(given) - ignored):
+            lacking = sorted(set(needed) - set(given) - ignored)
+            if lacking:
                 raise ValueError(f"X lacks {len(lacking)} column(s) that it had in training: {lacking[:5]}.")
             if all(raw.values()):
                 return {name: take_columns(X, pd.Index(given).get_indexer_for(own)) for name, own in raw.items()}
             if self.feature_names_in_ is not None:
                 X = take_columns(X, pd.Index(given).get_indexer_for(needed))
-        return self._split_by_position(X)
-
-    def _split_by_position(self, X: Matrix) -> dict[str, Matrix]:
         if X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {self.owner} is expecting {self.n_features_in_} features "
@@ -138,6 +154,11 @@ class Intake:
 
 
 def only_matrix(views: Mapping[str, Matrix]) -> Matrix:
+    """Unwrap an X that must be one matrix.
+
+    :param views: What `matched` made of X.
+    :return: Its only view.
+    """
     if len(views) > 1:
         raise ValueError(f"view_columns cuts one matrix into views, but X is a list of {len(views)}.")
     return next(iter(views.values()))
@@ -153,13 +174,21 @@ def _features_of(matrix: Matrix) -> dict[str, int | np.ndarray]:
 def useful_rows(
     views: dict[str, Matrix], given: dict[str, PerRow], *, warn: bool = True
 ) -> tuple[dict[str, Matrix], dict[str, PerRow]]:
-    """Without the rows of weight 0 and, with a warning, those that have no target."""
-    if not (count := count_rows(views)):
+    """Leave out the rows of weight 0 and, with a warning, those that have no target.
+
+    :param views: The matched views.
+    :param given: The values per row in their order, with "y" and "sample_weight" among them.
+    :param warn: Whether to warn of weights that sum to almost nothing.
+    :return: The views and the values of the other rows.
+    """
+    count = count_rows(views)
+    if not count:
         return views, given
     weights = as_weights(given["sample_weight"], count)
-    if not (weighty := np.count_nonzero(weights)):
+    weighty = np.count_nonzero(weights)
+    if not weighty:
         raise ValueError("sample_weight is zero for every row.")
-    if warn and weighty > 1 and weights.sum() < max(1.01, _LOW_MEAN_WEIGHT * weighty):
+    if warn and weighty > 1 and weights.sum() < max(_ABOUT_ONE_ROW, _LOW_MEAN_WEIGHT * weighty):
         warnings.warn(
             f"sample_weight sums to {weights.sum():.3g} over {weighty:,} rows. A weight counts rows, so the model "
             "sees almost no data and stays unsure. Divide the weights by their mean.",

@@ -19,12 +19,21 @@ class Part(NamedTuple):
 
 
 def is_counter(labels: pd.Index, start: int = 0) -> bool:
-    """Whether the labels only count the rows, as those do that pandas makes up."""
+    """Tell labels that pandas made up from ids.
+
+    :param labels: An index.
+    :param start: The number of the first row.
+    :return: Whether the labels only count the rows.
+    """
     return all(str(label) == str(number) for number, label in enumerate(labels, start))
 
 
 def can_match(parts: Sequence[Part]) -> bool:
-    """Whether the labels tell which rows belong together. If they differ and do not, a warning says why."""
+    """Check that labels can be trusted. If they differ and can't, a warning says why.
+
+    :param parts: The views and the values per row.
+    :return: Whether the labels tell which rows belong together.
+    """
     labelled = [(name, labels) for name, _, labels in parts if labels is not None]
     if all(labels.equals(labelled[0][1]) for _, labels in labelled):
         return bool(labelled) and labelled[0][1].is_unique
@@ -54,23 +63,25 @@ def refuse_reordering_in_folds(parts: Sequence[Part]) -> None:
     """
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
     if any(caller.startswith("sklearn.model_selection") for caller in callers):
-        labelled = [part for part in parts if part.labels is not None]
-        first = labelled[0]
-        other = next(part for part in labelled if not np.array_equal(part.labels, first.labels))
+        labelled = [(name, labels) for name, _, labels in parts if labels is not None]
+        first, leading = labelled[0]
+        other = next(name for name, labels in labelled if not labels.equals(leading))
         raise ValueError(
-            f"The index of {other.name} differs from that of {first.name}. scikit-learn splits and shuffles rows by "
-            f"position, so they can't be matched by index here. Pass {other.name}.loc[X.index].to_numpy()."
+            f"The index of {other} differs from that of {first}. scikit-learn splits and shuffles rows by "
+            f"position, so they can't be matched by index here. Pass {other}.loc[X.index].to_numpy()."
         )
 
 
 def match_rows(parts: Sequence[Part]) -> tuple[pd.Index, list[np.ndarray]]:
-    """All labels in order of first appearance, and for each part the row that has each one, or -1.
+    """Join parts by their labels. A part without labels is in the order of the first that has them.
 
-    A part without labels is in the order of the first that has them.
+    :param parts: The views and the values per row. At least one has labels.
+    :return: All labels in order of first appearance; and for each part, the row that has each label, or -1.
     """
-    (first, leading), *others = [(name, labels) for name, _, labels in parts if labels is not None]
+    labelled = [(name, labels) for name, _, labels in parts if labels is not None]
+    first, leading = labelled[0]
     joined = leading
-    for name, labels in others:
+    for name, labels in labelled[1:]:
         new = labels[~labels.isin(joined)]
         unmatched = {_loosely(label): label for label in joined[~joined.isin(labels)]}
         for label in new:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 _SOFTENING = 0.1  # of the mean row sum: an almost empty row stays short
+_LEAST_VARIATION = 1e-6  # of the largest value; under a greater offset, rows' shares would differ by rounding errors
 _ROUNDING = 64 * np.finfo(np.float64).eps  # what a long sum may lose, yet far below a unit on an offset of 1e12
 _SINGLE_ROUNDING = 4 * np.finfo(np.float32).eps
 _RESIDUE_UNIT = 2.0**-64  # what is left of a - a is a multiple of this, and a tiny measurement is not
@@ -28,7 +29,11 @@ class Scaling:
     softening: float = 1.0
 
     def apply(self, raw: np.ndarray) -> np.ndarray:
-        """[N, D] to [N, D]."""
+        """Scale rows.
+
+        :param raw: Their columns, [N, D], with NaN for the gaps.
+        :return: The scaled columns, [N, D].
+        """
         x = np.where(np.isnan(raw), self.fill, raw)
         x -= self.centre
         x *= self.multiplier
@@ -43,7 +48,11 @@ class Scaling:
         return x
 
     def normalised(self, raw: np.ndarray) -> "Scaling":
-        """With the shift and gain that centre these rows [N, D], and give them a mean squared length of 1."""
+        """Choose the shift and the gain that centre some rows, and give them a mean squared length of 1.
+
+        :param raw: The training rows, [N, D].
+        :return: A copy with that shift and gain.
+        """
         x = replace(self, shift=np.zeros_like(self.shift), gain=np.ones_like(self.gain)).apply(raw)
         shift = x.mean(0)
         x -= shift
@@ -70,28 +79,32 @@ def varies(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def propose(raw: np.ndarray) -> list[Scaling]:
-    """The scalings that may suit rows [N, D], yet to be normalised.
+    """List the scalings that may suit a view.
 
-    They are: standardised columns; one scale for all, which keeps their relative variances; tails squashed around
-    the median; and for non-negative data the roots of each row's shares, plain or weighted by the columns' rarity.
-    A column that never varied is scaled to 0, whatever it holds later.
+    They are: standardised columns; one scale for all, which keeps their relative variances; tails squashed around the
+    median; and for non-negative data the roots of each row's shares, plain or weighted by the columns' rarity. A column
+    that never varied is scaled to 0, whatever it holds later.
+
+    :param raw: The training rows, [N, D].
+    :return: The scalings, yet to be normalised.
     """
     unknown = np.isnan(raw)
-    low, high = (np.nan_to_num(extreme.reduce(raw)) for extreme in (np.fmin, np.fmax))
+    low = np.nan_to_num(np.fmin.reduce(raw))
+    high = np.nan_to_num(np.fmax.reduce(raw))
     # Measured from the lowest value, a large offset costs no digits.
     mean = low + np.sum(raw - low, 0, where=~unknown) / np.maximum(len(raw) - unknown.sum(0), 1)
     is_varied = varies(low, high)
     raw = np.where(unknown | ~is_varied, mean, raw)
     std = _root_mean_square(raw - mean)
-    zeros, ones = np.zeros_like(mean), np.ones_like(mean)
+    zeros = np.zeros_like(mean)
+    ones = np.ones_like(mean)
 
     standard = Scaling(mean, mean, _reciprocal(std), zeros, ones)
     scalings = [standard, replace(standard, multiplier=is_varied * _reciprocal(std.max()))]
     if np.any((raw > low) & (raw < high) & is_varied):  # squashing does nothing to columns of two values
         median = np.median(raw, 0)
         scalings.append(Scaling(mean, median, _reciprocal(np.abs(raw - median).mean(0)), zeros, ones, squash=True))
-    # Under an offset that dwarfs the variation, the shares would differ by little more than rounding errors.
-    if (low >= 0).all() and std.max() > 1e-6 * high.max():
+    if (low >= 0).all() and std.max() > _LEAST_VARIATION * high.max():
         rarity = 1.0 + np.log((1 + len(raw)) / (1 + (raw > 0).sum(0)))  # the inverse document frequency
         for weights in (ones, rarity**2) if (low == 0).any() else (ones,):
             multiplier = is_varied * weights / (mean @ (is_varied * weights))

@@ -13,7 +13,12 @@ from mvdgp_tf.data.text import as_text, listed
 
 
 def as_targets(y: Any, rows: int) -> np.ndarray:
-    """Targets as a matrix [N, T] of their own dtype; [N, 0] if there are none. One of several may be NaN."""
+    """Check users' targets. One of several may be NaN.
+
+    :param y: A vector, a matrix or None.
+    :param rows: The number of rows that the views have.
+    :return: A matrix [N, T] of their own dtype; [N, 0] if there are none.
+    """
     if y is None:
         return np.empty((rows, 0))
     if sparse.issparse(y):
@@ -70,6 +75,11 @@ def in_order_of(y: Any, names: Iterable[object] | None) -> Any:
 
 
 def numeric_targets(y: np.ndarray) -> np.ndarray:
+    """Require targets that are numbers.
+
+    :param y: What `as_targets` gave, [N, T].
+    :return: The same in float64.
+    """
     if y.shape[1] == 0:
         raise ValueError("This call requires y to be passed, but the target y is None.")
     try:
@@ -79,20 +89,35 @@ def numeric_targets(y: np.ndarray) -> np.ndarray:
 
 
 def is_one_hot(y: np.ndarray) -> bool:
-    """Whether each row of [N, T] has one 1 and otherwise 0s."""
+    """Tell one class per row from several labels.
+
+    :param y: Targets, [N, T].
+    :return: Whether each row has one 1 and otherwise 0s.
+    """
     return bool(np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all())
 
 
 def is_label_matrix(y: ArrayLike) -> bool:
-    """Whether y has several columns, and nothing but 0, 1 and gaps in them."""
+    """Tell several labels from several quantities.
+
+    :param y: Users' targets.
+    :return: Whether they have several columns, and nothing but 0, 1 and gaps in them.
+    """
     cells = np.asarray(y)
     return cells.ndim == 2 and cells.shape[1] > 1 and set(pd.unique(cells[~pd.isna(cells)])) == {0, 1}
 
 
 def check_labels(y: np.ndarray, count: int) -> np.ndarray:
+    """Require that each of several labels is 0, 1 or NaN.
+
+    :param y: Targets, [N, L].
+    :param count: The number of labels that the model predicts.
+    :return: y itself.
+    """
     if y.shape[1] != count:
         raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {count} labels.")
-    if len(invalid := np.argwhere(~np.isin(y, (0, 1)) & ~np.isnan(y))):
+    invalid = np.argwhere(~np.isin(y, (0, 1)) & ~np.isnan(y))
+    if len(invalid):
         row, column = invalid[0]
         raise ValueError(
             f"Several labels must each be 0, 1 or NaN, but y is {y[row, column]:g} at row {row}, column {column}. "
@@ -102,19 +127,30 @@ def check_labels(y: np.ndarray, count: int) -> np.ndarray:
 
 
 def as_names(classes: Iterable[object]) -> list[Any]:
-    """Classes or labels as JSON holds them: all numbers, or all text."""
+    """Prepare classes or labels for JSON.
+
+    :param classes: Values of any type.
+    :return: The same, all as numbers or all as text.
+    """
     names = np.asarray(list(classes))
     return (names if names.dtype.kind in "biuf" else names.astype(str)).tolist()
 
 
 def as_weights(weights: Any, rows: int) -> np.ndarray:
+    """Check users' sample weights.
+
+    :param weights: A finite number from 0 for each row, or None for 1s.
+    :param rows: The number of rows that the views have.
+    :return: The weights, [N].
+    """
     if weights is None:
         return np.ones(rows)
     weights = np.asarray(weights, dtype=float)
     if weights.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"sample_weight has shape {weights.shape}, but the views have {rows} rows.")
     weights = weights.reshape(rows)
-    if len(invalid := np.flatnonzero(~np.isfinite(weights) | (weights < 0))):
+    invalid = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if len(invalid):
         raise ValueError(
             f"sample_weight must be finite and not negative, but is {weights[invalid[0]]} at row {invalid[0]}."
         )
@@ -122,7 +158,11 @@ def as_weights(weights: Any, rows: int) -> np.ndarray:
 
 
 def as_groups(groups: ArrayLike | None) -> np.ndarray | None:
-    """Each row's group as an integer code from 0, in order of first appearance."""
+    """Number users' groups.
+
+    :param groups: A label for each row, or None.
+    :return: Each row's group as an integer code from 0, in order of first appearance, [N]; or None.
+    """
     if groups is None:
         return None
     labels = np.asarray(groups)

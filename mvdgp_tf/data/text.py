@@ -16,22 +16,34 @@ _FEW_DOSES = 10
 
 
 def as_text(value: object) -> str:
-    """A value as a spreadsheet shows it, so that a stored 7.0 matches a written 7."""
+    """Spell a value as a spreadsheet shows it, so that a stored 7.0 matches a written 7.
+
+    :param value: Anything.
+    :return: Its text.
+    """
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return str(value)
 
 
 def listed(items: Collection[object], limit: int = 8) -> str:
-    """The first few items, quoted, for a message."""
+    """Quote some items for a message.
+
+    :param items: Anything that has a text.
+    :param limit: How many are shown.
+    :return: The first few, and the number of the others.
+    """
     shown = ", ".join(repr(str(item)[:60]) for item in list(items)[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
 
 
 def is_measurement(cells: Sequence[str]) -> bool:
-    """Whether these filled cells, though mostly not plain numbers, would be misread as categories.
+    """Tell whether cells that are mostly not plain numbers would be misread as categories.
 
     The distinct values decide, since a mark such as <LOD can outnumber the measured values.
+
+    :param cells: A column's filled cells.
+    :return: Whether they are measurements with units or marks.
     """
     distinct = {cell.strip() for cell in cells}
     numbers = set(filter(_PLAIN.fullmatch, distinct))

@@ -37,10 +37,11 @@ class NamedViews:
 
 
 def as_views(views: AnyViews, names: Sequence[str] | None = None) -> dict[str, Matrix]:
-    """Name the views, match their rows, and check that they are matrices.
+    """Name the views, match their rows, and check that they are matrices. A view that is None is left out.
 
-    `names` are the views that a model knows: a list is matched to them by position, and other keys are refused.
-    A view that is None is left out.
+    :param views: The views in any form.
+    :param names: The views that a model knows. A list is matched to them by position, and other keys are refused.
+    :return: A matrix for each name, [N, D].
     """
     return matched(views, names)[0]
 
@@ -53,6 +54,12 @@ def matched(
     Whatever has an index is matched by it, in the order of first appearance, and all else follows the first index.
     A label that a view lacks is a row of NaN there. A sample for which an indexed `y`, or `obs`, has no target is left
     out with a warning.
+
+    :param views: The views in any form.
+    :param names: The views that a model knows, as for `as_views`.
+    :param per_row: `y` and other values per row. With an AnnData or a MuData, each may be the name of a column of
+        `obs`.
+    :return: The views by name, and the values under their keywords.
     """
     given = _name_views(views, names)
     container = next((part for part in (views, *given.values()) if is_mudata(part) or is_anndata(part)), None)
@@ -77,17 +84,20 @@ def matched(
         kept = np.any([rows >= 0 for rows in positions[: len(named)]], axis=0)
     else:
         _check_lengths(parts, list(named))
-        positions, kept = [np.arange(parts[0].rows)] * len(parts), np.ones(parts[0].rows, bool)
+        positions = [np.arange(parts[0].rows)] * len(parts)
+        kept = np.ones(parts[0].rows, bool)
     places = dict(zip(values, positions[len(named) :], strict=True))
     if "y" in values and labels is not None:
         lacking = places["y"] < 0
         if container is not None:
             lacking |= pd.DataFrame(values["y"]).isna().all(axis=1).to_numpy()[places["y"]]
-        if len(left := labels[kept & lacking]):
+        left = labels[kept & lacking]
+        if len(left):
             warnings.warn(f"{len(left):,} sample(s) have no target and are left out: {listed(left, 4)}.", stacklevel=2)
         kept &= ~lacking
     for key, rows in places.items():
-        if labels is not None and len(left := labels[kept & (rows < 0)]):
+        if labels is not None and (rows[kept] < 0).any():
+            left = labels[kept & (rows < 0)]
             raise ValueError(f"{key} has no value for {len(left):,} of the views' rows: {listed(left, 4)}.")
 
     index = pd.RangeIndex(kept.sum()) if labels is None else labels[kept]
@@ -118,7 +128,8 @@ def _name_views(views: AnyViews, names: Sequence[str] | None) -> dict[str, Matri
         named = dict(_present(zip(names or [f"view{index}" for index in range(len(unnamed))], unnamed, strict=True)))
     if not named:
         raise ValueError("No view was given. Pass a dict of name to matrix, a list of matrices, or one matrix.")
-    if names is not None and (unknown := [name for name in named if name not in names]):
+    unknown = [name for name in named if name not in (names or ())]
+    if names is not None and unknown:
         raise ValueError(f"Unknown view {unknown[0]!r}. The model's views are {list(names)}.")
     return named
 
@@ -144,16 +155,28 @@ def _as_rows(value: PerRow) -> Matrix:
     if array.ndim == 0:
         raise ValueError(f"Expected a value for each row, not {value!r}. Only an AnnData or a MuData takes a name.")
     # NumPy would turn a NaN in a list of strings into the label "nan".
-    is_text = array.dtype.kind == "U" and isinstance(value, list | tuple)
-    return cells if is_text and pd.isna(cells := np.asarray(value, dtype=object)).any() else array
+    if array.dtype.kind == "U" and isinstance(value, list | tuple):
+        cells = np.asarray(value, dtype=object)
+        if pd.isna(cells).any():
+            return cells
+    return array
 
 
 def count_rows(views: Mapping[str, Matrix]) -> int:
+    """Count the rows of matched views.
+
+    :param views: At least one matrix, by name.
+    :return: N.
+    """
     return next(iter(views.values())).shape[0]
 
 
 def missing_rows(view: Matrix) -> np.ndarray:
-    """[N]: where the whole row is NaN."""
+    """Find the rows that lack a view.
+
+    :param view: A matrix, [N, D].
+    :return: Where the whole row is NaN, [N].
+    """
     if not sparse.issparse(view):
         return np.asarray(pd.isna(view)).all(1)
     cells = view.tocoo()
@@ -161,17 +184,30 @@ def missing_rows(view: Matrix) -> np.ndarray:
 
 
 def has_names(views: AnyViews) -> bool:
-    """Whether this is a dict of views, a `Views` or a MuData. SciPy's DOK matrix is a dict too."""
+    """Tell named views from unnamed ones. SciPy's DOK matrix is a dict too, but one matrix.
+
+    :param views: The views in any form.
+    :return: Whether they are a dict of views, a `Views` or a MuData.
+    """
     return is_mudata(views) or (isinstance(views, Mapping | NamedViews) and not sparse.issparse(views))
 
 
 def is_stream(views: AnyViews) -> bool:
-    """Whether this is a `tf.data.Dataset`, told without importing TensorFlow."""
+    """Recognise a `tf.data.Dataset` without importing TensorFlow.
+
+    :param views: The views in any form.
+    :return: Whether they are one.
+    """
     return hasattr(type(views), "element_spec")
 
 
 def split_columns(matrix: Matrix, view_columns: Mapping[str, Any]) -> dict[str, Matrix]:
-    """Cut one matrix into views, each given as a slice, positions, a Boolean mask or a DataFrame's column names."""
+    """Cut one matrix into views.
+
+    :param matrix: All columns side by side, [N, D].
+    :param view_columns: For each view's name a slice, positions, a Boolean mask or a DataFrame's column names.
+    :return: The views by name.
+    """
     matrix = _as_matrix("X", matrix)
     views: dict[str, Matrix] = {}
     for name, selection in view_columns.items():
@@ -206,6 +242,11 @@ def _present(items: Iterable[tuple[str, Matrix]]) -> list[tuple[str, Matrix]]:
 
 
 def is_list_of_matrices(views: AnyViews) -> bool:
+    """Tell a list of views from one matrix that is given as a list of rows.
+
+    :param views: The views in any form.
+    :return: Whether they are a list or a tuple of matrices.
+    """
     if not isinstance(views, list | tuple):
         return False
     first = next((view for view in views if view is not None), None)

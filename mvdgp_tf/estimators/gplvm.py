@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -25,14 +25,18 @@ from mvdgp_tf.data.views import AnyViews, Matrix, as_views, has_names, is_list_o
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
 from mvdgp_tf.estimators.gplvm_options import check_options, design_for, with_shape_of
 from mvdgp_tf.estimators.wrapper import ModelWrapper
+from mvdgp_tf.keras import keras
 from mvdgp_tf.models.gplvm import defaults, queries
 from mvdgp_tf.models.gplvm.factors import Factors, read_factors
-from mvdgp_tf.models.gplvm.imputation import build_bridges, impute
+from mvdgp_tf.models.gplvm.imputation import impute, reduce_views
 from mvdgp_tf.models.gplvm.model import LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
 from mvdgp_tf.models.gplvm.start import carry_over, initialise
 from mvdgp_tf.persistence.models import on_chief
 from mvdgp_tf.training.stages import StageRunner
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(eq=False, repr=False)
@@ -86,8 +90,14 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     verbose: bool = False
     random_state: int | np.random.RandomState | None = 0
 
-    def fit(self, X: AnyViews, y: object = None, *, callbacks: Sequence[Any] = ()) -> "DeepGPLVM":
-        """Learn the latent space and the decoders. `y` is ignored."""
+    def fit(self, X: AnyViews, y: object = None, *, callbacks: Sequence[keras.callbacks.Callback] = ()) -> "DeepGPLVM":
+        """Learn the latent space and the decoders.
+
+        :param X: One matrix, a dict or a list of matrices, a `Views` or a MuData. NaN cells are gaps.
+        :param y: Is ignored.
+        :param callbacks: Keras callbacks.
+        :return: This estimator.
+        """
         check_options(self)
         earlier = getattr(self, "model_", None) if self.warm_start else None
         rows = _training_rows(X, self.keep_columns) if earlier is None else NumberedRows.of(self._rows(X))
@@ -102,7 +112,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
         with as_strategy(self.strategy).scope():
             model = LatentModel(rows.schemas, design, rows.whole_rows())
-            settings = (design, self.batch_size, epochs, self.learning_rate, *([int(earlier.step)] if earlier else []))
+            earlier_steps = [int(earlier.step)] if earlier else []
+            settings = (design, self.batch_size, epochs, self.learning_rate, *earlier_steps)
             runner = StageRunner(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
             if earlier is None:
                 initialise(model, rows)
@@ -111,8 +122,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             synchronise(model)
         history = runner.fit("gplvm", model, rows, self.batch_size, epochs, self.learning_rate, callbacks=callbacks)
 
-        self.model_, self.history_, self._form = model, history, _form_of(X)
-        self._factors, self._bridges = read_factors(model, rows), build_bridges(model, rows)
+        self.model_ = model
+        self.history_ = history
+        self._form = _form_of(X)
+        self._factors = read_factors(model, rows)
+        self._bridges = reduce_views(model, rows)
         self.n_features_in_ = sum(schema.width for schema in rows.schemas)
         self.__dict__.pop("feature_names_in_", None)
         if self._form == "matrix" and rows.schemas[0].columns:
@@ -185,13 +199,23 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         return Rows.checked(X, None, None, self.model_.schemas)
 
     def transform(self, X: AnyViews, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
-        """The mean of each row's q(x), [N, n_components], inferred from its observed cells; and its deviation."""
+        """Place rows in the latent space, by their observed cells.
+
+        :param X: Rows in the form that `fit` got. Cells may be NaN, and a dict may leave views out.
+        :param return_std: Whether to give the standard deviations too.
+        :return: The mean of each row's q(x), [N, n_components]; or that and its standard deviation.
+        """
         rows = self._rows(X)
         inferred = queries.infer(self.model_, rows, robust=bool(self.robust))
         return (inferred.mean, np.sqrt(inferred.variance)) if return_std else inferred.mean
 
     def inverse_transform(self, X: ArrayLike, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
-        """The mean of the data at latent points, in the form that `fit` got; and its deviation, noise included."""
+        """Predict the data at latent points.
+
+        :param X: The points, [N, n_components].
+        :param return_std: Whether to give the standard deviations too, which include the noise.
+        :return: The means, as a matrix, a list or a dict like the one that `fit` got; or those and their deviations.
+        """
         views = self._decode(X)
         means = self._in_form(self._form, [mean for mean, _ in views])
         return (means, self._in_form(self._form, [np.sqrt(variance) for _, variance in views])) if return_std else means
@@ -206,9 +230,12 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         return queries.decode(self.model_, latents)
 
     def impute(self, X: AnyViews, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
-        """X with its gaps filled. A view that was left out is added.
+        """Fill the gaps of rows. A view that was left out is added.
 
-        The standard deviations include the noise, and are 0 in the observed cells.
+        :param X: Rows in the form that `fit` got. Cells may be NaN, and a dict may leave views out.
+        :param return_std: Whether to give the standard deviations too. They include the noise, and are 0 in the
+            observed cells.
+        :return: The rows without gaps, as a matrix, a list or a dict like X; or those and their deviations.
         """
         rows = self._rows(X)
         given = as_views(X, [schema.name for schema in rows.schemas])
@@ -227,8 +254,13 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             else self._in_form(form, completed)
         )
 
-    def sample(self, n_samples: int = 1, random_state: int | np.random.RandomState | None = None) -> Any:
-        """New rows, each from its own draw of the latent prior. By default the draws follow the model's seed."""
+    def sample(self, n_samples: int = 1, random_state: int | np.random.RandomState | None = None) -> AnyViews:
+        """Draw new rows, each from its own draw of the latent prior.
+
+        :param n_samples: The number of rows.
+        :param random_state: The seed; by default the model's.
+        :return: The rows, as a matrix, a list or a dict like the one that `fit` got.
+        """
         check_is_fitted(self)
         if not isinstance(n_samples, Integral) or n_samples < 1:
             raise ValueError(f"n_samples must be a whole number from 1, not {n_samples!r}.")
@@ -237,27 +269,44 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         return self._in_form(self._form, [generator.normal(mean, np.sqrt(variance)) for mean, variance in views])
 
     def score_samples(self, X: AnyViews) -> np.ndarray:
-        """For each row, the variational bound on the log density of its observed cells, in the data's units."""
+        """Tell how likely each row is.
+
+        :param X: Rows in the form that `fit` got. Cells may be NaN, and a dict may leave views out.
+        :return: The variational bound on the log density of each row's observed cells, in the data's units, [N].
+        """
         rows = self._rows(X)
         return queries.infer(self.model_, rows, robust=False).bound
 
     def score(self, X: AnyViews, y: object = None) -> float:
-        """The mean of `score_samples`."""
+        """Tell how likely some rows are.
+
+        :param X: Rows in the form that `fit` got. Cells may be NaN, and a dict may leave views out.
+        :param y: Is ignored.
+        :return: The mean of `score_samples`.
+        """
         return float(self.score_samples(X).mean())
 
-    def plot_latent_space(self, labels: ArrayLike | None = None) -> Any:
-        """A Matplotlib figure of the training rows in the two most relevant dimensions, and of the relevances."""
+    def plot_latent_space(self, labels: ArrayLike | None = None) -> "Figure":
+        """Draw the training rows in the two most relevant dimensions, and the relevances.
+
+        :param labels: A class or a number for each training row, which gives its colour.
+        :return: A Matplotlib figure.
+        """
         from mvdgp_tf.analysis.latent_plot import plot_latent_space
 
         return plot_latent_space(self.embedding_, self.view_relevance_, labels)
 
-    def _in_form(self, form: str, views: list[Any]) -> Any:
+    def _in_form(self, form: str, views: list[Matrix]) -> AnyViews:
+        # A file of format 2 notes a MuData or a `Views` as one matrix.
         if form == "dict" or (form == "matrix" and len(views) > 1):
             return {schema.name: view for schema, view in zip(self.model_.schemas, views, strict=True)}
         return views if form == "list" else views[0]
 
     def export(self, path: str | PathLike[str]) -> None:
-        """Write the decoder as a SavedModel, from `latents` to all views' columns side by side."""
+        """Export the decoder, from `latents` to all views' columns side by side.
+
+        :param path: A folder for a SavedModel, or a file that ends in `.onnx`.
+        """
         check_is_fitted(self)
         on_chief(self.model_, lambda model: queries.export_decoder(model, path))
 
@@ -285,7 +334,7 @@ def _form_of(X: AnyViews) -> str:
 
 def _like(values: np.ndarray, given: Matrix | None, schema: ViewSchema) -> Matrix:
     """A DataFrame where the given view had names, with its index and its order of columns."""
-    if row_labels(given) is None:
+    if given is None or row_labels(given) is None:
         return values
     return pd.DataFrame(values[:, _places_of(given, schema)], given.index, given.columns)
 

@@ -1,18 +1,21 @@
 """What every estimator shares: it wraps a Keras model, which may be distributed, and it can be saved."""
 
+import copy
 from collections.abc import Mapping
 from os import PathLike
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import tensorflow as tf
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.engine.strategies import is_chief
 from mvdgp_tf.persistence import archive
 from mvdgp_tf.persistence.codec import decode_all, encode_all
+
+Wrapper = TypeVar("Wrapper", bound="ModelWrapper")
 
 
 class ModelWrapper(BaseEstimator):
@@ -22,7 +25,10 @@ class ModelWrapper(BaseEstimator):
     _fitted_attributes: ClassVar[tuple[str, ...]] = ("history_", "n_features_in_", "feature_names_in_")
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one `.keras` file, for `mvdgp_tf.load`. A failure leaves an earlier file whole."""
+        """Write the fitted estimator as one file, for `mvdgp_tf.load`. A failure leaves an earlier file whole.
+
+        :param path: A name that ends in `.keras`.
+        """
         check_is_fitted(self)
         if is_chief(self.model_.distribute_strategy):
             archive.save(self, path)
@@ -32,22 +38,32 @@ class ModelWrapper(BaseEstimator):
         return {**self.get_params(deep=False), "strategy": None, "random_state": seed}
 
     def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
-        """The settings and arrays that `save` writes."""
+        """Describe the fitted estimator for a file.
+
+        :return: The settings and the arrays that `save` writes.
+        """
         fitted = {name: vars(self)[name] for name in self._fitted_attributes if name in vars(self)}
         model, arrays = self.model_.to_archive()
         return {"params": encode_all(self._stored_params()), "fitted": encode_all(fitted), "model": model}, arrays
 
     @classmethod
-    def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> Any:
-        """The estimator that `to_archive` described."""
-        estimator, fitted = cls(**decode_all(config["params"])), decode_all(config["fitted"])
+    def from_archive(cls: type[Wrapper], config: Mapping[str, Any], arrays: archive.Arrays) -> Wrapper:
+        """Rebuild a fitted estimator from a file.
+
+        :param config: The settings that `to_archive` gave.
+        :param arrays: Its arrays.
+        :return: The estimator.
+        """
+        estimator = cls(**decode_all(config["params"]))
+        fitted = decode_all(config["fitted"])
         estimator.__dict__.update({name: fitted[name] for name in cls._fitted_attributes if name in fitted})
         estimator.model_ = cls._model_class.from_archive(config["model"], arrays)
         return estimator
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = True
         return tags
 
     def _seed(self) -> int:
@@ -61,13 +77,8 @@ class ModelWrapper(BaseEstimator):
         state = dict(super().__getstate__())
         return state | ({"strategy": None} if isinstance(self.strategy, tf.distribute.Strategy) else {})
 
-    def __sklearn_clone__(self) -> Any:
+    def __sklearn_clone__(self: Wrapper) -> Wrapper:
         # A strategy stands for the devices, and a copy of it is not the same strategy.
-        params = self.get_params(deep=False)
-        copied = type(self)(
-            **{name: part if name == "strategy" else clone(part, safe=False) for name, part in params.items()}
-        )
-        for setting in ("_sklearn_output_config", "_metadata_request"):
-            if hasattr(self, setting):
-                setattr(copied, setting, clone(getattr(self, setting), safe=False))
-        return copied
+        without_strategy = copy.copy(self).set_params(strategy=None)
+        cloned = BaseEstimator.__sklearn_clone__(without_strategy)
+        return cloned.set_params(strategy=self.strategy)

@@ -31,6 +31,8 @@ class Batcher:
     """Runs `model` in threads, so that the server stays responsive. A row's answer must not depend on the others.
 
     No request waits for company: a batch is whatever arrived while the last one was running.
+
+    :param model: A function from a matrix for each view to the outputs by name.
     """
 
     def __init__(self, model: Callable[[Sequence[Matrix]], Outputs]) -> None:
@@ -41,9 +43,15 @@ class Batcher:
         self._worker: asyncio.Task[None] | None = None
 
     async def run(self, matrices: Sequence[Matrix]) -> Outputs:
+        """Answer one request.
+
+        :param matrices: Its checked numbers, [N, D] for each view.
+        :return: The model's outputs for those rows.
+        """
         if matrices[0].shape[0] >= _BATCH_ROWS or any(map(sparse.issparse, matrices)):
             return await self._in_pieces(matrices)
-        self._waiting.append(job := _Job(matrices, asyncio.get_running_loop().create_future()))
+        job = _Job(matrices, asyncio.get_running_loop().create_future())
+        self._waiting.append(job)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await job.answer
@@ -59,7 +67,8 @@ class Batcher:
 
     async def _work(self) -> None:
         while self._waiting:
-            jobs, ends = [], [0]
+            jobs: list[_Job] = []
+            ends = [0]
             while self._waiting and ends[-1] < _BATCH_ROWS:
                 jobs.append(self._waiting.popleft())
                 ends.append(ends[-1] + jobs[-1].rows)

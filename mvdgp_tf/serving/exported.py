@@ -25,7 +25,8 @@ class Exported:
 
     `description` is the export's JSON, `schemas` are its views, and `inputs` the same by the names of its inputs.
 
-    :param threads: how many share the work of one call on an ONNX file; by default one for each core.
+    :param path: An ONNX file, or a SavedModel's folder.
+    :param threads: How many share the work of one call on an ONNX file; by default one for each core.
     """
 
     def __init__(self, path: str | PathLike[str], threads: int = 0) -> None:
@@ -45,11 +46,21 @@ class Exported:
         self.schemas = tuple(self.inputs.values())
 
     def __call__(self, views: AnyViews) -> Outputs:
+        """Predict from users' views, read as the estimator would read them.
+
+        :param views: The views in any form.
+        :return: The outputs by name, each with a row for each of theirs.
+        """
         return self.run(list(encode(views, self.schemas).values()))
 
     def run(self, matrices: Sequence[Matrix]) -> Outputs:
-        """The outputs for checked numbers, a matrix for each of `schemas`. Any thread may call it."""
-        rows, size = matrices[0].shape[0], self.description.get("rows_per_call", _ROWS_PER_CALL)
+        """Predict from checked numbers. Any thread may call it.
+
+        :param matrices: A matrix for each of `schemas`, [N, D].
+        :return: The outputs by name, each with N rows.
+        """
+        rows = matrices[0].shape[0]
+        size = self.description.get("rows_per_call", _ROWS_PER_CALL)
         if rows == 0:  # which not every ONNX operation takes
             return {name: part[:0] for name, part in self.run([np.zeros((1, s.width)) for s in self.schemas]).items()}
         # In pieces, since every row becomes many samples inside the model.
@@ -68,7 +79,8 @@ def _open_onnx(path: Path, threads: int) -> tuple[str | None, _Graph]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     text = session.get_modelmeta().custom_metadata_map.get(DESCRIPTION_KEY)

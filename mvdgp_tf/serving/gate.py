@@ -13,7 +13,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 _DRAIN_SECONDS = 5
-_MAX_TENSORS, _MAX_AXES = 1000, 32
+_MAX_TENSORS = 1000
+_MAX_AXES = 32
 
 
 class Gate:
@@ -21,10 +22,17 @@ class Gate:
 
     MLServer has no size limit of its own, and its other routes would let any client unload the model. An inference
     goes straight to the model, since the application's dispatch takes several times as long as a small prediction.
+
+    :param app: MLServer's application, which answers the routes for metadata.
+    :param model: The one model that is served.
+    :param max_bytes: The largest request that is read.
     """
 
     def __init__(self, app: ASGIApp, model: MLModel, max_bytes: int) -> None:
-        self.app, self.model, self.max_bytes, self.model_route = app, model, max_bytes, f"/v2/models/{model.name}"
+        self.app = app
+        self.model = model
+        self.max_bytes = max_bytes
+        self.model_route = f"/v2/models/{model.name}"
         # MLServer answers these with an empty body. The model is loaded before the port opens, and stays so.
         self.health: dict[str, dict[str, bool | str]] = {
             "/v2/health/live": {"live": True},
@@ -36,7 +44,14 @@ class Gate:
             self.health[f"{route}/ready"] = {"name": model.name, "ready": True}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body, app = _Body(receive), self.app
+        """Answer one request, or refuse it.
+
+        :param scope: Its method, path and headers.
+        :param receive: Gives the next piece of its body.
+        :param send: Takes the next piece of the answer.
+        """
+        body = _Body(receive)
+        app = self.app
         try:
             self._check_head(scope)
             content = await self._read(body)
@@ -50,7 +65,8 @@ class Gate:
         await app(scope, receive, send)
 
     def _check_head(self, scope: Scope) -> None:
-        headers, method = Headers(scope=scope), self.methods.get(scope["path"])
+        headers = Headers(scope=scope)
+        method = self.methods.get(scope["path"])
         if method is None:
             raise MLServerError(f"No such route or model. The model is at {self.model_route}.", 404)
         if scope["method"] != method:
@@ -85,7 +101,8 @@ class Gate:
 
 class _Body:
     def __init__(self, receive: Receive) -> None:
-        self._receive, self.ended = receive, False
+        self._receive = receive
+        self.ended = False
 
     async def next_chunk(self) -> bytes:
         message = await self._receive()

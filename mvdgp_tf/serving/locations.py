@@ -8,7 +8,11 @@ from mvdgp_tf.persistence.signature import DESCRIPTION
 
 
 def find_export(path: Path) -> tuple[Path, str, str]:
-    """The folder, name and version of the export at `path`, or of the highest version in it."""
+    """Find a SavedModel to serve.
+
+    :param path: An export, or a folder of numbered versions, of which the highest is taken.
+    :return: The export's folder, its model's name, and its version.
+    """
     folder = Path(os.path.abspath(path))
     if not _is_saved_model(folder):
         versions = [child for child in folder.iterdir() if _is_version(child) and _is_saved_model(child)]
@@ -21,7 +25,12 @@ def find_export(path: Path) -> tuple[Path, str, str]:
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Claim the port without listening yet, so that no client waits on a model that is still loading."""
+    """Claim a port without listening yet, so that no client waits on a model that is still loading.
+
+    :param host: The address to listen on. An empty one is the loopback address.
+    :param port: The port, or 0 for a free one.
+    :return: The bound socket.
+    """
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     try:
         if os.name == "posix":  # on Windows this would let two servers share the port
@@ -35,6 +44,11 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def url_of(listener: socket.socket) -> str:
+    """Tell where a server can be reached.
+
+    :param listener: Its bound socket.
+    :return: The address, without a path.
+    """
     host, port, *_ = listener.getsockname()
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 

@@ -18,11 +18,18 @@ from mvdgp_tf.serving.inputs import ViewEncoder, decode_inputs, is_quick_to_deco
 
 
 class ExportRuntime(MLModel):
-    """`encoders`, by view, turn text and pictures into the features that the export takes."""
+    """An export as a model of MLServer.
+
+    :param settings: The name and the version under which it is served.
+    :param export: The loaded export.
+    :param encoders: By view, what turns texts and pictures into the features that the export takes.
+    """
 
     def __init__(self, settings: ModelSettings, export: Exported, encoders: Mapping[str, ViewEncoder]) -> None:
         super().__init__(settings)
-        self._schemas, self._encoders, self._batcher = export.inputs, encoders, Batcher(export.run)
+        self._schemas = export.inputs
+        self._encoders = encoders
+        self._batcher = Batcher(export.run)
         # The first call optimises the graph, which no client should wait for.
         example = export.run([np.zeros((1, schema.width)) for schema in export.schemas])
         classes = export.description.get("classes")
@@ -40,9 +47,15 @@ class ExportRuntime(MLModel):
         self._output_types = {name: to_datatype(values.dtype) for name, values in example.items()}
 
     async def predict(self, payload: InferenceRequest) -> InferenceResponse:
+        """Answer an inference request.
+
+        :param payload: The parsed request.
+        :return: The outputs that it asks for, by default all.
+        """
         names = list(self._output_types)
         wanted = list(dict.fromkeys(output.name for output in payload.outputs or ())) or names
-        if unknown := [name for name in wanted if name not in names]:
+        unknown = [name for name in wanted if name not in names]
+        if unknown:
             raise MLServerError(f"Unknown output {quoted(unknown[0])}. The model's outputs are {names}.")
         notices: list[str] = []
         given = (payload.inputs, self._schemas, self._encoders, notices.append)
@@ -63,11 +76,13 @@ class ExportRuntime(MLModel):
 
     def _output(self, name: str, values: np.ndarray) -> ResponseOutput:
         data: Any = values.ravel().tolist()
-        parameters, datatype = _AS_TEXT if values.dtype == object else _AS_ARRAY, self._output_types[name]
+        parameters = _AS_TEXT if values.dtype == object else _AS_ARRAY
+        datatype = self._output_types[name]
         return ResponseOutput(name=name, shape=list(values.shape), datatype=datatype, data=data, parameters=parameters)
 
 
-_AS_TEXT, _AS_ARRAY = Parameters(content_type="str"), Parameters(content_type="np")
+_AS_TEXT = Parameters(content_type="str")
+_AS_ARRAY = Parameters(content_type="np")
 
 
 def _input_metadata(name: str, schema: ViewSchema, encoder: ViewEncoder | None) -> MetadataTensor:

@@ -39,7 +39,16 @@ def serve(
     max_request_bytes: int,
     on_ready: Callable[[], None],
 ) -> None:
-    """Answer on a bound socket until SIGINT or SIGTERM. `on_ready` is called once requests can be sent."""
+    """Answer requests until SIGINT or SIGTERM.
+
+    :param export: The loaded export.
+    :param encoders: By view, what turns texts and pictures into the features that the export takes.
+    :param name: The model's name in the routes.
+    :param version: Its version in the routes.
+    :param listener: A bound socket.
+    :param max_request_bytes: The largest request that is read.
+    :param on_ready: Is called once requests can be sent.
+    """
     logging.getLogger("mlserver").setLevel(logging.WARNING)
     settings = ModelSettings(
         name=name,

@@ -265,7 +265,7 @@ def test_a_bad_option_is_named(options):
 def test_bad_data_is_named(plain):
     for call, data, error, message in [
         (DeepGPLVM().fit, np.ones((1, 3)), ValueError, "at least 2 rows"),
-        (DeepGPLVM().fit, pd.DataFrame({"x": [1, 2], "kind": ["p", "q"]}), ValueError, "'kind'.* is text"),
+        (DeepGPLVM().fit, pd.DataFrame({"x": [1, 2] * 3, "kind": ["p", "q"] * 3}), ValueError, "'kind'.* is text"),
         (DeepGPLVM().fit, tf.data.Dataset.range(3), TypeError, "not a tf.data.Dataset"),
         (DeepGPLVM().fit, {"a": np.eye(3), "b": np.full((3, 1), np.nan)}, ValueError, "'b' is NaN in every row"),
         (DeepGPLVM().transform, np.eye(3), NotFittedError, "not fitted"),

@@ -26,8 +26,8 @@ _YEAR_LAST = re.compile(rf"(\d{{1,2}})[-/.](\d{{1,2}})[-/.](\d{{4}})({_CLOCK})")
 _NAMED_MONTH = re.compile(rf"(?:(?:\d{{1,2}}[- ]?)?{_MONTH}[- ]?|{_MONTH} \d{{1,2}},? )\d{{4}}{_CLOCK}")
 _SHORT_YEAR = re.compile(rf"(?:\d{{1,2}}/\d{{1,2}}/|\d\d[-.]\d\d[-.]|\d{{1,2}}-{_MONTH}-)\d\d{_CLOCK}")
 _QUARTER = re.compile(r"\d{4}-?q[1-4]")
-# 1:20 is left out, since it may be a dilution.
-_HOURS = r"\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
+# 1:20 is left out, since it may be a dilution. Longer hours would overflow in pandas without an error.
+_HOURS = r"\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d+)?"
 _DURATION = re.compile(rf"-?\d+ days?(?:,? \+?{_HOURS})?|-?{_HOURS}|[0-2]\d:[0-5]\d")
 _DATES = (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _SHORT_YEAR, _QUARTER)
 

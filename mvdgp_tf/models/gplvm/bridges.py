@@ -3,6 +3,7 @@
 Under q(x) alone, all that two views have in common must pass through their shared dimensions. Training gives those the
 values that suit both views, so they promise more than one view can tell, and it drops weak links altogether. Here each
 view is reduced to the directions in which its decoder varies, and leave-one-out errors decide how far to trust a link.
+Those errors have a closed form: Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, section 5.4.2.
 
 N counts rows, A the training rows that are kept, D a view's columns and K its directions. Views are standardised.
 """
@@ -18,10 +19,12 @@ _FEWEST_ROWS = 5
 _BASIS_ROWS = 200
 _WIDTHS = (0.25, 1.0, 4.0)  # of the RBF kernel, in units of the inputs' total variance
 _PENALTIES = np.geomspace(1e-4, 1e3, 22)
+_LEAST_VARIANCE = 1e-12  # inputs that are all equal must not be divided by 0
+_LEAST_EIGENVALUE = 1e-8  # of a kernel matrix; below it lie rounding errors, which may be negative
 _CONSTANT = 10.0  # a feature so large that the intercept is hardly penalised
 
 
-class Bridgehead(TypedDict):
+class ViewScores(TypedDict):
     """A view's part in the regressions, in a form that a file can hold."""
 
     axes: np.ndarray  # [K, D], orthonormal
@@ -29,8 +32,15 @@ class Bridgehead(TypedDict):
     remainder: np.ndarray  # [D], the variance off the axes
 
 
-def bridgehead(y: np.ndarray, decoded: np.ndarray, noise: float, count: int) -> Bridgehead:
-    """From training rows with gaps, the decoder's means at their q(x), both [A, D], and its noise variance."""
+def bridgehead(y: np.ndarray, decoded: np.ndarray, noise: float, count: int) -> ViewScores:
+    """Reduce a view to its principal components under the decoder.
+
+    :param y: Training rows with gaps, [A, D].
+    :param decoded: The decoder's means at their q(x), [A, D].
+    :param noise: The decoder's noise variance.
+    :param count: K, the most directions to keep.
+    :return: The directions, the rows' scores along them, and the variance that is left.
+    """
     present = ~np.isnan(y).all(1)
     axes = np.linalg.svd(decoded, full_matrices=False)[2][:count]
     filled = np.where(np.isnan(y), decoded, y)
@@ -38,44 +48,54 @@ def bridgehead(y: np.ndarray, decoded: np.ndarray, noise: float, count: int) -> 
     remainder = np.square(filled - scores @ axes)[present].sum(0) / max(present.sum() - len(axes), 1)
     # These rows chose the axes, so a new row is granted at least the noise that lies off them.
     floor = noise * np.maximum(1.0 - np.square(axes).sum(0), 0.0)
-    return Bridgehead(
+    return ViewScores(
         axes=axes, scores=np.where(present[:, None], scores, np.nan), remainder=np.maximum(remainder, floor)
     )
 
 
 def cross(
-    heads: Sequence[Bridgehead], filled: Sequence[np.ndarray], present: np.ndarray
+    reduced: Sequence[ViewScores], filled: Sequence[np.ndarray], present: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-    """For each absent view and each set of present ones: the view, the rows, and their means and variances.
+    """Predict each absent view from the present ones, wherever enough training rows link them.
 
-    Nothing is given where too few training rows link the views.
-
-    :param filled: the rows without gaps, [N, D] for each view.
-    :param present: [N, views].
+    :param reduced: Each view's scores of the training rows.
+    :param filled: The new rows without gaps, [N, D] for each view.
+    :param present: Which views they have, [N, views].
+    :return: For each absent view and each set of present ones: the view, the rows, and their means and variances.
     """
     for pattern in np.unique(present[present.any(1) & ~present.all(1)], axis=0):
-        rows, given = np.flatnonzero((present == pattern).all(1)), np.flatnonzero(pattern)
-        weights = {view: heads[view]["axes"].shape[1] ** -0.5 for view in given}
-        known = np.hstack([weights[view] * heads[view]["scores"] for view in given])
-        new = np.hstack([weights[view] * filled[view][rows] @ heads[view]["axes"].T for view in given])
+        rows = np.flatnonzero((present == pattern).all(1))
+        given = np.flatnonzero(pattern)
+        weights = {view: reduced[view]["axes"].shape[1] ** -0.5 for view in given}
+        known = np.hstack([weights[view] * reduced[view]["scores"] for view in given])
+        new = np.hstack([weights[view] * filled[view][rows] @ reduced[view]["axes"].T for view in given])
         for view in np.flatnonzero(~pattern):
-            head = heads[view]
-            linked = ~np.isnan(head["scores"][:, 0]) & ~np.isnan(known).all(1)
+            target = reduced[view]
+            linked = ~np.isnan(target["scores"][:, 0]) & ~np.isnan(known).all(1)
             if linked.sum() >= _FEWEST_ROWS:
-                fit = regress(np.nan_to_num(known[linked]), head["scores"][linked], new)
-                variance = np.sum((fit.errors.T @ fit.errors @ head["axes"]) * head["axes"], 0) / linked.sum()
-                yield view, rows, fit.mean @ head["axes"], fit.novelty[:, None] * variance + head["remainder"]
+                fit = regress(np.nan_to_num(known[linked]), target["scores"][linked], new)
+                variance = np.sum((fit.errors.T @ fit.errors @ target["axes"]) * target["axes"], 0) / linked.sum()
+                mean = fit.mean @ target["axes"]
+                yield view, rows, mean, fit.relative_variance[:, None] * variance + target["remainder"]
 
 
 class Regression(NamedTuple):
+    """A fitted regression's answers for new rows, with its leave-one-out residuals."""
+
     mean: np.ndarray  # [N, K]
     errors: np.ndarray  # [A, K], leaving one out
-    novelty: np.ndarray  # [N], a row's predictive variance over that of a typical training row
+    relative_variance: np.ndarray  # [N], a row's predictive variance over that of a typical training row
 
 
 def regress(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Regression:
-    """With the kernel whose leave-one-out error is least: a linear one, or one of some RBF kernels."""
-    both = np.vstack([x, new]) / np.sqrt(max(x.var(0).sum(), 1e-12))
+    """Fit with the kernel whose leave-one-out error is least: a linear one, or one of some RBF kernels.
+
+    :param x: The training inputs, [A, any].
+    :param y: Their targets, [A, K].
+    :param new: The inputs to predict for, [N, any].
+    :return: The best fit.
+    """
+    both = np.vstack([x, new]) / np.sqrt(max(x.var(0).sum(), _LEAST_VARIANCE))
     basis = np.linspace(0, len(x) - 1, min(len(x), _BASIS_ROWS)).astype(int)
     distances = euclidean_distances(both, both[basis], squared=True)
     candidates = [both, *(_rbf_features(np.exp(-0.5 * distances / width), basis) for width in _WIDTHS)]
@@ -84,17 +104,29 @@ def regress(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Regression:
 
 
 def ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Regression:
-    """With an intercept, at the penalty whose leave-one-out error is least. `RidgeCV` would give no variances."""
-    x, new = (np.pad(part, [(0, 0), (0, 1)], constant_values=_CONSTANT) for part in (x, new))
+    """Fit a ridge regression with an intercept, at the penalty whose leave-one-out error is least.
+
+    `RidgeCV` would give no variances.
+
+    :param x: The training features, [A, any].
+    :param y: Their targets, [A, K].
+    :param new: The features to predict for, [N, any].
+    :return: The best fit.
+    """
+    x = np.pad(x, [(0, 0), (0, 1)], constant_values=_CONSTANT)
+    new = np.pad(new, [(0, 0), (0, 1)], constant_values=_CONSTANT)
     spectrum, rotation = np.linalg.eigh(x.T @ x)
-    x, new = x @ rotation, new @ rotation
-    moment, squares = x.T @ y, np.square(x)
+    x = x @ rotation
+    new = new @ rotation
+    moment = x.T @ y
+    squares = np.square(x)
 
     def at(penalty: float) -> Regression:
         inverse = 1.0 / (spectrum + penalty)
-        weights, slack = inverse[:, None] * moment, 1.0 - squares @ inverse
-        novelty = (1.0 + np.square(new) @ inverse) / np.mean(1.0 / slack)
-        return Regression(new @ weights, (y - x @ weights) / slack[:, None], novelty)
+        weights = inverse[:, None] * moment
+        one_minus_leverage = 1.0 - squares @ inverse
+        relative_variance = (1.0 + np.square(new) @ inverse) / np.mean(1.0 / one_minus_leverage)
+        return Regression(new @ weights, (y - x @ weights) / one_minus_leverage[:, None], relative_variance)
 
     return min(map(at, _PENALTIES), key=lambda fit: np.square(fit.errors).sum())
 
@@ -102,4 +134,4 @@ def ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> Regression:
 def _rbf_features(kernel: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """Features whose products are the Nyström approximation, from the kernel between all rows and those in `basis`."""
     spectrum, vectors = np.linalg.eigh(kernel[basis])
-    return kernel @ (vectors / np.sqrt(np.maximum(spectrum, 1e-8)))
+    return kernel @ (vectors / np.sqrt(np.maximum(spectrum, _LEAST_EIGENVALUE)))

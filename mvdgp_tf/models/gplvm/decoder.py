@@ -36,6 +36,9 @@ class Decoder(keras.layers.Layer):
     """GP layers with zero means and ARD RBF kernels, Gaussian noise, and the view's scaling.
 
     :param widths: Q, the hidden widths, then D.
+    :param num_inducing: The inducing points of each layer.
+    :param num_data: The number of training rows.
+    :param covariance: The form of q(u)'s: "shared" or "full".
     """
 
     def __init__(
@@ -50,21 +53,42 @@ class Decoder(keras.layers.Layer):
         self.built = True
 
     def noise(self) -> tf.Tensor:
-        """The noise variance of the standardised columns."""
+        """Read the noise.
+
+        :return: Its variance in the standardised columns, [].
+        """
         return MIN_NOISE + value(self.excess_noise)
 
     def standardise(self, raw: tf.Tensor) -> tf.Tensor:
+        """Scale rows for the layers.
+
+        :param raw: The rows in the data's units, [N, D].
+        :return: The standardised rows, [N, D].
+        """
         return (raw - self.centre) / self.scale
 
     def restore(self, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Standardised moments, in the data's units."""
+        """Bring standardised moments to the data's units.
+
+        :param mean: [N, D].
+        :param variance: [N, D or 1].
+        :return: The mean and the variance, [N, D] each.
+        """
         return self.centre + self.scale * mean, tf.square(self.scale) * variance
 
     def prior_kl(self) -> tf.Tensor:
+        """Sum KL[q(u) || p(u)] over the layers.
+
+        :return: The sum, [].
+        """
         return tf.add_n([layer.prior_kl() for layer in self.gp_layers])
 
     def posterior(self, *, pooled: bool = False) -> DecoderPosterior:
-        """With `pooled`, the variances may be averaged over the columns, which is all that complete rows need."""
+        """Compute once what the moments need and the rows do not change.
+
+        :param pooled: Whether the variances may be averaged over the columns, which is all that complete rows need.
+        :return: The layers' parameters in that form.
+        """
         first, *later = self.gp_layers
         factors = tuple(layer.posterior() for layer in later)
         return DecoderPosterior(expectations.prepare(first, pooled=pooled and not later), factors, self.noise())
@@ -72,14 +96,20 @@ class Decoder(keras.layers.Layer):
     def moments(
         self, posterior: DecoderPosterior, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """E f [N, D] and Var f [N, D or 1] without the noise, under q(x) with the given moments, [N, Q].
+        """Predict the standardised columns under q(x), without the noise.
 
-        :param draws: standard normal, [S, N or 1, width] for each hidden layer.
+        :param posterior: What `posterior` gave.
+        :param mean: The means of q(x), [N, Q].
+        :param variance: Its variances, [N, Q].
+        :param draws: Standard normal, [S, N or 1, width] for each hidden layer.
+        :return: E f, [N, D], and Var f, [N, D or 1].
         """
         mean, variance = expectations.moments(posterior.first, mean, variance)
         if not posterior.later:
             return mean, variance
-        mean, variance = mean[None], variance[None]  # an axis for the samples
+        # An axis for the samples.
+        mean = mean[None]
+        variance = variance[None]
         for layer, draw in zip(posterior.later, draws, strict=True):
             mean, variance = layer(reparameterised_sample((mean, variance), draw))
         centre = tf.reduce_mean(mean, 0)
@@ -88,21 +118,40 @@ class Decoder(keras.layers.Layer):
     def mean(
         self, posterior: DecoderPosterior, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
     ) -> tf.Tensor:
-        """The first of `moments`."""
+        """Give the first of `moments`, which for one layer costs far less than both.
+
+        :param posterior: What `posterior` gave.
+        :param mean: The means of q(x), [N, Q].
+        :param variance: Its variances, [N, Q].
+        :param draws: Standard normal, [S, N or 1, width] for each hidden layer.
+        :return: E f, [N, D].
+        """
         if posterior.later:
             return self.moments(posterior, mean, variance, draws)[0]
         return expectations.first_moment(posterior.first, mean, variance)
 
 
 def expected_squared_errors(y: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """E (y - f)^2, which is 0 where y is NaN, and a mask that is 1 where it is not; both [N, D]."""
+    """Compute E (y - f)^2 for each cell.
+
+    :param y: Standardised rows with gaps, [N, D].
+    :param mean: E f, [N, D].
+    :param variance: Var f, [N, D or 1].
+    :return: The errors, which are 0 in the gaps, and a mask that is 1 in the observed cells; both [N, D].
+    """
     missing = tf.math.is_nan(y)
     observed = 1.0 - tf.cast(missing, y.dtype)
     return observed * (tf.square(tf.where(missing, tf.zeros_like(y), y) - mean) + variance), observed
 
 
 def expected_log_likelihood(errors: tf.Tensor, observed: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-    """E log N(y | f, noise), summed over each row's observed cells: [N]."""
+    """Compute E log N(y | f, noise).
+
+    :param errors: From `expected_squared_errors`, [N, D].
+    :param observed: Its mask, [N, D].
+    :param noise: The noise variance, [].
+    :return: The sum over each row's observed cells, [N].
+    """
     return -0.5 * tf.reduce_sum(errors / noise + observed * tf.math.log(2.0 * math.pi * noise), 1)
 
 

@@ -1,7 +1,8 @@
 """The mean and variance of a whitened RBF layer's outputs when its input is Gaussian, in closed form.
 
 N counts rows, Q input columns, M inducing points, D outputs, and T = M (M + 1) / 2 the pairs of inducing points.
-Both kernel expectations come down to one matrix product and one exponential, so nothing has the shape [N, M, M, Q].
+The kernel expectations are psi1 and psi2 of Titsias and Lawrence (2010), "Bayesian Gaussian Process Latent Variable
+Model". Both come down to one matrix product and one exponential, so nothing has the shape [N, M, M, Q].
 """
 
 from typing import NamedTuple
@@ -27,10 +28,18 @@ class Expectations(NamedTuple):
 
 
 def prepare(layer: FusedGPLayer, *, pooled: bool = False) -> Expectations:
-    """With `pooled`, `moments` gives only the outputs' average variance, at a cost that hardly grows with D."""
+    """Compute once what the moments need and the input does not change.
+
+    :param layer: A whitened layer with an RBF kernel.
+    :param pooled: Whether `moments` gives only the outputs' average variance, at a cost that hardly grows with D.
+    :return: The weights of the kernel expectations.
+    """
     basis = basis_of(layer.base_kernel, layer.inducing_variable.inducing_variable, layer.jitter)
     assert isinstance(basis, StationaryBasis)
-    size, points, half_norms, whitening = layer.Z.shape[0], basis.points, basis.half_norms, basis.whitening
+    size = layer.Z.shape[0]
+    points = basis.points
+    half_norms = basis.half_norms
+    whitening = basis.whitening
     log_kernel = tf.matmul(points, points, transpose_b=True) + half_norms + half_norms[:, None]
     alpha = tf.matmul(whitening, value(layer.q_mu), transpose_a=True)  # [M, D]
 
@@ -54,7 +63,13 @@ def prepare(layer: FusedGPLayer, *, pooled: bool = False) -> Expectations:
 
 
 def moments(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """E f [N, D] and Var f [N, D or 1] over q(u) and x ~ N(mean, diag(variance)), both [N, Q]."""
+    """Average the layer's outputs over q(u) and x ~ N(mean, diag(variance)).
+
+    :param parts: What `prepare` gave.
+    :param mean: The inputs' means, [N, Q].
+    :param variance: Their variances, [N, Q].
+    :return: E f, [N, D], and Var f, [N, D or 1].
+    """
     first = first_moment(parts, mean, variance)
     bumps = _expected_bumps(*_in_lengthscales(parts, mean, variance), parts.midpoints, 2.0)
     second = tf.matmul(bumps, parts.square_weights) + parts.variance
@@ -65,7 +80,13 @@ def moments(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[
 
 
 def first_moment(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-    """E f alone, which costs far less than the variance."""
+    """Give the first of `moments` alone, which costs far less than the variance.
+
+    :param parts: What `prepare` gave.
+    :param mean: The inputs' means, [N, Q].
+    :param variance: Their variances, [N, Q].
+    :return: E f, [N, D].
+    """
     return tf.matmul(_expected_bumps(*_in_lengthscales(parts, mean, variance), parts.points, 1.0), parts.mean_weights)
 
 

@@ -26,31 +26,42 @@ class Factors(TypedDict):
 
 
 def read_factors(model: LatentModel, rows: Rows) -> Factors:
-    """Read a trained model.
+    """Measure what each dimension does to each view.
 
-    :param rows: the training rows. Each view is read on a sample of those that have it.
+    :param model: A trained model.
+    :param rows: Its training rows. Each view is read on a sample of those that have it.
+    :return: The variance explained, the loadings and the columns' spreads.
     """
-    mean, variance = (part.numpy() for part in unpack(model.latents.values))
+    mean, variance = map(np.asarray, unpack(model.latents.values))
     order = np.random.default_rng(model.seed).permutation(rows.num_rows)
     factors = Factors(explained=[], loadings=[], spreads=[column.std for column in summarise(rows).views])
     for index, decoder in enumerate(model.decoders):
         chosen, view = _sample_of_view(rows, index, order)
-        decode, y = _decoding(model, index), decoder.standardise(view).numpy()
+        decode = _decoding(model, index)
+        y = decoder.standardise(view).numpy()
         factors["explained"].append(variance_explained(decode, mean[chosen], variance[chosen], y))
         factors["loadings"].append(decoder.scale.numpy()[:, None] * slopes(decode, mean[chosen], variance[chosen]))
     return factors
 
 
 def variance_explained(decode: Decode, mean: np.ndarray, variance: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Each dimension's part of the R² of the centred rows y, [Q].
+    """Split the R² of a view between the dimensions.
 
     The decoder is told the dimensions one by one, and averages over the others. A dimension earns the fall in the
     squared error, averaged over that order and its reverse: its Shapley value, if dimensions interact only in pairs.
+
+    :param decode: The view's decoder.
+    :param mean: The means of the rows' q(x), [N, Q].
+    :param variance: Their variances, [N, Q].
+    :param y: The standardised rows, [N, D].
+    :return: Each dimension's part, [Q].
     """
-    count, total = mean.shape[1], np.nansum(y**2)
+    count = mean.shape[1]
+    total = np.nansum(y**2)
     if total == 0:
         return np.zeros(count)
-    centre, spread = mean.mean(0), mean.var(0) + variance.mean(0)
+    centre = mean.mean(0)
+    spread = mean.var(0) + variance.mean(0)
 
     def gains(masks: np.ndarray) -> np.ndarray:
         decoded = (decode(np.where(told, mean, centre), np.where(told, variance, spread)) for told in masks)
@@ -61,14 +72,21 @@ def variance_explained(decode: Decode, mean: np.ndarray, variance: np.ndarray, y
 
 
 def slopes(decode: Decode, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """The weights of the linear map that is closest to the decoder, E[x x']^-1 E[x] f', as [D, Q]."""
+    """Find the linear map that is closest to the decoder, E[x x']^-1 E[x] f'.
+
+    :param decode: The view's decoder.
+    :param mean: The means of the rows' q(x), [N, Q].
+    :param variance: Their variances, [N, Q].
+    :return: Its weights, [D, Q].
+    """
     x = mean - mean.mean(0)
     return np.linalg.solve(x.T @ x + np.diag(variance.sum(0)), x.T @ decode(mean, variance)).T
 
 
 def _sample_of_view(rows: Rows, index: int, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The numbers and the values of the first rows in `order` that have the view."""
-    numbers, values = [], []
+    numbers = []
+    values = []
     for start in range(0, len(order), _SAMPLE_ROWS):
         chunk = order[start : start + _SAMPLE_ROWS]
         view = rows.take(chunk).dense().views[index]
@@ -81,6 +99,7 @@ def _sample_of_view(rows: Rows, index: int, order: np.ndarray) -> tuple[np.ndarr
 
 
 def _decoding(model: LatentModel, index: int) -> Decode:
-    decoder, draws = model.decoders[index], model.prediction_draws(SEARCH_SAMPLES)[index]
+    decoder = model.decoders[index]
+    draws = model.prediction_draws(SEARCH_SAMPLES)[index]
     posterior = decoder.posterior(pooled=True)
     return lambda mean, variance: decoder.mean(posterior, tf.constant(mean), tf.constant(variance), draws).numpy()

@@ -1,4 +1,4 @@
-"""The rows' q(x), and Adam with a state of its own for every row.
+"""The rows' q(x), and Adam (Kingma and Ba, 2015) with a state of its own for every row.
 
 A row's q(x) is a diagonal Gaussian, packed as its Q means and then its Q log variances.
 """
@@ -10,10 +10,14 @@ import tensorflow as tf
 
 from mvdgp_tf.keras import keras
 
-_DECAYS = 0.7, 0.9  # shorter memories than usual: a row takes few steps, and its objective moves between visits
+# Shorter memories than usual: a row takes few steps, and its objective moves between visits.
+_BETA_1 = 0.7
+_BETA_2 = 0.9
 
 
 class AdamState(NamedTuple):
+    """Some rows' packed q(x), with Adam's moments and step count for each. P is 2 Q."""
+
     values: tf.Tensor  # [N, P]
     momentum: tf.Tensor  # [N, P]
     square: tf.Tensor  # [N, P]
@@ -21,6 +25,11 @@ class AdamState(NamedTuple):
 
     @classmethod
     def at(cls, values: tf.Tensor) -> "AdamState":
+        """Start the optimiser.
+
+        :param values: The packed q(x), [N, P].
+        :return: A state that has taken no step.
+        """
         return cls(values, tf.zeros_like(values), tf.zeros_like(values), tf.zeros_like(values[:, :1]))
 
     def descend(self, gradient: tf.Tensor, rate: tf.Tensor) -> "AdamState":
@@ -28,20 +37,28 @@ class AdamState(NamedTuple):
 
         Far from the optimum a mean moves by about `rate` standard deviations. Near it this is the natural gradient
         with momentum, which settles where plain Adam would jitter. A row whose gradient is not finite stays as it is.
+
+        :param gradient: Of the loss, by `values`, [N, P].
+        :param rate: The step's size, [].
+        :return: The state after the step.
         """
         _, variance = unpack(self.values)
         unit = tf.sqrt(tf.concat([variance, 2.0 * tf.ones_like(variance)], 1))
-        (first, second), steps = _DECAYS, self.steps + 1.0
-        momentum = first * self.momentum + (1.0 - first) * unit * gradient
-        square = second * self.square + (1.0 - second) * tf.square(unit * gradient)
-        direction = momentum / (1.0 - first**steps) / (tf.sqrt(square / (1.0 - second**steps)) + 1.0)
+        steps = self.steps + 1.0
+        momentum = _BETA_1 * self.momentum + (1.0 - _BETA_1) * unit * gradient
+        square = _BETA_2 * self.square + (1.0 - _BETA_2) * tf.square(unit * gradient)
+        direction = momentum / (1.0 - _BETA_1**steps) / (tf.sqrt(square / (1.0 - _BETA_2**steps)) + 1.0)
         finite = tf.math.is_finite(tf.reduce_sum(square, 1, keepdims=True))
         moved = (self.values - rate * unit * direction, momentum, square, steps)
         return AdamState(*(tf.where(finite, new, old) for new, old in zip(moved, self, strict=True)))
 
 
 class LatentTable(keras.layers.Layer):
-    """The q(x) of every training row, with its optimiser's state. A step reads and writes only its batch's rows."""
+    """The q(x) of every training row, with its optimiser's state. A step reads and writes only its batch's rows.
+
+    :param num_data: The number of training rows.
+    :param n_components: Q.
+    """
 
     def __init__(self, num_data: int, n_components: int, **kwargs: object) -> None:
         super().__init__(dtype="float64", **kwargs)
@@ -54,31 +71,55 @@ class LatentTable(keras.layers.Layer):
 
     @property
     def values(self) -> tf.Variable:
+        """Every row's packed q(x), [N, 2 Q]."""
         return self.columns[0]
 
     def read(self, rows: tf.Tensor) -> AdamState:
+        """Look rows up.
+
+        :param rows: Their numbers, [N].
+        :return: Their q(x) and optimiser's state.
+        """
         return AdamState(*(tf.gather(column, rows) for column in self.columns))
 
     def write(self, rows: tf.Tensor, state: AdamState) -> None:
-        """Call it in cross-replica context."""
+        """Store rows. Call it in cross-replica context.
+
+        :param rows: Their numbers, [N].
+        :param state: Their q(x) and optimiser's state.
+        """
         for column, part in zip(self.columns, state, strict=True):
             column.scatter_update(tf.IndexedSlices(part, rows))
 
 
 def unpack(packed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The means and variances, [N, Q], of packed rows [N, 2 Q]."""
+    """Read packed rows.
+
+    :param packed: [N, 2 Q].
+    :return: The means and the variances, [N, Q] each.
+    """
     mean, log_variance = tf.split(packed, 2, axis=1)
     return mean, tf.exp(log_variance)
 
 
 def latent_kl(packed: tf.Tensor) -> tf.Tensor:
-    """KL[q(x) || N(0, I)] of each row, [N]."""
+    """Compute KL[q(x) || N(0, I)].
+
+    :param packed: The rows' q(x), [N, 2 Q].
+    :return: Each row's divergence, [N].
+    """
     mean, log_variance = tf.split(packed, 2, axis=1)
     return 0.5 * tf.reduce_sum(tf.square(mean) + tf.exp(log_variance) - log_variance - 1.0, 1)
 
 
 def maximise(objective: Callable[[tf.Tensor], tf.Tensor], state: AdamState, rates: tf.Tensor) -> AdamState:
-    """One step of Adam per rate, on an objective [N] whose every element depends on its own row only."""
+    """Fit some rows' q(x) by Adam.
+
+    :param objective: From the packed q(x) to [N]. Each element must depend on its own row only.
+    :param state: Where to start.
+    :param rates: The size of each step.
+    :return: The state after the last.
+    """
 
     def step(index: tf.Tensor, state: AdamState) -> tuple[tf.Tensor, AdamState]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:

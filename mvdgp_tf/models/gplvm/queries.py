@@ -21,15 +21,17 @@ from mvdgp_tf.models.gplvm.model import SEARCH_SAMPLES, LatentModel, LatentPoste
 from mvdgp_tf.persistence.export import export_function
 
 _RATES = np.geomspace(2.0, 0.3, 30)
-_UNSEEN_MISFIT = 5.0
-"""A novel row's q(x) absorbs most of its misfit in the observed cells, and none in the gaps. The factor between them
-was chosen on clips held out of the motion capture training set."""
+_GAP_ERROR_FACTOR = 5.0
+"""A novel row's q(x) absorbs most of its squared error in the observed cells, and none in the gaps. The factor between
+them was chosen on clips held out of the motion capture training set."""
 
 Moments = tuple[np.ndarray, np.ndarray]
 """A view's mean and variance, [N, D] each, in the data's units and with the noise."""
 
 
 class Inferred(NamedTuple):
+    """Some rows' q(x), their bounds, and each view's prediction under that q(x)."""
+
     mean: np.ndarray  # [N, Q]
     variance: np.ndarray  # [N, Q]
     bound: np.ndarray  # [N]
@@ -37,14 +39,25 @@ class Inferred(NamedTuple):
 
 
 def infer(model: LatentModel, rows: Rows, *, robust: bool) -> Inferred:
-    """Fit each row's q(x) to its observed cells, starting from the nearest of some training rows."""
+    """Fit each row's q(x) to its observed cells, starting from the nearest of some training rows.
+
+    :param model: A trained model.
+    :param rows: New rows, which may have gaps.
+    :param robust: Whether each row gets a noise level of its own.
+    :return: The q(x), and what follows from them.
+    """
     if rows.num_rows == 0:
         raise ValueError("Found 0 sample(s) while a minimum of 1 is required.")
     return map_rows(model, ("infer", robust), partial(_infer, model, robust), rows)
 
 
 def elbo(model: LatentModel, rows: Rows) -> float:
-    """The bound of the training rows, numbered, at their stored q(x)."""
+    """Compute the evidence lower bound at the stored q(x).
+
+    :param model: A model.
+    :param rows: Its training rows, numbered.
+    :return: The whole bound, in the data's units.
+    """
 
     def bounds(posterior: LatentPosterior, shard: Shard) -> tf.Tensor:
         packed = model.latents.read(tf.cast(shard.y[:, 0], tf.int64)).values
@@ -54,7 +67,12 @@ def elbo(model: LatentModel, rows: Rows) -> float:
 
 
 def decode(model: LatentModel, latents: np.ndarray) -> list[Moments]:
-    """Each view's prediction at the latent points [N, Q]."""
+    """Predict at latent points.
+
+    :param model: A trained model.
+    :param latents: The points, [N, Q].
+    :return: Each view's mean and variance.
+    """
 
     def at_points(posterior: LatentPosterior, shard: Shard) -> list[Moments]:
         return predict(model, posterior.decoders, shard.y, tf.zeros_like(shard.y))
@@ -68,13 +86,18 @@ def decode(model: LatentModel, latents: np.ndarray) -> list[Moments]:
 
 
 def export_decoder(model: LatentModel, path: str | PathLike[str]) -> None:
-    """A SavedModel from latent points to the views' columns, side by side."""
+    """Export the function from latent points to the views' columns, side by side.
+
+    :param model: A trained model.
+    :param path: A folder for a SavedModel, or a file that ends in `.onnx`.
+    """
     decoders = [decoder.posterior() for decoder in model.decoders]
     noise = tf.concat([decoder.noise() * tf.square(decoder.scale) for decoder in model.decoders], 0)
 
     def serve(inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         views = predict(model, decoders, inputs[0], tf.zeros_like(inputs[0]))
-        mean, variance = (tf.concat(parts, 1) for parts in zip(*views, strict=True))
+        mean = tf.concat([view[0] for view in views], 1)
+        variance = tf.concat([view[1] for view in views], 1)
         aleatoric = tf.broadcast_to(noise, tf.shape(mean))
         return {"mean": mean, "variance": variance, "aleatoric": aleatoric, "epistemic": variance - aleatoric}
 
@@ -89,7 +112,15 @@ def predict(
     variance: tf.Tensor,
     noises: Sequence[tf.Tensor] | None = None,
 ) -> list[Moments]:
-    """Each view's prediction under a q(x), with the given noise variances in place of the learned ones."""
+    """Predict under a q(x).
+
+    :param model: A trained model.
+    :param decoders: Each decoder's `posterior`.
+    :param mean: The means of q(x), [N, Q].
+    :param variance: Its variances, [N, Q].
+    :param noises: For each view, noise variances in place of the learned one, [N, 1].
+    :return: Each view's mean and variance.
+    """
     noises = noises or [parts.noise for parts in decoders]
     predictions = []
     for decoder, parts, draws, noise in zip(model.decoders, decoders, model.prediction_draws(), noises, strict=True):
@@ -99,7 +130,9 @@ def predict(
 
 
 def _infer(model: LatentModel, robust: bool, posterior: LatentPosterior, shard: Shard) -> Inferred:
-    decoders, ys, draws = posterior.decoders, model.standardise(shard.views), model.prediction_draws(SEARCH_SAMPLES)
+    decoders = posterior.decoders
+    ys = model.standardise(shard.views)
+    draws = model.prediction_draws(SEARCH_SAMPLES)
 
     def objective(packed: tf.Tensor) -> tf.Tensor:
         if not robust:
@@ -111,11 +144,12 @@ def _infer(model: LatentModel, robust: bool, posterior: LatentPosterior, shard: 
     empty = tf.reduce_all(tf.math.is_nan(tf.concat(ys, 1)), 1, keepdims=True)
     packed = tf.where(empty, tf.zeros_like(packed), packed)  # the prior, exactly
 
-    draws, noises = model.prediction_draws(), None
+    draws = model.prediction_draws()
+    noises = None
     if robust:
         views = zip(model.errors(decoders, packed, ys, draws), decoders, strict=True)
         noises = [
-            parts.noise + _UNSEEN_MISFIT * (_row_noise(*view, parts.noise) - parts.noise) for view, parts in views
+            parts.noise + _GAP_ERROR_FACTOR * (_row_noise(*view, parts.noise) - parts.noise) for view, parts in views
         ]
     mean, variance = unpack(packed)
     bound = model.row_bounds(decoders, packed, ys, draws)

@@ -17,23 +17,42 @@ class NumberedRows(Rows):
 
     @classmethod
     def of(cls, rows: Rows) -> "NumberedRows":
+        """Number the training rows.
+
+        :param rows: The rows, without targets.
+        :return: The same rows with the targets 0, 1, 2, ...
+        """
         return cls(rows.schemas, rows.views, np.arange(rows.num_rows, dtype=float)[:, None], rows.weights)
 
     def whole_rows(self) -> list[bool]:
-        """For each view, whether every row has all its cells or none."""
+        """Find the views that a row has whole or not at all.
+
+        :return: For each view, whether every row has all its cells or none.
+        """
         gaps = ([np.isnan(view) for view in part.dense().views] for part in self.parts(self.chunk_size))
         return np.all([[(view == view[:, :1]).all() for view in part] for part in gaps], 0).tolist()
 
     def num_batches(self, batch_size: int) -> int:
+        """Count the steps of an epoch.
+
+        :param batch_size: The most rows in a step.
+        :return: Their number.
+        """
         per_pass = super().num_batches(batch_size)
         return per_pass * -(-_STEPS_PER_EPOCH // per_pass)
 
     def parts(self, batch_size: int, seed: Sequence[int] | None = None) -> Iterator[Rows]:
-        """With a seed, one epoch. Without, one pass in order."""
+        """Go through the rows.
+
+        :param batch_size: The most rows in a batch.
+        :param seed: With one, the rows are shuffled for an epoch. Without, they make one pass in order.
+        :return: The batches.
+        """
         if seed is None:
             yield from super().parts(batch_size)
             return
-        generator, per_pass = np.random.default_rng(seed), super().num_batches(batch_size)
+        generator = np.random.default_rng(seed)
+        per_pass = super().num_batches(batch_size)
         for _ in range(self.num_batches(batch_size) // per_pass):
             # Batches of even sizes: a last one of a few rows would give a wild natural gradient.
             yield from map(self.take, np.array_split(generator.permutation(self.num_rows), per_pass))
