@@ -43,7 +43,9 @@ class Origin:
         """
         noted = config.get(_KEY, {})
         given = {item.name: noted[item.name] for item in fields(cls) if item.name in noted}
-        return cls(**given | {"cohort": noted.get("cohort") and Cohort(**noted["cohort"])})
+        if given.get("cohort"):
+            given["cohort"] = Cohort(**given["cohort"])
+        return cls(**given)
 
     def as_notes(self) -> dict[str, Any]:
         """:return: for an export, how to read tables, and nothing about the training rows."""

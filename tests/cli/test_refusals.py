@@ -113,7 +113,7 @@ def test_one_wide_table_gives_several_views(patients, no_training):
     (patients / "wide.csv").write_text(f"seen,g1,g2,m1,ill,m2\n{rows}", encoding="cp1252")
     line = "fit --view wide.csv --target wide.csv --target-column ill --out m.keras"
     assert "--encoding" in patients.error(line)
-    assert "--drop" in patients.error(f"{line} --encoding cp1252")
+    assert "View 'wide': 6 rows, 5 columns" in patients.run(f"{line} --encoding cp1252").err
     assert "View 'wide': 6 rows, 4 columns" in patients.run(f"{line} --encoding cp1252 --drop seen").err
     err = patients.run(f"{line} --encoding cp1252 --columns genes=g* --columns rest=* --drop seen --drop g2").err
     assert "View 'genes': 6 rows, 1 column." in err and "View 'rest': 6 rows, 3 columns" in err
