@@ -1,9 +1,11 @@
 """Writes a function of raw views as a SavedModel, which needs nothing but TensorFlow, or as an ONNX file."""
 
 import json
+import logging
 import re
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
@@ -17,6 +19,7 @@ from mvdgp_tf.data.text import listed
 from mvdgp_tf.persistence.signature import DESCRIPTION, INPUT_NAME_RULE, input_names, is_onnx
 
 Function = Callable[[list[tf.Tensor]], Mapping[str, tf.Tensor]]
+"""From one float64 matrix [N, D] per view to outputs [N, ...] by name."""
 
 _OWN_FILES = re.compile(
     rf"(saved_model|fingerprint)\.pb|variables(/variables\.(index|data-\d+-of-\d+))?|assets(\.extra)?|{DESCRIPTION}"
@@ -26,9 +29,12 @@ _OWN_FILES = re.compile(
 def export_function(
     path: str | PathLike[str], function: Function, schemas: Sequence[ViewSchema], /, **description: Any
 ) -> None:
-    """Save `function`, of one float64 matrix per view: in ONNX if the path ends in `.onnx`, or else as a SavedModel.
+    """Save a function of the views. It appears whole or not at all, which matters to a server that watches for it.
 
-    The export appears whole or not at all, which matters to a server that watches for new versions.
+    :param path: an ONNX file if it ends in `.onnx`, or else a SavedModel's folder. An earlier export there is replaced.
+    :param function: from one float64 matrix [N, D] per view to outputs [N, ...] by name.
+    :param schemas: the views, in the order in which `function` takes them.
+    :param description: what a reader is told beside the inputs' names and columns. It must be fit for JSON.
     """
     json.dumps(description)  # so that a bad one fails before the slow part
 
@@ -42,7 +48,7 @@ def export_function(
 
     if not is_onnx(path):
         return _write_saved_model(Path(path), of_raw_views, schemas, describe)
-    if not all(map(find_spec, ("tf2onnx", "onnxruntime"))):
+    if not find_spec("tf2onnx") or not find_spec("onnxruntime"):
         raise ImportError('An ONNX export needs tf2onnx. In a checkout of mvdgp_tf, run: pip install ".[onnx]"')
     from mvdgp_tf.persistence.onnx import write_onnx
 
@@ -54,9 +60,15 @@ def _write_saved_model(
 ) -> None:
     _check_replaceable(path)
     names = input_names([schema.name for schema in schemas])
-    specs = {name: tf.TensorSpec([None, s.width], tf.float64, name) for name, s in zip(names, schemas, strict=True)}
+    specs = {}
+    for name, schema in zip(names, schemas, strict=True):
+        specs[name] = tf.TensorSpec([None, schema.width], tf.float64, name)
+
+    def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return dict(function([inputs[name] for name in names]))
+
     module = tf.Module()
-    module.serve = tf.function(lambda **inputs: dict(function([inputs[name] for name in names])), autograph=False)
+    module.serve = tf.function(serve, autograph=False)
     signature = module.serve.get_concrete_function(**specs)
     module.captured = list(signature.variables)
 
@@ -65,7 +77,8 @@ def _write_saved_model(
         draft = Path(workspace, "new")
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         try:
-            tf.saved_model.save(module, draft, signatures={"serving_default": signature}, options=options)
+            with _root_logger_left_alone():
+                tf.saved_model.save(module, draft, signatures={"serving_default": signature}, options=options)
         except tf.errors.OpError as error:  # how TensorFlow reports a full disk
             raise OSError(error.message) from error
         (draft / DESCRIPTION).parent.mkdir(exist_ok=True)
@@ -75,6 +88,23 @@ def _write_saved_model(
         draft.rename(path)
 
 
+@contextmanager
+def _root_logger_left_alone() -> Iterator[None]:
+    """TensorFlow logs through absl, which gives a root logger without handlers one for good.
+
+    The user's later `logging.basicConfig` would then do nothing. The stand-in prints warnings, as Python does anyway.
+    """
+    root = logging.getLogger()
+    stand_in = logging.StreamHandler()
+    stand_in.setLevel(logging.WARNING)
+    if not root.handlers:
+        root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        root.removeHandler(stand_in)
+
+
 def _check_replaceable(path: Path) -> None:
     """An export replaces its folder, so the folder may hold nothing but an earlier export."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
@@ -82,7 +112,8 @@ def _check_replaceable(path: Path) -> None:
     if not (path / DESCRIPTION).is_file():
         raise ValueError(f"{path} exists and is not an export, so it is left alone. Choose a new folder.")
     inside = sorted(item.relative_to(path).as_posix() for item in path.rglob("*"))
-    if foreign := [name for name in inside if not _OWN_FILES.fullmatch(name)]:
+    foreign = [name for name in inside if not _OWN_FILES.fullmatch(name)]
+    if foreign:
         raise ValueError(
             f"{path} holds {listed(foreign, 4)}, which a new export would delete. Move them, or choose a new folder."
         )

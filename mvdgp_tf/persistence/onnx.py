@@ -11,15 +11,19 @@ import onnxruntime
 import tensorflow as tf
 import tf2onnx
 from onnx import inliner, parser
-from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from tf2onnx.optimizer import _get_optimizers
 
-from mvdgp_tf import __version__
+from mvdgp_tf import __version__, private
 from mvdgp_tf.data.atomic import atomic_path
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.persistence.signature import DESCRIPTION_KEY, input_names
 
-_OPSET, _IR_VERSION, _DOMAIN = 17, 8, "mvdgp"
+_OPSET = 17
+_IR_VERSION = 8
+"""The file format that goes with that opset. A newer one would shut out older runtimes for nothing."""
+_DOMAIN = "mvdgp"
+"""Of the substitutes, until they are inlined."""
+_FATAL_ONLY = 4
+"""A level of ONNX Runtime's log. It raises its errors too, so it need not print them."""
 
 # Each takes the place of TensorFlow's operation of its name, and is inlined, so the file holds only standard ones.
 # MatrixSolve is Gauss-Jordan elimination without pivoting, which serves positive definite matrices.
@@ -103,7 +107,14 @@ def write_onnx(
     schemas: Sequence[ViewSchema],
     describe: Callable[[Sequence[str]], str],
 ) -> None:
-    """Write the file, once ONNX Runtime has run it. `describe` gives its description from the inputs' names."""
+    """Write an ONNX file, once ONNX Runtime has run it.
+
+    :param path: the file, which appears whole or not at all.
+    :param function: from one float64 matrix [N, D] per view to outputs [N, ...] by name.
+    :param schemas: the views, in the order in which `function` takes them.
+    :param describe: gives the file's description from the names of its inputs.
+    :raises ValueError: if the function has an operation that can't be converted or run.
+    """
     output_names: list[str] = []
 
     def flat_function(*views: tf.Tensor) -> list[tf.Tensor]:
@@ -121,7 +132,8 @@ def write_onnx(
             _rename(model, names, output_names)
             onnx.helper.set_model_props(model, {DESCRIPTION_KEY: describe(names)})
             content = model.SerializeToString()
-            _try_out(content, {name: np.zeros((2, spec.shape[1])) for name, spec in zip(names, specs, strict=True)})
+            two_rows = {name: np.zeros((2, schema.width)) for name, schema in zip(names, schemas, strict=True)}
+            _try_out(content, two_rows)
         except Exception as error:  # the converter and the runtime raise many types
             raise ValueError(
                 f"This model has no ONNX form, which a kernel, layer or likelihood of your own can cause. "
@@ -134,13 +146,13 @@ def _converted(function: tf.types.experimental.PolymorphicFunction, specs: list[
     header = f'<domain: "{_DOMAIN}", opset_import: ["": {_OPSET}]>'
     substitutes = [parser.parse_function(header + text) for text in _SUBSTITUTES.split("\n\n")]
     # Frozen here, since tf2onnx would take a tensor that the function has captured for one more input.
-    frozen = convert_variables_to_constants_v2(
-        function.get_concrete_function(*specs), lower_control_flow=False, aggressive_inlining=True
-    )
-    inputs, outputs = ([tensor.name for tensor in ends] for ends in (frozen.inputs, frozen.outputs))
+    frozen = private.freeze_graph(function.get_concrete_function(*specs))
+    inputs = [tensor.name for tensor in frozen.inputs]
+    outputs = [tensor.name for tensor in frozen.outputs]
     with _silence(), tf.device("CPU:0"), tf.Graph().as_default():
-        model, _ = tf2onnx.convert._convert_common(  # the public functions offer no choice of optimisers
-            tf2onnx.tf_loader.tf_optimize(inputs, outputs, frozen.graph.as_graph_def(add_shapes=True)),
+        graph = tf2onnx.tf_loader.tf_optimize(inputs, outputs, frozen.graph.as_graph_def(add_shapes=True))
+        model = private.convert_to_onnx(
+            graph,
             continue_on_error=True,
             input_names=inputs,
             output_names=outputs,
@@ -148,13 +160,15 @@ def _converted(function: tf.types.experimental.PolymorphicFunction, specs: list[
             custom_ops={substitute.name: _DOMAIN for substitute in substitutes},
             extra_opset=[onnx.helper.make_opsetid(_DOMAIN, 1)],
             # That one turns a mean into a pooling, which ONNX Runtime has in float32 only.
-            optimizers={name: step for name, step in _get_optimizers().items() if name != "global_pool_optimizer"},
+            skipped_optimizers=["global_pool_optimizer"],
         )
     model.functions.extend(substitutes)
     model = inliner.inline_local_functions(model)
     del model.opset_import[:]
     model.opset_import.append(onnx.helper.make_opsetid("", _OPSET))
-    model.ir_version, model.producer_name, model.producer_version = _IR_VERSION, "mvdgp_tf", __version__
+    model.ir_version = _IR_VERSION
+    model.producer_name = "mvdgp_tf"
+    model.producer_version = __version__
     return model
 
 
@@ -165,12 +179,16 @@ def _rename(model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str
     for end in ends:
         end.type.tensor_type.shape.dim[0].dim_param = "rows"
 
+    def renamed(name: str) -> str:
+        # An empty name stands for an optional input that is left out.
+        return names.get(name, f"/{name}") if name else name
+
     def visit(graph: onnx.GraphProto) -> None:
         for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
-            value.name = names.get(value.name, f"/{value.name}")
+            value.name = renamed(value.name)
         for node in graph.node:
             for field in (node.input, node.output):
-                field[:] = [name and names.get(name, f"/{name}") for name in field]
+                field[:] = [renamed(name) for name in field]
             for attribute in node.attribute:
                 if attribute.HasField("g"):
                     visit(attribute.g)
@@ -180,14 +198,17 @@ def _rename(model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str
 
 def _try_out(content: bytes, inputs: Mapping[str, np.ndarray]) -> None:
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"]).run(None, inputs)
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    session.run(None, inputs)
 
 
 @contextmanager
 def _silence() -> Iterator[None]:
     """tf2onnx logs to the root logger, which would also give that a handler for good."""
-    root, handler = logging.getLogger(), logging.NullHandler()
+    root = logging.getLogger()
+    handler = logging.NullHandler()
     disabled = root.manager.disable
     root.addHandler(handler)
     logging.disable(logging.ERROR)

@@ -16,19 +16,32 @@ INPUT_NAME_RULE = (
 
 
 def is_onnx(path: str | PathLike[str]) -> bool:
+    """Tell an export's format from its name.
+
+    :param path: of an export, which need not exist.
+    :return: True for an ONNX file, and False for a SavedModel.
+    """
     return fspath(path).lower().endswith(".onnx")
 
 
 def input_names(view_names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
-    """The signature's name for each view, by `INPUT_NAME_RULE`."""
-    names = {name.lower(): name for name in taken}
+    """Name an export's inputs, by `INPUT_NAME_RULE`.
+
+    :param view_names: the model's views, in order.
+    :param taken: names that no input may have.
+    :return: a distinct name for each view.
+    """
+    used = {name.lower() for name in taken}
+    names = []
     for view in view_names:
         base = re.sub(r"[^A-Za-z0-9_]", "_", view)
         if not base[:1].isalpha() or keyword.iskeyword(base) or base == "self":
             base = f"view_{base}"
-        name, number = base, 1
-        while name.lower() in names:
+        name = base
+        number = 1
+        while name.lower() in used:
             number += 1
             name = f"{base}_{number}"
-        names[name.lower()] = name
-    return list(names.values())[len(taken) :]
+        used.add(name.lower())
+        names.append(name)
+    return names

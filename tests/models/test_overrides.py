@@ -1,6 +1,9 @@
-"""A user's subclass of a layer is what runs, everywhere."""
+"""A user's subclass of a layer is what runs, everywhere; and a fit leaves the user's libraries as they were."""
 
+import gc
+import logging
 import threading
+from importlib import import_module
 
 import gpflow
 import numpy as np
@@ -9,6 +12,7 @@ import tensorflow as tf
 from gpflux.layers import GPLayer
 
 from mvdgp_tf import FusedGPLayer, MvDGP, MvDGPClassifier, ViewConcatenate, pretrain
+from mvdgp_tf.keras import keras
 from mvdgp_tf.layers.precision import precision
 from tests.helpers import QUICK, gp_layer, tiny_model
 
@@ -110,3 +114,73 @@ def test_two_fits_in_two_threads_with_different_dtypes_leave_gpflows_config_as_i
             fitted[dtype].model_.likelihood is not None
             and np.isfinite(fitted[dtype].history_["fine_tuning"]["loss"]).all()
         )
+
+
+def test_gpflow_gets_its_own_function_back_when_the_last_block_in_any_thread_ends():
+    names = vars(import_module("gpflow.config.__config__"))
+    own = names["config"]
+    opened = threading.Event()
+    first_closed = threading.Event()
+    seen = []
+
+    def outlast_the_first():
+        with precision("float32"):
+            opened.set()
+            first_closed.wait()
+            seen.append(gpflow.default_float())
+
+    thread = threading.Thread(target=outlast_the_first)
+    with pytest.raises(ZeroDivisionError), precision("float64"):
+        thread.start()
+        opened.wait()
+        raise ZeroDivisionError
+    first_closed.set()
+    thread.join()
+    assert seen == [np.float32]
+    assert names["config"] is own is gpflow.config.config
+
+
+def state_of_other_libraries():
+    root = logging.getLogger()
+    return {
+        "GPflow's config": dict(vars(import_module("gpflow.config.__config__"))),
+        "TensorFloat-32": tf.config.experimental.tensor_float_32_execution_enabled(),
+        "Grappler": tf.config.optimizer.get_experimental_options(),
+        "Keras's dtype": keras.backend.floatx(),
+        "garbage collector": (gc.isenabled(), gc.get_threshold()),
+        "logging": (list(root.handlers), root.level, root.manager.disable, tf.get_logger().level),
+    }
+
+
+@pytest.mark.parametrize("name", ["saved_model", "model.onnx"])
+def test_a_fit_and_an_export_leave_other_libraries_as_they_were(views, labels, name, tmp_path, monkeypatch):
+    if name.endswith(".onnx"):
+        pytest.importorskip("tf2onnx")
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])  # as outside pytest, where a library may add its own
+    before = state_of_other_libraries()
+    model = tiny_model(views, labels, view_layers=(), dtype="float32")
+    model.compile("adam")
+    model.fit(views, labels, verbose=0)
+    assert state_of_other_libraries() == before
+    model.export(tmp_path / name)
+    assert state_of_other_libraries() == before
+
+
+@pytest.mark.parametrize("route", ["fit", "train_on_batch", "train_step", "traced train_step"])
+def test_a_model_may_refuse_its_training_data_before_any_step(views, labels, route):
+    def refuse(x):
+        assert set(x) == set(views)
+        raise ValueError("Not these rows.")
+
+    model = tiny_model(views, labels, view_layers=())
+    model.compile("adam")
+    model.check_training_data = refuse
+    train = {
+        "fit": model.fit,
+        "train_on_batch": model.train_on_batch,
+        "train_step": lambda x, y: model.train_step((x, y)),
+        "traced train_step": tf.function(lambda x, y: model.train_step((x, y)), autograph=False),
+    }[route]
+    with pytest.raises(ValueError, match="Not these rows"):
+        train(views, labels)
+    assert model.step == 0
