@@ -23,13 +23,13 @@ _HOMES = {
     "MvDGPClassifier": "mvdgp_tf.estimators.classifier",
     "MvDGPRegressor": "mvdgp_tf.estimators.regressor",
     "MvDGPSurvival": "mvdgp_tf.estimators.survival",
-    "TensorBoard": "mvdgp_tf.training.tensorboard",
-    "ViewConcatenate": "mvdgp_tf.layers.concatenate",
+    "TensorBoard": "mvdgp_tf.recipes.running.tensorboard",
+    "ViewConcatenate": "mvdgp_tf.layers.fusion.concatenate",
     "Views": "mvdgp_tf.data.container",
     "cross_validate": "mvdgp_tf.estimators.comparison",
     "load": "mvdgp_tf.persistence.archive",
-    "pretrain": "mvdgp_tf.training.pretraining",
-    "stream_shards": "mvdgp_tf.training.streaming",
+    "pretrain": "mvdgp_tf.recipes.pretraining.stages",
+    "stream_shards": "mvdgp_tf.data.shards",
 }
 __all__ = list(_HOMES)
 

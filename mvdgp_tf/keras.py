@@ -7,8 +7,6 @@ and metrics from here.
 import tf_keras as keras
 from tf_keras import callbacks, metrics, optimizers
 
-from mvdgp_tf.private import metric_function, place_in_optimizer, replace_part  # noqa: F401
-
 __all__ = ["callbacks", "keras", "metrics", "optimizers"]
 
 

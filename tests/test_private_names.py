@@ -306,7 +306,6 @@ def test_the_scan_tells_foreign_names_from_our_own(source, is_foreign):
     assert bool(foreign_private_names({"module.py": source})) == is_foreign
 
 
-@pytest.mark.xfail(strict=False, reason="Some modules still reach for private names themselves.")
 def test_no_other_module_uses_a_private_name_of_another_library():
     paths = [path for path in (ROOT / "mvdgp_tf").rglob("*.py") if not path.samefile(Path(private.__file__))]
     sources = {path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8") for path in paths}

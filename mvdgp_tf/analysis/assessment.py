@@ -9,7 +9,6 @@ import pandas as pd
 
 from mvdgp_tf.analysis import by_view
 from mvdgp_tf.analysis.contributions import Explanation, explain
-from mvdgp_tf.analysis.kinds import Kind, Numbers, kind_of
 from mvdgp_tf.analysis.markers import find_markers
 from mvdgp_tf.data.encoders.ngrams import NGrams
 from mvdgp_tf.data.frames import take_rows
@@ -19,6 +18,7 @@ from mvdgp_tf.data.schema import ViewSchema, encode
 from mvdgp_tf.data.targets import as_groups, as_targets
 from mvdgp_tf.data.targets import target_names as names_in
 from mvdgp_tf.data.views import AnyViews, Matrix, count_rows, is_stream, matched, missing_rows
+from mvdgp_tf.outcomes import Numbers, Outcome
 
 
 def network_of(model: Any) -> Any:
@@ -31,7 +31,7 @@ def network_of(model: Any) -> Any:
     return network
 
 
-def kind_of_model(model: Any, target_names: Sequence[object] | None = None) -> Kind:
+def outcome_of_model(model: Any, target_names: Sequence[object] | None = None) -> Outcome:
     """Find how a model's answers are scored.
 
     :param model: a fitted estimator or an `MvDGP`.
@@ -40,8 +40,7 @@ def kind_of_model(model: Any, target_names: Sequence[object] | None = None) -> K
     """
     target_names = target_names or getattr(model, "_target_names", None)
     classes = getattr(model, "classes_", None)
-    description = network_of(model).head.description(classes)
-    return kind_of(description if classes is None else description | {"classes": classes}, target_names)
+    return network_of(model).head.outcome(target_names if classes is None else classes)
 
 
 def names_of_targets(y: Any) -> Sequence[object]:
@@ -58,7 +57,7 @@ class Assessment:
 
     Attributes:
         views: Every view of the model as numbers.
-        y: As `kind.targets` gives it; None if it is not known.
+        y: As `outcome.targets` gives it; None if it is not known.
     """
 
     def __init__(
@@ -83,7 +82,7 @@ class Assessment:
             given = model._matched(views, y, None, groups)
         # Only now are y's columns in the model's order.
         own_names = names_in(given.y) or names_in(y) or getattr(model, "_target_names", None)
-        self.kind = kind_of_model(model, target_names or own_names or names_of_targets(y))
+        self.outcome = outcome_of_model(model, target_names or own_names or names_of_targets(y))
         self.groups = as_groups(given.groups)
         self._raw = given.raw
         views = given.views
@@ -92,7 +91,7 @@ class Assessment:
         self.num_rows = count_rows(self.views)
         if not self.num_rows:
             raise ValueError("The views have no rows.")
-        self.y: Any = None if y is None else self.kind.targets(as_targets(y, self.num_rows))
+        self.y: Any = None if y is None else self.outcome.targets(as_targets(y, self.num_rows))
 
     @property
     def labels(self) -> Sequence[object]:
@@ -103,7 +102,7 @@ class Assessment:
     @cached_property
     def outputs(self) -> dict[str, np.ndarray]:
         outputs = self.network.predict_outputs(self.views)
-        if isinstance(self.kind, Numbers) and self.y is not None:
+        if isinstance(self.outcome, Numbers) and self.y is not None:
             outputs["log_density"] = self.network.log_density(self.views, self.y)
         return outputs
 
@@ -116,7 +115,7 @@ class Assessment:
 
     def explain(self, rows: np.ndarray) -> Explanation:
         raw = {name: take_rows(view, rows) for name, view in (self._raw or {}).items()}
-        return explain(self.network, self.kind, self.take(rows)).with_words(self._encoders, raw)
+        return explain(self.network, self.outcome, self.take(rows)).with_words(self._encoders, raw)
 
     def markers(self, false_discovery_rate: float = 0.05) -> pd.DataFrame:
         views, schemas = list(self.views.values()), list(self.network.schemas)
@@ -124,12 +123,12 @@ class Assessment:
             if isinstance(ngrams := getattr(self._encoders.get(schema.name), "model", None), NGrams):
                 words = tuple(ngrams.vocabularies[0])  # without the pieces of words, which would list each many times
                 views[place], schemas[place] = views[place][:, : len(words)], ViewSchema(schema.name, len(words), words)
-        return find_markers(views, schemas, *self.kind.codes(self.y), self.groups, false_discovery_rate)
+        return find_markers(views, schemas, *self.outcome.marker_targets(self.y), self.groups, false_discovery_rate)
 
     @cached_property
     def conflicts(self) -> np.ndarray:
-        return by_view.conflicts(self.network, self.kind, self.views)
+        return by_view.conflicts(self.network, self.outcome, self.views)
 
     @cached_property
     def scores(self) -> dict[str, Any]:
-        return self.kind.scores(self.y, self.outputs)
+        return self.outcome.scores(self.y, self.outputs)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from mvdgp_tf.analysis.kinds import Kind, Outputs
 from mvdgp_tf.analysis.pages import write_page
 from mvdgp_tf.analysis.plots import plot_intervals
 from mvdgp_tf.analysis.quality import quality
 from mvdgp_tf.analysis.scores import SCORES
+from mvdgp_tf.outcomes import Outcome, Outputs
 
 OURS, CHANCE, LINEAR, FOREST = "MvDGP", "no inputs", "tuned linear model", "random forest"
 
@@ -28,7 +28,7 @@ def alone(view: str) -> str:
 class Answers(NamedTuple):
     """Each method's `outputs` for the rows `tested` [M], among which a row comes up once for each repeat."""
 
-    kind: Kind
+    outcome: Outcome
     y: np.ndarray
     groups: np.ndarray
     tested: np.ndarray
@@ -40,7 +40,7 @@ class Answers(NamedTuple):
         """Methods by scores. Several targets are averaged."""
         y, rows = self.y[self.tested][kept], {}
         for method, outputs in self.outputs.items():
-            scores = self.kind.scores(y, {key: part[kept] for key, part in outputs.items()})
+            scores = self.outcome.scores(y, {key: part[kept] for key, part in outputs.items()})
             rows[method] = {name: pd.Series(value).mean() for name, value in scores.items() if name in SCORES}
         return pd.DataFrame(rows).T.rename_axis("method")
 
@@ -123,8 +123,8 @@ class Comparison:
             findings.append(sentence("It does clearly better than chance", CHANCE))
         if len(views) and beats_chance:
             findings.append(sentence(f"With all views it {_VERBS[against(views[0])]} {views[0]}", views[0]))
-        predictions = answers.by_row(answers.kind.prediction)
-        predictions = predictions[:, 0] if is_vector and answers.kind.outcome == "numbers" else predictions
+        predictions = answers.by_row(answers.outcome.prediction)
+        predictions = predictions[:, 0] if is_vector and answers.outcome.name == "numbers" else predictions
         return cls(
             scores, lower, upper, predictions, index, main, best, verdict, beats_chance, findings, answers, folds
         )
@@ -158,20 +158,20 @@ class Comparison:
             "comparison.html",
             title=title,
             findings=self.findings,
-            task=answers.kind.task,
+            task=answers.outcome.words,
             rows=len(self.index),
             groups=int(answers.groups.max() + 1),
             folds=self._folds,
             main=main,
             intervals=plot_intervals(table["Method"], middle, np.array(ends), main.title),
             scores=table,
-            quality=quality(answers.kind, answers.y[answers.tested], answers.outputs[OURS]),
+            quality=quality(answers.outcome, answers.y[answers.tested], answers.outputs[OURS]),
         )
 
     def to_frame(self) -> pd.DataFrame:
         """Our answers out of fold as `mvdgp predict` writes them, with the rows' `index`."""
         outputs = {key: self._answers.by_row(key) for key in self._answers.outputs[OURS]}
-        return pd.DataFrame(self._answers.kind.columns(outputs), self.index)
+        return pd.DataFrame(self._answers.outcome.columns(outputs), self.index)
 
 
 _VERBS = {"better": "beat", "worse": "lost to", "tie": "can't be told apart from"}

@@ -15,14 +15,12 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mvdgp_tf.analysis.kinds import Kind
 from mvdgp_tf.analysis.parts import Parts
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.encoders.ngrams import NGrams
 from mvdgp_tf.data.views import AnyViews, Matrix
-from mvdgp_tf.heads import Head
-from mvdgp_tf.models.forward import MomentPass
-from mvdgp_tf.models.layout import through
+from mvdgp_tf.models.stacks import through
+from mvdgp_tf.outcomes import Outcome
 
 _MOST_SUBSETS, _CLASSES_APART = 32, 3
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(2)
@@ -82,13 +80,13 @@ class Explanation:
 
 
 def explain(
-    network: Any, kind: Kind, views: AnyViews, shaped: Callable[[np.ndarray], np.ndarray] = np.asarray
+    network: Any, outcome: Outcome, views: AnyViews, shaped: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> Explanation:
     """`shaped` may drop the last axis of each array."""
     by_view, by_column = [], []
     for parts in Parts.of(network, views):
         base, shares = _shapley_values(parts)
-        directions, mix = _directions(network.head, base, base + shares.sum(0))
+        directions, mix = network.head.slopes(base, base + shares.sum(0))
         raw = _integrated_gradients(parts, directions)
         by_view.append(shares)
         by_column.append([_adding_up(own, mix, total) for own, total in zip(raw, shares, strict=True)])
@@ -98,7 +96,7 @@ def explain(
         dict(zip(names, shaped(np.concatenate(by_view, 1)), strict=True)),
         dict(zip(names, map(shaped, columns), strict=True)),
         {schema.name: list(map(schema.column_name, range(schema.width))) for schema in network.schemas},
-        kind.names,
+        outcome.names,
     )
 
 
@@ -122,7 +120,7 @@ def _shapley_values(parts: Parts) -> tuple[np.ndarray, np.ndarray]:
 
 def _integrated_gradients(parts: Parts, directions: np.ndarray) -> list[np.ndarray]:
     """For each view [N, D, J]: what its columns add along `directions` [J, N, Q], if layers pass only means on."""
-    layout, dtype = parts.forward.layout, parts.forward.draws["head"].dtype
+    layout, dtype = parts.forward.stacks, parts.forward.draws["head"].dtype
     layers = {key: getattr(layer, "mean_only", lambda own=layer: own)() for key, layer in parts.forward.layers.items()}
     means_only = parts.forward._replace(layers=layers, draws={k: 0 * x[:1] for k, x in parts.forward.draws.items()})
     # The scalers centre the training rows, and put a missing cell at that centre.
@@ -135,46 +133,13 @@ def _integrated_gradients(parts: Parts, directions: np.ndarray) -> list[np.ndarr
             tape.watch(inputs := [node * x for x in scaled])
             stacks = zip(layout.view_keys.values(), inputs, strict=True)
             outputs = [through(keys, x[None], lambda key, x: layers[key](x)[0]) for keys, x in stacks]
-            if isinstance(means_only, MomentPass):
-                f = means_only.shared(tf.stack(outputs, 2)[0], tf.zeros([], dtype))
-            else:
-                f = means_only.shared(outputs)
-            mean = tf.reduce_mean(f.mean, 0)
+            mean = means_only.mean_of(outputs)
         gradients = zip(*(tape.gradient(mean, inputs, tf.cast(along, dtype)) for along in directions), strict=True)
         slopes = [total + weight * np.stack(part, 2) for total, part in zip(slopes, gradients, strict=True)]
     return [
         np.add.reduceat(slope * x.numpy()[..., None], np.unique(scaler.sources, return_index=True)[1], 1)
         for slope, x, scaler in zip(slopes, scaled, layout.scalers, strict=True)
     ]
-
-
-def _directions(head: Head, base: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The head's mean slopes [J, N, Q] from the base to the prediction, and each output's share, [N, J, C].
-
-    A direction costs a backward pass. So only a row's likeliest classes get their own, and the others share one.
-    """
-    rows, count = end.shape
-    if head.outcome == "classes":
-        # Under the softmax, p - base = L (f - the L-weighted mean of f), with L their logarithmic mean.
-        slopes = _logarithmic_mean(base, end)
-        own = np.eye(count)[np.argsort(-end, 1, kind="stable")[:, : min(_CLASSES_APART, count - 1)]]  # [N, J - 1, C]
-        members = np.concatenate([own, 1 - own.sum(1, keepdims=True)], 1) * slopes[:, None]
-        totals = members.sum(2, keepdims=True)
-        directions = members - totals * (slopes / slopes.sum(1, keepdims=True))[:, None]
-        return directions[..., -head.width :].swapaxes(0, 1), members / totals
-    if head.outcome == "labels":
-        slopes = 1 / (1 / _logarithmic_mean(base, end) + 1 / _logarithmic_mean(1 - base, 1 - end))
-    elif head.outcome == "numbers" and not head.scales_targets:  # counts and the like, whose link is exponential
-        slopes = _logarithmic_mean(base, end)
-    else:
-        slopes = np.ones_like(end) * head.targets.scale.numpy()[:count]
-    return slopes.T[..., None] * np.eye(count, head.width)[:, None], np.tile(np.eye(count), (rows, 1, 1))
-
-
-def _logarithmic_mean(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    a, b = np.maximum(a, 1e-12), np.maximum(b, 1e-12)
-    gap = np.log(a / b)
-    return np.divide(a - b, gap, out=a.copy(), where=np.abs(gap) > 1e-9)
 
 
 def _adding_up(columns: np.ndarray, mix: np.ndarray, total: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ def column_relevance(model: Any) -> dict[str, dict[str, float]]:
     whose lengthscales are equal on wide views, it is the share of the layer's response to the column instead.
     """
     relevance, start = {}, 0
-    for scaler, stack, width in zip(model.scalers, model.view_layers.values(), model.layout.view_widths, strict=True):
+    for scaler, stack, width in zip(model.scalers, model.view_layers.values(), model.stacks.view_widths, strict=True):
         layer, columns = (stack[0], slice(None)) if stack else (model.shared_layers[0], slice(start, start + width))
         start += width
         kernel: Any = getattr(layer.kernel, "kernel", None)

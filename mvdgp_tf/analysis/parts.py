@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mvdgp_tf.analysis.kinds import Outputs
 from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.engine.prediction import current_posterior, join_rows
 from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.outcomes import Outputs
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Parts:
     @classmethod
     def remembered(cls, network: Any) -> "Parts":
         """The training rows that the model keeps."""
-        outputs, present = network.gaps.examples_by_view(network.layout.view_widths)
+        outputs, present = network.concatenate.remembered_views()
         tensors = [tf.cast(output[None], network.prediction_dtype) for output in outputs]
         return cls(network, current_posterior(network), tensors, present)
 

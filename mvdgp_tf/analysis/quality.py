@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mvdgp_tf.analysis import metrics, plots
-from mvdgp_tf.analysis.kinds import Classes, Kind, Labels, Numbers, Outputs, Survival
 from mvdgp_tf.analysis.pages import Number, counted, number, percent
 from mvdgp_tf.analysis.scores import SCORES
+from mvdgp_tf.outcomes import Classes, Labels, Numbers, Outcome, Outputs, Survival
 
 MAX_ROWS = 20
 """Of any table."""
@@ -30,24 +30,25 @@ class Quality:
     cards: list[tuple[str, str, str]] = field(default_factory=list)
 
 
-def quality(kind: Kind, y: np.ndarray, outputs: Outputs) -> Quality:
-    scores = kind.scores(y, outputs)
-    shown = _BY_OUTCOME[kind.outcome](kind, y, outputs, scores)
+def quality(outcome: Outcome, y: np.ndarray, outputs: Outputs) -> Quality:
+    scores = outcome.scores(y, outputs)
+    shown = _BY_OUTCOME[outcome.name](outcome, y, outputs, scores)
     single = ((SCORES[key], scores[key]) for key in SCORES if isinstance(scores.get(key), float))
     shown.cards = [(score.title, score.show(value), score.meaning) for score, value in single]
     return shown
 
 
-def _classes(kind: Classes, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+def _classes(outcome: Classes, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
     confusion = np.array(scores["confusion_matrix"])
     actual, claimed, right = confusion.sum(1), confusion.sum(0), confusion.diagonal()
     present, mistakes = np.flatnonzero(actual), confusion - np.diag(right)
     shown = present[np.argsort(right[present] / actual[present], kind="stable")[:MAX_ROWS]]
     table = {
-        "Class": list(kind.names[shown]),
+        "Class": list(outcome.names[shown]),
         **_recall_and_precision(actual[shown], claimed[shown], right[shown]),
         "Most often taken for": [
-            f"{kind.names[row.argmax()]} ({counted(row.max(), 'row')})" if row.any() else "" for row in mistakes[shown]
+            f"{outcome.names[row.argmax()]} ({counted(row.max(), 'row')})" if row.any() else ""
+            for row in mistakes[shown]
         ],
     }
     caption = (
@@ -61,21 +62,21 @@ def _classes(kind: Classes, y: np.ndarray, outputs: Outputs, scores: Mapping[str
         [(table, caption)],
         [
             (
-                plots.plot_confusion(confusion, list(kind.names)),
+                plots.plot_confusion(confusion, list(outcome.names)),
                 "Confusion matrix. Counts off the diagonal are mistakes.",
             ),
             _reliability(y, outputs["probabilities"]),
-            (plots.plot_rejection(kind.errors(y, outputs), kind.uncertainty(outputs)), _REJECTION),
+            (plots.plot_rejection(outcome.errors(y, outputs), outcome.uncertainty(outputs)), _REJECTION),
         ],
     )
 
 
-def _labels(kind: Labels, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+def _labels(outcome: Labels, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
     confusion, known, probabilities = np.array(scores["confusion_matrix"]), ~np.isnan(y), outputs["probabilities"]
     aucs = np.array([metrics.ranking_scores(y[:, [i]], probabilities[:, [i]])["auc"] for i in range(y.shape[1])])
     shown = np.argsort(aucs, kind="stable")[:MAX_ROWS]
     table = {
-        "Label": list(kind.names[shown]),
+        "Label": list(outcome.names[shown]),
         **_recall_and_precision(confusion[shown, 1].sum(1), confusion[shown, :, 1].sum(1), confusion[shown, 1, 1]),
         "Missed": list(map(number, confusion[shown, 1, 0])),
         "False alarms": list(map(number, confusion[shown, 0, 1])),
@@ -87,7 +88,7 @@ def _labels(kind: Labels, y: np.ndarray, outputs: Outputs, scores: Mapping[str, 
         [(table, f"The {len(shown)} hardest labels" if len(shown) < len(aucs) else "Labels, hardest first")],
         [
             _reliability(y[known], np.c_[1 - probabilities[known], probabilities[known]]),
-            (plots.plot_rejection(kind.errors(y, outputs), kind.uncertainty(outputs)), _REJECTION),
+            (plots.plot_rejection(outcome.errors(y, outputs), outcome.uncertainty(outputs)), _REJECTION),
         ],
     )
 
@@ -107,8 +108,8 @@ def _reliability(codes: np.ndarray, probabilities: np.ndarray) -> tuple[Figure, 
     return plots.plot_reliability(codes, probabilities), caption
 
 
-def _numbers(kind: Numbers, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
-    mean, std, names = outputs["mean"], np.sqrt(outputs["variance"]), kind.names.tolist()
+def _numbers(outcome: Numbers, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+    mean, std, names = outputs["mean"], np.sqrt(outputs["variance"]), outcome.names.tolist()
     r2, coverage = (np.nanmean([*s.values()] if isinstance(s, dict) else s) for s in (scores["r2"], scores["coverage"]))
     explained = percent(r2) if r2 > 0 else "none"
     shown = Quality(
@@ -122,7 +123,7 @@ def _numbers(kind: Numbers, y: np.ndarray, outputs: Outputs, scores: Mapping[str
         if known.any():
             figure = plots.plot_predictions(y[known, place], mean[known, place], std[known, place], names[place])
             shown.figures.append((figure, "Predicted against actual values. Bars are 95% intervals."))
-    rejection = plots.plot_rejection(kind.errors(y, outputs), kind.uncertainty(outputs), squared=True)
+    rejection = plots.plot_rejection(outcome.errors(y, outputs), outcome.uncertainty(outputs), squared=True)
     shown.figures += [
         (
             plots.plot_coverage(y, mean, std, names),
@@ -133,9 +134,9 @@ def _numbers(kind: Numbers, y: np.ndarray, outputs: Outputs, scores: Mapping[str
     return shown
 
 
-def _survival(kind: Survival, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
-    shown = kind.followed(y)
-    figure = plots.plot_survival(y, outputs["risk"], outputs["survival"][:, shown], kind.times[shown])
+def _survival(outcome: Survival, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+    shown = outcome.followed(y)
+    figure = plots.plot_survival(y, outputs["risk"], outputs["survival"][:, shown], outcome.times[shown])
     caption = (
         "Survival in each third of the rows by predicted risk. Solid lines are what happened (Kaplan-Meier) and dashed "
         "ones what was predicted. In a good model the colours lie apart, and each pair together."

@@ -55,7 +55,7 @@ def write_report(
         title=title,
         notice=notice,
         rows=rows,
-        quality=None if y is None else quality(rows.kind, rows.y, rows.outputs),
+        quality=None if y is None else quality(rows.outcome, rows.y, rows.outputs),
         views=_views(rows),
         conflict=_conflict(rows, names if show_rows else None) if len(rows.views) > 1 else None,
         markers=None if y is None else _markers(rows.markers()),
@@ -134,12 +134,12 @@ def _relevance(rows: Assessment) -> list[tuple[Columns, str]]:
 
 
 def _least_certain(rows: Assessment, names: np.ndarray) -> Columns:
-    shown = np.argsort(-rows.kind.uncertainty(rows.outputs), kind="stable")[:MAX_ROWS]
+    shown = np.argsort(-rows.outcome.uncertainty(rows.outputs), kind="stable")[:MAX_ROWS]
     (answers, places), explanation = row_tables.answers(rows, shown), rows.explain(shown)
-    tops = (explanation.top(row, _REASONS, rows.kind.names[place]) for row, place in enumerate(places))
+    tops = (explanation.top(row, _REASONS, rows.outcome.names[place]) for row, place in enumerate(places))
     reasons = [", ".join(f"{view}: {name} {part:+.2g}" for view, name, part in top.to_numpy() if part) for top in tops]
     table = {"Row": list(names[shown]), **answers, "Main reasons": reasons}
-    values = pd.DataFrame(by_view.values(rows.network, rows.kind, rows.take(shown)), columns=list(rows.views))
+    values = pd.DataFrame(by_view.values(rows.network, rows.outcome, rows.take(shown)), columns=list(rows.views))
     if values.notna().any(axis=None):
         table["Missing views, most useful first"] = [
             ", ".join(row.dropna().sort_values(ascending=False).index) for _, row in values.iterrows()
@@ -148,14 +148,14 @@ def _least_certain(rows: Assessment, names: np.ndarray) -> Columns:
 
 
 def _representation(rows: Assessment) -> tuple[Figure, str]:
-    embedding, kind = rows.network.embed(rows.views), rows.kind
-    is_actual = rows.y is not None and kind.outcome != "survival"
-    predicted = rows.outputs[kind.prediction].reshape(rows.num_rows, -1)
-    if kind.outcome == "classes":
-        figure = plots.plot_embedding(embedding, labels=kind.names[rows.y if is_actual else predicted.argmax(1)])
+    embedding, outcome = rows.network.embed(rows.views), rows.outcome
+    is_actual = rows.y is not None and outcome.name != "survival"
+    predicted = rows.outputs[outcome.prediction].reshape(rows.num_rows, -1)
+    if outcome.name == "classes":
+        figure = plots.plot_embedding(embedding, labels=outcome.names[rows.y if is_actual else predicted.argmax(1)])
     else:
         values = (rows.y if is_actual else predicted)[:, 0]
-        figure = plots.plot_embedding(embedding, values=values, name=str(kind.names[0]))
+        figure = plots.plot_embedding(embedding, values=values, name=str(outcome.names[0]))
     return figure, (
         f"A map of {counted(min(rows.num_rows, 2000), 'row')}, coloured by the "
         f"{'actual' if is_actual else 'predicted'} outcome. Rows that the model sees as alike lie close together."
@@ -163,7 +163,7 @@ def _representation(rows: Assessment) -> tuple[Figure, str]:
 
 
 def _layers(network: Any) -> Columns:
-    layers = network.layout.layers
+    layers = network.stacks.layers
     return {
         "Layer": list(layers),
         "Inputs": [number(input_width(layer)) for layer in layers.values()],

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 
+from mvdgp_tf.private import open_progress_bars
+
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -67,9 +69,8 @@ def no_news_of_categories() -> None:
 
 def _close_progress_bars() -> None:
     """A fit that fails leaves its bar open, and the error would land on the bar's line."""
-    if "tqdm" in sys.modules:
-        for bar in list(getattr(sys.modules["tqdm"].tqdm, "_instances", ())):
-            bar.close()
+    for bar in open_progress_bars():
+        bar.close()
 
 
 def start_tensorflow(debug: bool) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from mvdgp_tf.cli.origin import take
-from mvdgp_tf.data.events import as_events
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import MAX_BYTES, ReadOptions, Tables, read_tables, write_table
 from mvdgp_tf.data.tables.files import plain_name, split_address
 from mvdgp_tf.data.text import listed
+from mvdgp_tf.outcomes.survival.events import as_events
 
 
 def check_inputs(arguments: Namespace) -> None:

@@ -42,7 +42,7 @@ class Origin:
         :return: what it has, with the defaults for the rest.
         """
         noted = config.get(_KEY, {})
-        given = {item.name: noted[item.name] for item in fields(cls) if item.name in noted}
+        given: dict[str, Any] = {item.name: noted[item.name] for item in fields(cls) if item.name in noted}
         if given.get("cohort"):
             given["cohort"] = Cohort(**given["cohort"])
         return cls(**given)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.analysis.kinds import Outputs
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import say
 from mvdgp_tf.cli.saved import Saved, load_with_tables
@@ -14,6 +13,7 @@ from mvdgp_tf.data.encoders import encoded
 from mvdgp_tf.data.schema import encode
 from mvdgp_tf.data.tables import Tables, check_table_path
 from mvdgp_tf.data.views import missing_rows
+from mvdgp_tf.outcomes import Outputs
 from mvdgp_tf.serving.exported import Exported
 
 
@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> None:
     files.check_output(arguments, [arguments.out.suffix.lower()])
     saved, tables, _ = load_with_tables(arguments, takes_onnx=True)
     outputs, conflicts = (_from_export if isinstance(saved.model, Exported) else _from_model)(saved, tables)
-    frame = pd.DataFrame(saved.kind.columns(outputs))
+    frame = pd.DataFrame(saved.outcome.columns(outputs))
     if len(saved.schemas) > 1:
         frame = pd.concat(
             [frame, pd.DataFrame(conflicts, columns=[f"conflict_{s.name}" for s in saved.schemas])], axis=1
@@ -46,4 +46,4 @@ def _from_export(saved: Saved, tables: Tables) -> tuple[Outputs, np.ndarray]:
         )
 
     present = ~np.stack(list(map(missing_rows, views)), 1)
-    return answer(np.ones(len(views), bool)), saved.kind.conflicts(answer, present)
+    return answer(np.ones(len(views), bool)), saved.outcome.conflicts(answer, present)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.analysis.kinds import Kind, kind_of
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import no_news_of_categories, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
@@ -19,6 +18,7 @@ from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import TableError, Tables
 from mvdgp_tf.data.text import as_text, listed
+from mvdgp_tf.outcomes import Outcome, outcome_from_description
 from mvdgp_tf.persistence import archive
 from mvdgp_tf.persistence.signature import is_onnx
 from mvdgp_tf.serving.exported import Exported
@@ -29,7 +29,7 @@ class Saved(NamedTuple):
 
     model: Any
     schemas: Sequence[ViewSchema]
-    kind: Kind
+    outcome: Outcome
     encoders: Mapping[str, Encoder]
     origin: Origin
 
@@ -62,13 +62,19 @@ def _open(arguments: Namespace, takes_onnx: bool) -> Saved:
             raise ValueError(f"{arguments.model} holds a model that has no target. mvdgp serve takes it.")
         encoders = {part["view"]: Encoder.from_config(part) for part in notes.get("takes_encoded_features", ())}
         fitted_on = Origin.from_config(notes)
-        return Saved(export, export.schemas, kind_of(notes, fitted_on.target_names), encoders, fitted_on)
+        return Saved(
+            export,
+            export.schemas,
+            outcome_from_description({"targets": fitted_on.target_names} | notes),
+            encoders,
+            fitted_on,
+        )
     model, fitted_on = load_model(arguments.model, arguments.debug, supervised=True)
 
-    from mvdgp_tf.analysis.assessment import kind_of_model, network_of  # only now may TensorFlow be imported
+    from mvdgp_tf.analysis.assessment import network_of, outcome_of_model  # only now may TensorFlow be imported
 
-    kind, encoders = kind_of_model(model, fitted_on.target_names), getattr(model, "encoders_", {})
-    return Saved(model, network_of(model).schemas, kind, encoders, fitted_on)
+    outcome, encoders = outcome_of_model(model, fitted_on.target_names), getattr(model, "encoders_", {})
+    return Saved(model, network_of(model).schemas, outcome, encoders, fitted_on)
 
 
 def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple[Saved, Tables, np.ndarray | None]:
@@ -80,7 +86,7 @@ def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple
     """
     files.check_inputs(arguments)
     saved = _open(arguments, takes_onnx)
-    kind = saved.kind
+    outcome = saved.outcome
     fitted_on = saved.origin
     names = [schema.name for schema in saved.schemas]
     views = files.view_files(arguments, names, was_one_table=fitted_on.is_one_table)
@@ -93,18 +99,18 @@ def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple
     absent = [name for name in names if name not in tables.views]
     if absent:
         _warn(f"No file was given for {listed(absent)}: treated as missing in every row.")
-    if kind.outcome == "survival":
+    if outcome.name == "survival":
         tables = files.with_events(tables)
     else:
-        tables = tables._replace(y=_match_targets(tables.y, fitted_on.target_names, _classes(kind), arguments))
+        tables = tables._replace(y=_match_targets(tables.y, fitted_on.target_names, _classes(outcome), arguments))
     groups = files.pop_groups(tables, groups_column)
     if fitted_on.cohort and any(schema.categories for schema in saved.schemas) and fitted_on.cohort.is_all_of(tables):
         no_news_of_categories()
     return saved, tables, groups
 
 
-def _classes(kind: Kind) -> np.ndarray | None:
-    return kind.names if kind.outcome == "classes" else None
+def _classes(outcome: Outcome) -> np.ndarray | None:
+    return outcome.names if outcome.name == "classes" else None
 
 
 def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -> tuple[Tables, str | None]:
@@ -115,11 +121,11 @@ def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -
     :param views: each view's file.
     :return: the tables, and the name under which their views hold the groups, if they do.
     """
-    kind = saved.kind
-    classes = _classes(kind)
+    outcome = saved.outcome
+    classes = _classes(outcome)
     events = files.event_columns(arguments)
-    if events and kind.outcome != "survival":
-        raise ValueError(f"--time and --event are for survival, but the model is for {kind.task}.")
+    if events and outcome.name != "survival":
+        raise ValueError(f"--time and --event are for survival, but the model is for {outcome.words}.")
     target_columns = events or arguments.target_column or saved.origin.target_columns
     raw = {schema.name: needed_columns(schema) for schema in saved.schemas}
     raw |= {name: list(encoder.columns or ()) for name, encoder in saved.encoders.items()}
@@ -131,7 +137,7 @@ def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -
             {name: encoder.kind for name, encoder in saved.encoders.items()},
             columns={name: columns for name, columns in raw.items() if columns},
             categorical={schema.name: _text_columns(schema) for schema in saved.schemas if schema.columns},
-            target_columns=target_columns or (["time", "event"] if kind.outcome == "survival" else None),
+            target_columns=target_columns or (["time", "event"] if outcome.name == "survival" else None),
             target_type="numbers" if classes is None else "text" if isinstance(classes[0], str) else None,
             side_column=groups_column,
         )

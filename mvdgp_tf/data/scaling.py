@@ -1,8 +1,13 @@
 """The ways in which a view's columns may be scaled before its first GP layer reads them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+
+Array = Any
+"""A NumPy array or a tensor."""
 
 _SOFTENING = 0.1  # of the mean row sum: an almost empty row stays short
 _LEAST_VARIATION = 1e-6  # of the largest value; under a greater offset, rows' shares would differ by rounding errors
@@ -11,12 +16,30 @@ _SINGLE_ROUNDING = 4 * np.finfo(np.float32).eps
 _RESIDUE_UNIT = 2.0**-64  # what is left of a - a is a multiple of this, and a tiny measurement is not
 
 
+class Operations(NamedTuple):
+    """What a scaling needs of an array library, so that the learners and the model's layer share one formula."""
+
+    asinh: Callable[[Array], Array]
+    relu: Callable[[Array], Array]
+    sqrt: Callable[[Array], Array]
+    row_total: Callable[[Array], Array]
+    """Gives each cell the sum of its row."""
+
+
+NUMPY = Operations(
+    asinh=lambda x: np.arcsinh(x, out=x),
+    relu=lambda x: np.maximum(x, 0.0, out=x),
+    sqrt=lambda x: np.sqrt(x, out=x),
+    row_total=lambda x: x.sum(1, keepdims=True),
+)
+
+
 @dataclass(frozen=True)
 class Scaling:
     """x = (g((raw - centre) * multiplier) - shift) * gain, after `fill` has replaced the NaN cells. Arrays are [D].
 
     g is the identity, unless `squash` makes it asinh(u), or `root` makes it sqrt(u / (sum(u) + softening)), where
-    negative u count as 0 and the sum is over the row.
+    the centre and negative u count as 0, and the sum is over the row.
     """
 
     fill: np.ndarray
@@ -34,15 +57,33 @@ class Scaling:
         :param raw: Their columns, [N, D], with NaN for the gaps.
         :return: The scaled columns, [N, D].
         """
-        x = np.where(np.isnan(raw), self.fill, raw)
-        x -= self.centre
+        x = self.transformed(np.where(np.isnan(raw), self.fill, raw), NUMPY)
+        return self.recentred(x)
+
+    def transformed(self, x: Array, operations: Operations) -> Array:
+        """Take the first step, g((x - centre) * multiplier).
+
+        :param x: Columns without gaps, [N, D]. An array is overwritten, to spare a wide view its copies.
+        :param operations: NumPy's or TensorFlow's.
+        :return: [N, D].
+        """
+        if not self.root:
+            x -= self.centre
         x *= self.multiplier
         if self.squash:
-            np.arcsinh(x, out=x)
+            x = operations.asinh(x)
         if self.root:
-            np.maximum(x, 0.0, out=x)
-            x /= x.sum(1, keepdims=True) + self.softening
-            np.sqrt(x, out=x)
+            x = operations.relu(x)
+            x /= operations.row_total(x) + self.softening
+            x = operations.sqrt(x)
+        return x
+
+    def recentred(self, x: Array) -> Array:
+        """Take the second step, (x - shift) * gain.
+
+        :param x: The result of the first, [N, D]. An array is overwritten.
+        :return: [N, D].
+        """
         x -= self.shift
         x *= self.gain
         return x

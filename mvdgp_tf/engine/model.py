@@ -25,13 +25,13 @@ from mvdgp_tf.engine.metrics import MetricChoices, Metrics
 from mvdgp_tf.engine.objective import Terms
 from mvdgp_tf.engine.prediction import join_rows, map_batches
 from mvdgp_tf.engine.replicas import Result, Shard
-from mvdgp_tf.engine.reuse import Structure
+from mvdgp_tf.engine.reuse import GraphKey
 from mvdgp_tf.engine.strategies import is_distributed
 from mvdgp_tf.engine.tracing import BatchFunction
 from mvdgp_tf.engine.trainer import Inference, Logs, Trainer
-from mvdgp_tf.heads import Head, Latent
 from mvdgp_tf.keras import keras, refuse_keras3
 from mvdgp_tf.layers.precision import exact_products
+from mvdgp_tf.outcomes.head import Head, Latent
 
 DEFAULT_BATCH_SIZE = 32
 """Keras's own default."""
@@ -125,7 +125,7 @@ class ViewModel(keras.Model):
         """
         return self.all_variables()
 
-    def structure(self, training: bool) -> Structure | None:
+    def graph_key(self, training: bool) -> GraphKey | None:
         """Let other models of the same structure share this one's graphs.
 
         :param training: whether the graphs of training are meant, or those of prediction.
@@ -184,15 +184,15 @@ class ViewModel(keras.Model):
         """Whether training gets sparse views. XLA has no sparse product, and would compile for each count of cells."""
         return self.takes_sparse and not self.jit_compile
 
-    def shared_structure(self, training: bool) -> Structure | None:
-        """`structure`, if the graphs can be shared.
+    def shared_graph_key(self, training: bool) -> GraphKey | None:
+        """`graph_key`, if the graphs can be shared.
 
         :param training: whether the graphs of training are meant, or those of prediction.
         :return: None if they hold a strategy's collectives or a metric's state.
         """
         if is_distributed(self.distribute_strategy) or self.metrics:
             return None
-        return self.structure(training)
+        return self.graph_key(training)
 
     def source(
         self, views: AnyViews, y: ArrayLike | None = None, weights: ArrayLike | None = None, **options: Any
@@ -247,13 +247,13 @@ class ViewModel(keras.Model):
         :return: the function, for NumPy batches.
         """
 
-        def structure() -> Structure | None:
-            of_model = self.shared_structure(training=False) if shared else None
+        def graph_key() -> GraphKey | None:
+            of_model = self.shared_graph_key(training=False) if shared else None
             if of_model is None:
                 return None
             return of_model._replace(settings=(key, of_model.settings))
 
-        return self.cached(key, lambda: BatchFunction(function, self.runtime.eager, structure))
+        return self.cached(key, lambda: BatchFunction(function, self.runtime.eager, graph_key))
 
     def all_variables(self) -> list[tf.Variable]:
         """`variables`, found once: Keras searches GPflow's modules afresh each time, which is slow.

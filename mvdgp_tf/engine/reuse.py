@@ -15,7 +15,7 @@ _MOST_GRAPHS = 24
 """Bounds the memory that kept graphs hold. The oldest goes first."""
 
 
-class Structure(NamedTuple):
+class GraphKey(NamedTuple):
     """Everything about a model that can end up in a graph, other than the values of its variables."""
 
     settings: object
@@ -64,31 +64,31 @@ class _Kept(NamedTuple):
 _kept: deque[_Kept] = deque(maxlen=_MOST_GRAPHS)
 
 
-def find(purpose: object, structure: Structure) -> Graph | None:
+def find(purpose: object, graph_key: GraphKey) -> Graph | None:
     """Look for a graph that another model has traced.
 
     :param purpose: tells the graphs of one structure apart, such as by the form of their inputs.
-    :param structure: of the model that wants it.
-    :return: the graph, with this structure's variables; or None.
+    :param graph_key: of the model that wants it.
+    :return: the graph, with the variables of this key; or None.
     """
-    key = _key(purpose, structure)
+    key = _key(purpose, graph_key)
     for kept in list(_kept):  # a copy, since another thread may add to it
-        if kept.key == key and kept.depends_on == structure.of_used(list(kept.names.values())):
+        if kept.key == key and kept.depends_on == graph_key.of_used(list(kept.names.values())):
             captured = list(kept.graph.captured)
             for place, name in kept.names.items():
-                captured[place] = structure.variables[name].handle
+                captured[place] = graph_key.variables[name].handle
             return Graph(kept.graph.function, captured)
     return None
 
 
-def keep(purpose: object, structure: Structure, graph: Graph) -> None:
-    """Offer a graph to later models, unless it is large or uses a variable that the structure does not know.
+def keep(purpose: object, graph_key: GraphKey, graph: Graph) -> None:
+    """Offer a graph to later models, unless it is large or uses a variable that the key does not know.
 
     :param purpose: as for `find`.
-    :param structure: of the model that traced it.
+    :param graph_key: of the model that traced it.
     :param graph: the graph.
     """
-    name_of_handle = {id(variable.handle): name for name, variable in structure.variables.items()}
+    name_of_handle = {id(variable.handle): name for name, variable in graph_key.variables.items()}
     names = {}
     for place, tensor in enumerate(graph.captured):
         if tensor.dtype != tf.resource:
@@ -97,17 +97,17 @@ def keep(purpose: object, structure: Structure, graph: Graph) -> None:
             return
         names[place] = name_of_handle[id(tensor)]
 
-    cells = sum(structure.variables[name].shape.num_elements() for name in names.values())
+    cells = sum(graph_key.variables[name].shape.num_elements() for name in names.values())
     if cells <= _MOST_CELLS:
-        depends_on = structure.of_used(list(names.values()))
-        _kept.appendleft(_Kept(_key(purpose, structure), graph, names, depends_on))
+        depends_on = graph_key.of_used(list(names.values()))
+        _kept.appendleft(_Kept(_key(purpose, graph_key), graph, names, depends_on))
 
 
-def _key(purpose: object, structure: Structure) -> object:
+def _key(purpose: object, graph_key: GraphKey) -> object:
     """A graph also depends on which names stand for the same variable, and on which variables train."""
     first_names: dict[int, str] = {}
     ties = []
-    for name, variable in structure.variables.items():
+    for name, variable in graph_key.variables.items():
         first_name = first_names.setdefault(id(variable), name)
         ties.append((name, first_name, variable.trainable))
-    return purpose, structure.settings, tuple(ties)
+    return purpose, graph_key.settings, tuple(ties)

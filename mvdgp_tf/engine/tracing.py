@@ -95,18 +95,18 @@ class BatchFunction(Generic[Output]):
 
     :param function: what to trace. It must not branch on a tensor in Python.
     :param eager: whether to call it as it is, without a graph.
-    :param structure: gives all that the function depends on, if its graphs may be shared with other models.
+    :param graph_key: gives all that the function depends on, if its graphs may be shared with other models.
     """
 
     def __init__(
         self,
         function: Callable[..., Output],
         eager: bool = False,
-        structure: Callable[[], reuse.Structure | None] = lambda: None,
+        graph_key: Callable[[], reuse.GraphKey | None] = lambda: None,
     ) -> None:
         self._function = function
         self._eager = eager
-        self._structure = structure
+        self._graph_key = graph_key
         self._traces: dict[Hashable, _Trace] = {}
 
     @property
@@ -156,15 +156,15 @@ class BatchFunction(Generic[Output]):
 
     def _graph(self, batch: _FlatBatch, arguments: _FlatArguments) -> reuse.Graph:
         """Another model's graph, if one fits; or else a new one."""
-        structure = self._structure()
+        graph_key = self._graph_key()
         purpose = (batch.form, arguments.form_without_objects())
-        graph = None if structure is None else reuse.find(purpose, structure)
+        graph = None if graph_key is None else reuse.find(purpose, graph_key)
         if graph is not None:
             return graph
         with exact_products(), _no_garbage_collection():
             graph = reuse.Graph(self._trace(batch, arguments))
-        if structure is not None:
-            reuse.keep(purpose, structure, graph)
+        if graph_key is not None:
+            reuse.keep(purpose, graph_key, graph)
         return graph
 
     def _trace(self, batch: _FlatBatch, arguments: _FlatArguments) -> tf.types.experimental.ConcreteFunction:

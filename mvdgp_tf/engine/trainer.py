@@ -14,7 +14,7 @@ from mvdgp_tf.engine import adam, replicas
 from mvdgp_tf.engine.metrics import Metrics
 from mvdgp_tf.engine.objective import Terms, negative_bound
 from mvdgp_tf.engine.replicas import Result, Shard
-from mvdgp_tf.engine.reuse import Structure
+from mvdgp_tf.engine.reuse import GraphKey
 from mvdgp_tf.engine.strategies import is_distributed
 from mvdgp_tf.engine.tracing import BatchFunction
 from mvdgp_tf.keras import keras
@@ -94,7 +94,7 @@ class TrainableModel(Protocol):
 
     def unguarded_variables(self) -> list[tf.Variable]: ...
 
-    def shared_structure(self, training: bool) -> Structure | None: ...
+    def shared_graph_key(self, training: bool) -> GraphKey | None: ...
 
     def cached(self, key: Hashable, build: Callable[[], Cached]) -> Cached: ...
 
@@ -122,8 +122,8 @@ class Trainer:
         # XLA can't take collectives on every device, so under a strategy it gets the loss and its gradient only.
         self._compiles_gradient = jit_compile and is_distributed(model.distribute_strategy)
         self._compiles_step = jit_compile and not self._compiles_gradient
-        self.optimiser_step: BatchFunction[Logs] = BatchFunction(self._step, eager, self._structure)
-        self._several_steps: BatchFunction[Logs] = BatchFunction(self._loop, eager, self._structure)
+        self.optimiser_step: BatchFunction[Logs] = BatchFunction(self._step, eager, self._graph_key)
+        self._several_steps: BatchFunction[Logs] = BatchFunction(self._loop, eager, self._graph_key)
         self.num_data = tf.Variable(float(model.num_data or 1), dtype=tf.float64, trainable=False)
         self._totals = tf.Variable(np.zeros(3), trainable=False)  # of the loss, the data term and the rows
 
@@ -293,13 +293,13 @@ class Trainer:
         )
         return logs
 
-    def _structure(self) -> Structure | None:
+    def _graph_key(self) -> GraphKey | None:
         """All that a step's graph depends on, or None if a user's code or schedule may be in it."""
         optimizer = self.model.optimizer
         is_plain_adam = type(optimizer) is keras.optimizers.Adam and not private.rate_schedule(optimizer)
         if not is_plain_adam or "train_step" in vars(self.model):
             return None
-        of_model = self.model.shared_structure(training=True)
+        of_model = self.model.shared_graph_key(training=True)
         if of_model is None:
             return None
 
@@ -309,7 +309,7 @@ class Trainer:
         optimizer_settings = repr(optimizer.get_config() | {"learning_rate": None})
         state = [*optimizer.variables, optimizer.learning_rate, self.num_data, self._totals]
         own_variables = {f"trainer {index}": variable for index, variable in enumerate(state)}
-        return Structure(
+        return GraphKey(
             settings=(of_model.settings, optimizer_settings, order, self._compiles_step),
             variables={**of_model.variables, **own_variables},
             parts=of_model.parts,

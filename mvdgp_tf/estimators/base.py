@@ -1,10 +1,10 @@
-"""What the supervised estimators share."""
+"""What the supervised estimators share. `fit` makes a `Problem` of the user's data, and hands it to a `Recipe`."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,31 +14,27 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis import conformal
-from mvdgp_tf.analysis.assessment import Assessment, kind_of_model
-from mvdgp_tf.analysis.kinds import Kind
+from mvdgp_tf.analysis.assessment import Assessment
 from mvdgp_tf.data.encoders import Encoder
-from mvdgp_tf.data.intake import Given, Intake, training_data
+from mvdgp_tf.data.intake import Given, Intake, Training, training_data
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.data.sources import Source, as_source, training_rows
-from mvdgp_tf.data.targets import target_names
+from mvdgp_tf.data.sources import Source, as_source
+from mvdgp_tf.data.targets import as_targets, as_weights, in_order_of, target_names
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import AnyViews, PerRow, is_stream
 from mvdgp_tf.estimators.explaining import Explaining
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.persistence import archive
-from mvdgp_tf.training.recipe import Recipe
+from mvdgp_tf.outcomes import Outcome
+from mvdgp_tf.persistence import archive, migrations
+from mvdgp_tf.problem import Problem, choose_outcome, with_numeric_targets
+from mvdgp_tf.recipes.choice import choose_recipe
+from mvdgp_tf.recipes.options import FitOptions
 
-_MODEL_OPTIONS = (
-    *("view_layers", "shared_layers", "num_inducing", "covariance", "mean_function", "kernel", "dtype"),
-    *("num_samples", "prediction_samples", "kl_weight", "natural_gradient", "num_data"),
-)
-_SCHEDULE_OPTIONS = ("batch_size", "epochs", "dnn_epochs", "svgp_epochs", "learning_rate")
-_RECIPE_OPTIONS = (
-    *("pretrain", "inference", "early_stopping", "validation_fraction"),
-    *("strategy", "verbose", "log_dir", "checkpoint_dir"),
-)
+Estimator = TypeVar("Estimator", bound="MvDGPEstimator")
+
+_DATA_OPTIONS = ("view_columns", "num_data", "encoders", "keep_columns", "verbose")
 
 
 class Uncertainty(NamedTuple):
@@ -56,7 +52,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     """A multi-view deep GP behind scikit-learn's interface: one `fit` builds, pre-trains and fine-tunes it.
 
     Every option may be left out. One that is None is chosen from the training rows.
-    After `fit`: `model_`, the Keras model; `history_`, each stage's logs; and `dnn_`, the DNN, which is not saved.
+    After `fit`: `model_`, the Keras model; `history_`, each stage's logs; and `dnn_`, the DNN if one was trained.
 
     :param view_columns: for one matrix, each view's columns by name: a slice, positions, a mask or column names.
     :param encoders: by view, "text" or "image" for a column of texts or of pictures, or "text:NAME" or "image:NAME"
@@ -74,8 +70,9 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     :param prediction_samples: the components of the predictive mixture.
     :param kl_weight: tempers the training loss; 1 is the paper's bound.
     :param num_data: the number of rows, for a stream of unknown length.
-    :param pretrain: what the SVGPs are fitted to. True lets held-out rows choose between "pooled", the targets, and
-        "closed_form", the DNN's activations. "adam" is the latter by the paper's minibatch training. False skips it.
+    :param pretrain: which model you get. "pooled" is the pooled model, and "closed_form" the paper's. True gives the
+        first unless held-out rows clearly prefer the second. "adam" is the paper's model with the paper's minibatch
+        training of the SVGPs, and False is that model without pre-training.
     :param inference: "variational" or "sghmc".
     :param natural_gradient: train q(u) by natural gradients.
     :param batch_size: the rows in a step, over all devices.
@@ -94,7 +91,12 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     """
 
     _model_class = MvDGP
-    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_misfits")
+    _task: ClassVar[str]
+    """Which outcomes it serves, as `Outcome.task` names them."""
+    _fitted_attributes = (
+        *ModelWrapper._fitted_attributes,
+        *("classes_", "_target_names", "_y_dtype", "_y_is_vector", "_nonconformity"),
+    )
 
     _: KW_ONLY
     view_columns: Mapping[str, Any] | None = None
@@ -128,19 +130,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     verbose: bool = False
     random_state: int | np.random.RandomState | None = 0
 
-    def _learn_targets(self, source: Source, names: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The model's likelihood and like options, and the attributes that `_encode_targets` needs. `names` are y's."""
-        raise TypeError("Use MvDGPClassifier, MvDGPRegressor or MvDGPSurvival.")
-
-    def _encode_targets(self, source: Source, fitted: Mapping[str, Any]) -> Source:
-        return source
-
-    def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
-        """How all these targets [N, T] are scored, whichever of them a fit sees."""
-        raise NotImplementedError
-
     def fit(
-        self,
+        self: Estimator,
         X: AnyViews,
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
@@ -148,64 +139,166 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         groups: ArrayLike | None = None,
         validation_data: AnyViews | None = None,
         callbacks: Sequence[keras.callbacks.Callback] = (),
-    ) -> Any:
+    ) -> Estimator:
         """Fit to views and targets, or to a `tf.data.Dataset` of both.
 
         :param X: a dict of name to matrix, a list of matrices or one matrix. An all-NaN row is a missing view.
+        :param y: the targets, unless X is a dataset that has them.
+        :param sample_weight: how many rows each row counts as.
         :param groups: a label per row, such as its patient. Near copies of a row flatter every score that the fit takes
             out of sample, unless they are left out together.
         :param validation_data: `(views, y)` or a dataset, to stop early on. Some rows of X may still be held out
-            of the DNN's training, to choose between the pooled and the guided model.
+            of the DNN's training, to choose between the pooled model and the paper's.
         :param callbacks: Keras callbacks for fine-tuning.
+        :return: the estimator itself.
         """
-        if y is None and not is_stream(X):
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        y = self._targets(y, {})
-        data_options = ("view_columns", "num_data", "encoders", "keep_columns", "verbose")
-        options = {name: getattr(self, name) for name in data_options}
-        source, found, y_is_vector, encoders = training_data(X, y, sample_weight, groups, **options)
-        features = found | {"encoders_": encoders}
-        for_outcome, fitted = self._learn_targets(source, getattr(y, "columns", None))
-        fitted["_target_names"] = target_names(y)
-        source = self._encode_targets(source, fitted)
-        if validation_data is not None:
-            views, *rest = validation_data if isinstance(validation_data, tuple | list) else [validation_data]
-            targets = [self._targets(part, fitted) for part in rest[:1]]
-            given = self._intake(source.schemas, features).match(views, *targets, *rest[1:])
-            validation_rows = as_source(*given[:3], schemas=source.schemas).without_zero_weights()
-            validation_data = self._encode_targets(validation_rows, fitted)
-
-        params = self.get_params(deep=False)
-        options = {name: params[name] for name in _MODEL_OPTIONS if params[name] is not None}
-        if "num_data" in options and is_stream(X) and int(X.cardinality()) < 0:
-            options["num_data"] = training_rows(source)  # without the rows of weight 0
-        recipe = Recipe(
-            options | for_outcome,
-            {name: params[name] for name in _SCHEDULE_OPTIONS},
-            self._seed(),
-            **{name: params[name] for name in _RECIPE_OPTIONS},
-        )
-        result = recipe.fit(source, validation_data, callbacks)
+        problem, about_data = self._problem(X, y, sample_weight, groups, validation_data)
+        # A stream's rows of weight 0 are not among those that the user counted.
+        num_data = problem.num_rows if is_stream(X) and int(X.cardinality()) < 0 else self.num_data
+        options = FitOptions.among(self.get_params(deep=False) | {"seed": self._seed(), "num_data": num_data})
+        fitted = choose_recipe(problem, options).fit(problem, callbacks)
 
         # Only now, so that a failed fit leaves an earlier one whole.
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(fitted | features, model_=result.model, history_=result.history, dnn_=result.dnn)
-        self._y_is_vector, self._misfits = y_is_vector, result.unseen and kind_of_model(self).misfits(*result.unseen)
+        self.__dict__.update(about_data)
+        self.model_ = fitted.model
+        self.history_ = fitted.history
+        self.dnn_ = fitted.dnn
+        self._nonconformity = fitted.calibration and self.outcome_.nonconformity(*fitted.calibration)
         return self
 
-    def _targets(self, y: Any, fitted: Mapping[str, Any]) -> Any:
-        """Users' y, or None, in a form whose rows can be matched. `fitted` is empty at the start of a fit."""
-        return y
+    def _problem(
+        self, X: AnyViews, y: PerRow, sample_weight: PerRow, groups: PerRow, validation_data: AnyViews | None
+    ) -> tuple[Problem, dict[str, Any]]:
+        """Check the arguments of `fit`. The dict has the attributes by which later data is read in the same way."""
+        data_options = {name: getattr(self, name) for name in _DATA_OPTIONS}
+        if is_stream(X):
+            training = training_data(X, y, sample_weight, groups, **data_options)
+            first_batch = _first_targets(training.source)
+            as_given = first_batch.ravel() if training.y_is_vector else first_batch
+            outcome_class = choose_outcome(self._task, self.likelihood, as_given)
+        elif y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        else:
+            outcome_class = choose_outcome(self._task, self.likelihood, y)
+            y = outcome_class.read(y)
+            training = training_data(X, y, sample_weight, groups, **data_options)
 
-    def _calibrate(self, X: AnyViews, y: ArrayLike) -> Any:
+        names = target_names(y)
+        problem = Problem.of(
+            training.source,
+            outcome_class,
+            likelihood=self.likelihood,
+            target_names=getattr(y, "columns", names),
+            class_weight=getattr(self, "class_weight", None),
+            validation=self._validation_rows(validation_data, training, outcome_class, names),
+        )
+        y_dtype = _first_targets(training.source).dtype
+        about_data = training.features | {
+            "encoders_": training.encoders,
+            "_target_names": names,
+            "_y_dtype": y_dtype.str if y_dtype.kind in "biuf" else "<i8",
+            "_y_is_vector": training.y_is_vector,
+        }
+        return problem, about_data | self._about_outcome(problem.outcome)
+
+    def _validation_rows(
+        self, given: AnyViews | None, training: Training, outcome_class: type[Outcome], names: Sequence[str] | None
+    ) -> Source | None:
+        if given is None:
+            return None
+        views, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(given) if isinstance(given, list) else given)
+        schemas = training.source.schemas
+        intake = self._intake(schemas, training.features | {"encoders_": training.encoders})
+        matched = intake.match(views, _read_targets(y, outcome_class, names), weights)
+        return as_source(matched.views, matched.y, matched.sample_weight, schemas=schemas).without_zero_weights()
+
+    def _about_outcome(self, outcome: Outcome) -> dict[str, Any]:
+        """The public attributes that scikit-learn expects of this kind of estimator."""
+        return {}
+
+    @property
+    def outcome_(self) -> Outcome:
+        """What the fitted model predicts, with the names of its classes, labels or targets."""
+        check_is_fitted(self)
+        return self.model_.head.outcome(self._output_names)
+
+    @property
+    def _output_names(self) -> Sequence[object] | None:
+        return getattr(self, "classes_", self._target_names)
+
+    # Reading data for a fitted model.
+
+    def _intake(self, schemas: Sequence[ViewSchema], attributes: Mapping[str, Any]) -> Intake:
+        width = attributes["n_features_in_"]
+        names = attributes.get("feature_names_in_")
+        return Intake(type(self).__name__, schemas, self.view_columns, width, names, attributes["encoders_"])
+
+    def _matched(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
+        check_is_fitted(self)
+        y = _read_targets(y, self.model_.head.outcome_class, self._target_names)
+        return self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight, groups)
+
+    def _fitted_views(self, X: AnyViews) -> AnyViews:
+        return self._matched(X).views
+
+    def _scored(self, X: AnyViews, y: PerRow) -> Source:
+        given = self._matched(X, y)
+        return with_numeric_targets(self.model_.source(given.views, given.y), self.outcome_)
+
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        """Without the last axis, if the prediction is one number per row."""
+        return values
+
+    # Predicting and scoring.
+
+    def predict_uncertainty(self, X: AnyViews) -> Uncertainty:
+        """Say how unsure each prediction is.
+
+        :param X: the views, of which some may be left out.
+        :return: each row's `total` uncertainty, split into noise (`aleatoric`) and what the model lacks (`epistemic`).
+        """
+        views = self._fitted_views(X)
+        outputs = self.model_.predict_outputs(views)
+        parts = (outputs["aleatoric"], outputs["epistemic"])
+        aleatoric, epistemic = (self._shaped(part) if part.ndim > 1 else part for part in parts)
+        return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
+
+    def log_density(self, X: AnyViews, y: ArrayLike | None = None) -> np.ndarray:
+        """Score each row's whole predictive distribution.
+
+        :param X: the views.
+        :param y: the targets, unless X is a dataset that has them.
+        :return: each row's log predictive density, [N].
+        """
+        source = self._scored(X, y)
+        return self.model_.log_density(source)
+
+    def evaluate(self, X: AnyViews, y: ArrayLike) -> dict[str, Any]:
+        """Score some rows in every way, as `mvdgp evaluate --json` does. Use rows that the fit has not seen.
+
+        :param X: the views.
+        :param y: the targets.
+        :return: each score by name.
+        """
+        check_is_fitted(self)
+        return Assessment(self, X, y).scores
+
+    def _score(self, X: AnyViews, y: PerRow, sample_weight: PerRow) -> float:
+        given = self._matched(X, y, sample_weight)
+        prediction = self.model_.predict(given.views)
+        targets = self.outcome_.targets(as_targets(given.y, len(prediction)))
+        return self.outcome_.score(targets, prediction, as_weights(given.sample_weight, len(prediction)))
+
+    def _calibrate(self: Estimator, X: AnyViews, y: ArrayLike) -> Estimator:
         rows = Assessment(self, X, y)
-        self._misfits = rows.kind.misfits(rows.y, rows.outputs)
+        self._nonconformity = rows.outcome.nonconformity(rows.y, rows.outputs)
         return self
 
     def _conformal_limits(self, coverage: float) -> np.ndarray | None:
         conformal.check_coverage(coverage)
-        if (misfits := getattr(self, "_misfits", None)) is not None:
-            return conformal.limits(misfits, coverage)
+        if self._nonconformity is not None:
+            return conformal.limits(self._nonconformity, coverage)
         warnings.warn(
             "This fit held no rows out, so the coverage rests on the model's own uncertainty, with no guarantee. "
             "Call calibrate with rows that it has not seen.",
@@ -213,49 +306,13 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         )
         return None
 
-    def _intake(self, schemas: Sequence[ViewSchema], features: Mapping[str, Any]) -> Intake:
-        width, names = features["n_features_in_"], features.get("feature_names_in_")
-        return Intake(type(self).__name__, schemas, self.view_columns, width, names, features["encoders_"])
-
-    def _matched(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
-        check_is_fitted(self)
-        return self._intake(self.model_.schemas, vars(self)).match(
-            X, self._targets(y, vars(self)), sample_weight, groups
-        )
-
-    def _fitted_views(self, X: AnyViews) -> AnyViews:
-        return self._matched(X).views
-
-    def _scored(self, X: AnyViews, y: Any) -> Source:
-        views, y, *_ = self._matched(X, y)
-        return self._encode_targets(self.model_.source(views, y), vars(self))
-
-    def _shaped(self, values: np.ndarray) -> np.ndarray:
-        """Without the last axis, if the prediction is one number per row."""
-        return values
-
-    def predict_uncertainty(self, X: AnyViews) -> Uncertainty:
-        """Each row's `total` uncertainty, split into noise (`aleatoric`) and what the model lacks (`epistemic`)."""
-        views = self._fitted_views(X)
-        outputs = self.model_.predict_outputs(views)
-        parts = outputs["aleatoric"], outputs["epistemic"]
-        aleatoric, epistemic = (self._shaped(part) if part.ndim > 1 else part for part in parts)
-        return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
-
-    def log_density(self, X: AnyViews, y: ArrayLike | None = None) -> np.ndarray:
-        """Each row's log predictive density."""
-        source = self._scored(X, y)
-        return self.model_.log_density(source)
-
-    def evaluate(self, X: AnyViews, y: ArrayLike) -> dict[str, Any]:
-        """Every score of these rows by name, as `mvdgp evaluate --json` prints them. Use held-out rows."""
-        check_is_fitted(self)
-        return Assessment(self, X, self._targets(y, vars(self))).scores
+    # Files.
 
     def export(self, path: str | PathLike[str], **notes: Any) -> None:
-        """Write a SavedModel, or ONNX if the name ends in `.onnx`, that takes each view's raw columns.
+        """Write the prediction as a function of each view's raw columns, which runs without this package.
 
-        `notes` go into the export's description, as JSON.
+        :param path: a folder for a SavedModel, or a name that ends in `.onnx`.
+        :param notes: JSON to add to the export's description.
         """
         check_is_fitted(self)
         if self.encoders_:
@@ -265,7 +322,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
                 stacklevel=2,
             )
             notes["takes_encoded_features"] = self._described_encoders()
-        self.model_.export(path, classes=getattr(self, "classes_", None), **notes)
+        self.model_.export(path, classes=self._output_names, **notes)
 
     def _described_encoders(self) -> list[dict[str, Any]]:
         return [encoder.get_config() for encoder in self.encoders_.values()]
@@ -279,10 +336,15 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         return super()._stored_params() | ({} if isinstance(self.likelihood, str) else {"likelihood": None})
 
     @classmethod
-    def from_archive(cls, config: Mapping[str, Any], arrays: archive.Arrays) -> Any:
+    def _up_to_date(cls, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        return migrations.estimator_attributes(attributes)
+
+    @classmethod
+    def from_archive(cls: type[Estimator], config: Mapping[str, Any], arrays: archive.Arrays) -> Estimator:
         estimator = super().from_archive(config, arrays)
         estimator.encoders_ = {part["view"]: Encoder.from_config(part) for part in config.get("encoders", ())}
-        estimator.likelihood, estimator.dnn_ = estimator.likelihood or estimator.model_.likelihood, None
+        estimator.likelihood = estimator.likelihood or estimator.model_.likelihood
+        estimator.dnn_ = None
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
@@ -290,4 +352,13 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         return state | ({"dnn_": None} if "dnn_" in state else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(({"encoders_": {}} if "model_" in state else {}) | state)  # format 1 has none
+        super().__setstate__(self._up_to_date(state) if "model_" in state else state)
+
+
+def _first_targets(source: Source) -> np.ndarray:
+    return next(source.parts(source.chunk_size)).y
+
+
+def _read_targets(y: PerRow, outcome_class: type[Outcome], names: Sequence[str] | None) -> PerRow:
+    """A user's y for a model that was fitted to targets of these names, in a form whose rows can be matched."""
+    return None if y is None else in_order_of(outcome_class.read(y), names)

@@ -17,9 +17,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mvdgp_tf.analysis.comparison import CHANCE, FOREST, LINEAR
-from mvdgp_tf.analysis.kinds import Kind, Outputs, Survival
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.views import Matrix
+from mvdgp_tf.outcomes import Outcome, Outputs, Survival
 
 NAMES = (CHANCE, LINEAR, FOREST)
 
@@ -62,15 +62,15 @@ class Baseline:
     new: Matrix
     class_weight: Any = None
 
-    def outputs(self, kind: Kind, y: np.ndarray) -> Outputs:
+    def outputs(self, outcome: Outcome, y: np.ndarray) -> Outputs:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the least penalties need not converge, and inner folds may lack a class
-            if isinstance(kind, Survival):
-                return self._survival(y, kind.times)
-            if kind.outcome == "classes":
-                return {"probabilities": self._classify(y, len(kind.names))}
+            if isinstance(outcome, Survival):
+                return self._survival(y, outcome.times)
+            if outcome.name == "classes":
+                return {"probabilities": self._classify(y, len(outcome.names))}
             parts = [(self._on(known), column[known]) for column, known in zip(y.T, ~np.isnan(y.T), strict=True)]
-            if kind.outcome == "labels":
+            if outcome.name == "labels":
                 return {"probabilities": np.stack([own._classify(y.astype(int), 2)[:, 1] for own, y in parts], 1)}
             mean, variance = np.stack([own._regress(y) for own, y in parts], 2)
             return {"mean": mean, "variance": variance}

@@ -15,7 +15,6 @@ from tqdm.auto import tqdm
 
 from mvdgp_tf.analysis.assessment import Assessment, names_of_targets
 from mvdgp_tf.analysis.comparison import CHANCE, OURS, Answers, Comparison, alone
-from mvdgp_tf.analysis.kinds import Classes, Kind, Outputs, Survival
 from mvdgp_tf.data.container import Views
 from mvdgp_tf.data.encoders import encoded, fit_encoders, parse, with_cells
 from mvdgp_tf.data.intake import only_matrix, useful_rows
@@ -23,6 +22,8 @@ from mvdgp_tf.data.targets import as_groups, as_targets, target_names
 from mvdgp_tf.data.views import AnyViews, PerRow, has_names, is_stream, matched, split_columns
 from mvdgp_tf.estimators import baselines
 from mvdgp_tf.estimators.base import MvDGPEstimator
+from mvdgp_tf.outcomes import Classes, Outcome, Outputs, Survival
+from mvdgp_tf.problem import choose_outcome
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -69,21 +70,23 @@ def cross_validate(
     joined = {name: _joined(parts, answers[CHANCE]) for name, parts in answers.items()}
     tested = np.concatenate([test for _, test in folds])
     overlap = len(np.unique(tested)) * len(folds) / sum(len(train) for train, _ in folds)
-    kind, is_weighted = study.kind, getattr(estimator, "class_weight", None) is not None
-    found = Answers(kind, study.targets, study.groups, tested, joined, overlap)
-    return Comparison.of(found, "auc" if is_weighted else kind.main_score, len(folds), np.ndim(study.y) == 1, study.ids)
+    outcome, is_weighted = study.outcome, getattr(estimator, "class_weight", None) is not None
+    found = Answers(outcome, study.targets, study.groups, tested, joined, overlap)
+    return Comparison.of(
+        found, "auc" if is_weighted else outcome.main_score, len(folds), np.ndim(study.y) == 1, study.ids
+    )
 
 
 @dataclass(frozen=True)
 class _Study:
-    """The matched rows. `y` is as the estimator takes it, and `targets` as its `kind` scores it."""
+    """The matched rows. `y` is as the estimator takes it, and `targets` as its `outcome` scores it."""
 
     estimator: Any
     views: Views
     y: pd.Series | pd.DataFrame
     groups: np.ndarray
     ids: pd.Index
-    kind: Kind
+    outcome: Outcome
     targets: np.ndarray
 
     @classmethod
@@ -98,8 +101,9 @@ class _Study:
         """
         if is_stream(X) or y is None:
             raise ValueError("Cross-validation needs the views as matrices, and their targets y.")
+        outcome_class = choose_outcome(estimator._task, estimator.likelihood, y)
         views, given = matched(
-            with_cells(X, estimator.encoders), y=estimator._targets(y, {}), groups=groups, sample_weight=None
+            with_cells(X, estimator.encoders), y=outcome_class.read(y), groups=groups, sample_weight=None
         )
         ids = Views(views).index[np.asarray(pd.notna(given["y"])).reshape(len(given["y"]), -1).any(1)]
         views, given = useful_rows(views, given)
@@ -110,21 +114,21 @@ class _Study:
         y = given["y"]
         numbers = np.arange(len(ids))
         targets = as_targets(y, len(ids))
-        kind = own._kind_of_targets(targets, names)
-        if kind.outcome == "labels":
+        outcome = outcome_class.from_targets(targets, names)
+        if outcome.name == "labels":
             own.set_params(likelihood="multilabel")  # even if a fold's rows have one label each
-        columns = ["time", "event"] if isinstance(kind, Survival) else None
+        columns = ["time", "event"] if isinstance(outcome, Survival) else None
         y = pd.Series(targets[:, 0]) if np.ndim(y) == 1 else pd.DataFrame(targets, columns=columns)
         views = {name: x.reset_index(drop=True) if isinstance(x, pd.DataFrame) else x for name, x in views.items()}
         codes = as_groups(given["groups"])
-        return cls(own, Views(views), y, numbers if codes is None else codes, ids, kind, kind.targets(targets))
+        return cls(own, Views(views), y, numbers if codes is None else codes, ids, outcome, outcome.targets(targets))
 
     @property
     def is_grouped(self) -> bool:
         return self.groups.max() + 1 < len(self.groups)
 
     def folds(self, cv: Any, repeats: int, seed: int) -> list[Fold]:
-        strata, count = self.kind.strata(self.targets), self.groups.max() + 1
+        strata, count = self.outcome.strata(self.targets), self.groups.max() + 1
         arguments = self.groups, self.targets if strata is None else strata, self.groups if self.is_grouped else None
         if not isinstance(cv, int | np.integer):
             folds = [(np.asarray(a), np.asarray(b)) for a, b in (cv.split(*arguments) if hasattr(cv, "split") else cv)]
@@ -158,10 +162,13 @@ class _Study:
         x = baselines.side_by_side(list(Assessment(model, self.views).views.values()), model.model_.schemas, train)
         weights = getattr(model, "class_weight", None)
         if isinstance(weights, Mapping):
-            weights = {code: weights.get(self.kind.names[code], 1.0) for code in np.unique(self.targets[train])}
+            weights = {code: weights.get(self.outcome.names[code], 1.0) for code in np.unique(self.targets[train])}
         for name in baselines.NAMES:
             baseline = baselines.Baseline(name, x[train], self.groups[train], x[test], weights)
-            yield name, baselines.with_log_density(baseline.outputs(self.kind, self.targets[train]), self.targets[test])
+            yield (
+                name,
+                baselines.with_log_density(baseline.outputs(self.outcome, self.targets[train]), self.targets[test]),
+            )
         for view in singles:
             yield alone(view), self._outputs(self._fitted([view], train), train, test)
 
@@ -179,12 +186,12 @@ class _Study:
 
     def _outputs(self, model: Any, train: np.ndarray, test: np.ndarray) -> Outputs:
         views = self._views(model.model_.view_names, test)
-        if isinstance(self.kind, Survival):
+        if isinstance(self.outcome, Survival):
             risk, std = model.predict(views, return_std=True)
-            return {"risk": risk, "risk_std": std, "survival": model.predict_survival(views, self.kind.times)}
-        outputs = Assessment(model, views, self.y.iloc[test] if self.kind.outcome == "numbers" else None).outputs
-        if isinstance(self.kind, Classes) and len(model.classes_) < len(self.kind.names):
-            seen, count = np.unique(self.targets[train]), len(self.kind.names)
+            return {"risk": risk, "risk_std": std, "survival": model.predict_survival(views, self.outcome.times)}
+        outputs = Assessment(model, views, self.y.iloc[test] if self.outcome.name == "numbers" else None).outputs
+        if isinstance(self.outcome, Classes) and len(model.classes_) < len(self.outcome.names):
+            seen, count = np.unique(self.targets[train]), len(self.outcome.names)
             outputs["probabilities"] = baselines.over_all_classes(outputs["probabilities"], seen, count, len(train))
         return outputs
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis import by_view, importance
-from mvdgp_tf.analysis.assessment import Assessment, kind_of_model
+from mvdgp_tf.analysis.assessment import Assessment, outcome_of_model
 from mvdgp_tf.analysis.contributions import Explanation, explain
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.intake import Given
@@ -64,7 +64,7 @@ class Explaining:
     def explain(self, X: AnyViews) -> Explanation:
         """Each view's and each column's contribution to each row's prediction. They add up to it."""
         given = self._matched(X)
-        explanation = explain(self.model_, kind_of_model(self), given.views, self._shaped)
+        explanation = explain(self.model_, outcome_of_model(self), given.views, self._shaped)
         return explanation.with_words(self.encoders_, given.raw or {})
 
     def predict_by_view(self, X: AnyViews) -> dict[str, np.ndarray]:
@@ -90,5 +90,5 @@ class Explaining:
     def _table_by_view(self, measure: Callable[..., np.ndarray], X: AnyViews) -> pd.DataFrame:
         given = self._matched(X)
         frames = [view for view in (given.raw or {}).values() if isinstance(view, pd.DataFrame)]
-        values = measure(self.model_, kind_of_model(self), given.views)
+        values = measure(self.model_, outcome_of_model(self), given.views)
         return pd.DataFrame(values, frames[0].index if frames else None, self.model_.view_names)

@@ -33,7 +33,8 @@ from mvdgp_tf.models.gplvm.model import LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
 from mvdgp_tf.models.gplvm.start import carry_over, initialise
 from mvdgp_tf.persistence.models import on_chief
-from mvdgp_tf.training.stages import StageRunner
+from mvdgp_tf.recipes.running.checkpoints import model_fingerprint
+from mvdgp_tf.recipes.running.runner import StageRunner
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -113,8 +114,9 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         with as_strategy(self.strategy).scope():
             model = LatentModel(rows.schemas, design, rows.whole_rows())
             earlier_steps = [int(earlier.step)] if earlier else []
-            settings = (design, self.batch_size, epochs, self.learning_rate, *earlier_steps)
-            runner = StageRunner(model, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
+            settings = (model_fingerprint(model), design, self.batch_size, epochs, self.learning_rate, *earlier_steps)
+            strategy = model.distribute_strategy
+            runner = StageRunner(strategy, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
             if earlier is None:
                 initialise(model, rows)
             else:

@@ -1,19 +1,13 @@
-"""The scikit-learn estimator for right-censored times."""
-
-from collections.abc import Mapping, Sequence
-from typing import Any
+"""The scikit-learn estimator for right-censored times. N counts rows."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from mvdgp_tf.analysis.kinds import Kind, kind_of
-from mvdgp_tf.analysis.survival_metrics import concordance
-from mvdgp_tf.data.events import Intervals, as_events
-from mvdgp_tf.data.sources import Source
-from mvdgp_tf.data.targets import as_weights
-from mvdgp_tf.data.views import AnyViews
+from mvdgp_tf.data.views import AnyViews, PerRow
 from mvdgp_tf.estimators.base import MvDGPEstimator
+
+_POINTS_AT_ONCE = 2**18  # of the curves, each of which takes a quadrature
 
 
 class MvDGPSurvival(MvDGPEstimator):
@@ -24,22 +18,18 @@ class MvDGPSurvival(MvDGPEstimator):
 
     {MvDGPEstimator.__doc__}"""
 
-    def _targets(self, y: Any, fitted: Mapping[str, Any]) -> Any:
-        return None if y is None else as_events(y)
-
-    def _learn_targets(self, source: Source, names: Any) -> tuple[Any, dict[str, Any]]:
-        if self.likelihood not in ("auto", "survival"):
-            raise ValueError(f"MvDGPSurvival has one likelihood, 'survival', and can't use {self.likelihood!r}.")
-        return {"likelihood": "survival"}, {}
-
-    def _kind_of_targets(self, y: np.ndarray, names: Sequence[object]) -> Kind:
-        return kind_of({"outcome": "survival", "times": Intervals.of(y).ends})
+    _task = "survival"
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0]
 
     def predict(self, X: AnyViews, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """Each row's risk, [N]: the log of its hazard ratio, so higher is sooner. `return_std` adds its uncertainty."""
+        """Predict each row's risk: the log of its hazard ratio, so higher is sooner.
+
+        :param X: the views, of which some may be left out.
+        :param return_std: also give the risk's standard deviation.
+        :return: the risks, [N]; or those and their standard deviations.
+        """
         views = self._fitted_views(X)
         outputs = self.model_.predict_outputs(views)
         return (outputs["risk"], outputs["risk_std"]) if return_std else outputs["risk"]
@@ -47,22 +37,35 @@ class MvDGPSurvival(MvDGPEstimator):
     def predict_survival(
         self, X: AnyViews, times: ArrayLike, return_std: bool = False
     ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """Each row's chance of no event until each time, [N, len(times)]. `return_std` adds how unsure that is.
+        """Predict each row's chance of no event until some times.
 
-        The curves are flat after the last event in training.
+        Like Kaplan and Meier's, the curves are flat before the first event in training, in long stretches without one,
+        and after the last.
+
+        :param X: the views, of which some may be left out.
+        :param times: from 0, in the units of the training times.
+        :param return_std: also say how unsure each chance is.
+        :return: the chances, [N, len(times)]; or those and their standard deviations.
         """
         points = np.atleast_1d(np.asarray(times, float))
         if points.ndim != 1 or not (points >= 0).all():
             raise ValueError(f"times must be a list of numbers from 0, not {times!r}.")
         risk, std = self.predict(X, return_std=True)
-        parts = np.array_split(np.arange(len(risk)), len(risk) * len(points) // 2**18 + 1)
-        curves = np.concatenate([self.model_.head.curves(risk[rows], std[rows], points) for rows in parts], 1)
-        return (curves[0], curves[1]) if return_std else curves[0]
+        parts = np.array_split(np.arange(len(risk)), len(risk) * len(points) // _POINTS_AT_ONCE + 1)
+        curves, curves_std = np.concatenate(
+            [self.model_.head.curves(risk[rows], std[rows], points) for rows in parts], 1
+        )
+        return (curves, curves_std) if return_std else curves
 
-    def score(self, X: AnyViews, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """Harrell's concordance: 0.5 is chance, and 1 puts all events in the right order."""
-        views, y, weights, *_ = self._matched(X, y, sample_weight)
-        return concordance(np.asarray(y), self.model_.predict(views), as_weights(weights, len(y)))
+    def score(self, X: AnyViews, y: PerRow, sample_weight: ArrayLike | None = None) -> float:
+        """Score some rows, which are matched as in `fit`.
+
+        :param X: their views.
+        :param y: their times and events.
+        :param sample_weight: how many rows each counts as.
+        :return: Harrell's concordance: 0.5 is chance, and 1 puts all events in the right order.
+        """
+        return self._score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -55,10 +55,15 @@ class ModelWrapper(BaseEstimator):
         :return: The estimator.
         """
         estimator = cls(**decode_all(config["params"]))
-        fitted = decode_all(config["fitted"])
+        fitted = cls._up_to_date(decode_all(config["fitted"]))
         estimator.__dict__.update({name: fitted[name] for name in cls._fitted_attributes if name in fitted})
         estimator.model_ = cls._model_class.from_archive(config["model"], arrays)
         return estimator
+
+    @classmethod
+    def _up_to_date(cls, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The fitted attributes that an older format stored, as they are today."""
+        return attributes
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

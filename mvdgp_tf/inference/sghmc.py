@@ -14,13 +14,13 @@ from gpflux.layers import GPLayer
 
 from mvdgp_tf.data.sources import Batch
 from mvdgp_tf.engine.trainer import Logs, Trainer
-from mvdgp_tf.heads import Head, Latent
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers.equations import Moments
 from mvdgp_tf.layers.fused_marginals import shared_marginals
 from mvdgp_tf.layers.gp_layer import is_fused
 from mvdgp_tf.layers.parameters import hold_fixed, own_variables, value
 from mvdgp_tf.layers.posterior import FactorisedPosterior, Posterior, cast_tensors, flatten, unflatten
+from mvdgp_tf.outcomes.head import Head, Latent
 
 _LEAST_DIVISOR = 1e-16
 """Keeps the mass and the time constant finite for a value whose gradient has always been zero."""

@@ -14,6 +14,7 @@ import tensorflow as tf
 from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
+from mvdgp_tf.layers.kernels import matern32
 from mvdgp_tf.layers.parameters import value
 from mvdgp_tf.layers.routines import WithGradient
 from mvdgp_tf.layers.sparse import Input, SparseRows, as_dense, product, weighted_sums
@@ -33,8 +34,7 @@ def _squared_exponential(s: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _matern32(s: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     r = tf.sqrt(tf.nn.relu(-6.0 * s))  # sqrt(3) times the distance
-    decay = tf.exp(-r)
-    kernel = (1.0 + r) * decay
+    kernel, decay = matern32(r, tf)
     slope = 3.0 * decay
     return kernel, slope
 

@@ -19,7 +19,7 @@ from gpflux.sampling.sample import Sample, efficient_sample
 from mvdgp_tf import private
 from mvdgp_tf.layers.equations import Moments, variance_floor, whitened_kl
 from mvdgp_tf.layers.features import has_profile
-from mvdgp_tf.layers.fused_marginals import has_many_rows, shared_marginals  # noqa: F401
+from mvdgp_tf.layers.fused_marginals import shared_marginals
 from mvdgp_tf.layers.parameters import (
     TransposedTriangle,
     covariance_factors,

@@ -7,128 +7,192 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from mvdgp_tf.data.scaling import Scaling
+from mvdgp_tf.data.scaling import Operations, Scaling
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.summary import ColumnSummary
 from mvdgp_tf.keras import keras
 from mvdgp_tf.layers.sparse import SparseRows
 
 _SPARSE_ZERO_SHARE = 0.7
-_COUNTS_WIDTH = 100
-_ARRAYS = ("fill", "centre", "multiplier", "shift", "gain", "softening")
-_Spread = Callable[[tf.Tensor], tf.Tensor]
+_COUNTS_WIDTH = 100  # a sparse view of fewer columns is unlikely to be a bag of words
+_SOFTENING = 0.1  # of the mean row sum: an almost empty row stays short
+_TINY = 1e-12  # keeps a view without any non-zero cell from dividing by zero
+_CONSTANT_TARGET_SCALE = 1e-9  # of its size: the prediction is then that constant, whatever the layers give
+_PER_COLUMN = ("fill", "centre", "multiplier", "shift", "gain")
+_DENSE = Operations(tf.asinh, tf.nn.relu, tf.sqrt, lambda x: tf.reduce_sum(x, 1, keepdims=True))
+
+
+def source_columns(schema: ViewSchema) -> np.ndarray:
+    """Trace the scaled columns back. A category has one for each of its values.
+
+    :param schema: the view's.
+    :return: for each scaled column, the raw column that it comes from, [width].
+    """
+    repeats = np.ones(schema.width, int)
+    for position, values in schema.categories.items():
+        repeats[position] = len(values)
+    return np.repeat(np.arange(schema.width), repeats)
+
+
+def one_hot(schema: ViewSchema, raw: tf.Tensor) -> tf.Tensor:
+    """Put a column per value in the place of each category's codes.
+
+    :param schema: the view's.
+    :param raw: its columns, [N, raw width], with NaN for the gaps.
+    :return: [N, width].
+    """
+    if not schema.categories:
+        return raw
+    sources = source_columns(schema)
+    codes = np.arange(len(sources)) - np.searchsorted(sources, sources)  # [width], the value of each column
+    is_category = np.isin(sources, list(schema.categories))  # [width]
+    x = tf.gather(raw, sources, axis=1)
+    indicators = tf.cast(tf.equal(x, codes.astype(float)), x.dtype)
+    return tf.where(is_category & ~tf.math.is_nan(x), indicators, x)
 
 
 class ViewScaler(keras.layers.Layer):
     """From a view's raw columns to those that its first GP layer reads. Until it is given a scaling it changes nothing.
 
-    A category becomes one column per value. Then it applies a `Scaling` of this `form`: "linear", "squash" or "root".
+    A category becomes one column per value. Then a `Scaling` is applied.
+
+    :param schema: the view's.
+    :param form: that of the scaling: "linear", "squash" or "root".
     """
 
     def __init__(self, schema: ViewSchema, form: str = "linear", **kwargs: object) -> None:
         super().__init__(dtype="float64", autocast=False, **kwargs)
-        self.schema, self.form, self.sources = schema, form, _sources(schema)
+        self.schema = schema
+        self.form = form
+        self.sources = source_columns(schema)
         """For each scaled column, the raw column that it comes from."""
         self.width = len(self.sources)
-        for name in _ARRAYS:
-            initial = np.full(() if name == "softening" else self.width, float(name in ("multiplier", "gain")))
-            setattr(self, name, tf.Variable(initial, trainable=False, name=name))
+        self.fill = tf.Variable(np.zeros(self.width), trainable=False, name="fill")
+        self.centre = tf.Variable(np.zeros(self.width), trainable=False, name="centre")
+        self.multiplier = tf.Variable(np.ones(self.width), trainable=False, name="multiplier")
+        self.shift = tf.Variable(np.zeros(self.width), trainable=False, name="shift")
+        self.gain = tf.Variable(np.ones(self.width), trainable=False, name="gain")
+        self.softening = tf.Variable(np.zeros(()), trainable=False, name="softening")
         self.built = True
 
     @classmethod
     def of(cls, schema: ViewSchema, scaling: Scaling) -> "ViewScaler":
-        scaler = cls(schema, "root" if scaling.root else "squash" if scaling.squash else "linear")
-        if scaler.form == "linear":  # its two steps fold into one
-            centre = scaling.centre + scaling.shift / np.where(scaling.multiplier == 0, np.inf, scaling.multiplier)
-            ones = np.ones_like(centre)
-            scaling = Scaling(scaling.fill, centre, scaling.multiplier * scaling.gain, 0 * ones, ones)
-        for name in _ARRAYS:
+        """Make the layer that applies a scaling.
+
+        :param schema: the view's.
+        :param scaling: of its columns, after `one_hot`.
+        :return: the layer.
+        """
+        if scaling.root:
+            scaler = cls(schema, "root")
+        elif scaling.squash:
+            scaler = cls(schema, "squash")
+        else:
+            scaler = cls(schema, "linear")
+            scaling = _in_one_step(scaling)
+        for name in (*_PER_COLUMN, "softening"):
             getattr(scaler, name).assign(getattr(scaling, name))
         return scaler
 
     @classmethod
     def adapted(cls, schema: ViewSchema, summary: ColumnSummary) -> "ViewScaler":
-        """A scaling from column statistics alone, which a stream of any length can give.
+        """Choose a scaling from column statistics alone, which a stream of any length can give.
 
-        Columns are standardised. In a view that is mostly zeros they are divided by the size of their non-zero cells
-        instead, since the standard deviation would blow up rare words. Wide, sparse counts get the "root" form, which
-        makes distances behave like cosines.
+        :param schema: the view's.
+        :param summary: of its raw columns.
+        :return: the layer.
         """
-        is_sparse, sources = summary.zero_share > _SPARSE_ZERO_SHARE, _sources(schema)
-        mean, std = summary.mean[sources], summary.std[sources]
-        density = (summary.nonzero / np.maximum(summary.count, 1))[sources]
-        unit = np.hypot(mean, std) / np.sqrt(np.maximum(density, 1e-12))  # the non-zero cells' root mean square
-        zeros, ones = np.zeros_like(mean), np.ones_like(mean)
-        if is_sparse and schema.width >= _COUNTS_WIDTH and not schema.categories and (summary.low >= 0).all():
-            multiplier = (std > 0) / max(np.average(unit, weights=density + 1e-12), 1e-300)
-            length = max(mean @ multiplier, 1e-12)
-            return cls.of(
-                schema, Scaling(mean, zeros, multiplier, zeros, length**0.5 * ones, False, True, 0.1 * length)
-            )
-        divisor = np.where(density < 0.5, unit, 2.0 * std) if is_sparse else std.copy()
-        for position, totals in summary.category_counts.items():
-            columns, shares = sources == position, totals / max(totals.sum(), 1.0)
-            mean[columns], std[columns] = shares, np.sqrt(shares * (1 - shares))
-            divisor[columns] = 1 if is_sparse else 0.5
-        # A column that never varied says nothing, whatever it holds later.
-        return cls.of(
-            schema, Scaling(mean, mean, np.divide(1.0, divisor, out=zeros.copy(), where=std > 0), zeros, ones)
-        )
+        return cls.of(schema, _scaling_from(schema, summary))
 
     def get_config(self) -> dict[str, Any]:
         return {"schema": self.schema.get_config(), "form": self.form}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ViewScaler":
-        form = config.get("form") or ("root" if config["counts"] else "linear")  # format 1 had two forms
-        return cls(ViewSchema.from_config(config["schema"]), form)
+        return cls(ViewSchema.from_config(config["schema"]), config["form"])
 
     def call(self, raw: tf.Tensor, has_gaps: bool = True) -> tf.Tensor:
-        """[N, raw width] to [N, width]. Rows that are known to have no gaps are spared the search for NaN."""
-        return self._scaled(self.one_hot(raw), has_gaps, tf.convert_to_tensor, lambda x: tf.reduce_sum(x, 1, True))
+        """Scale rows.
+
+        :param raw: [N, raw width].
+        :param has_gaps: False spares the search for NaN.
+        :return: [N, width].
+        """
+        return self._scaled(one_hot(self.schema, raw), has_gaps, tf.convert_to_tensor, _DENSE)
 
     def of_sparse(self, raw: tf.SparseTensor, has_gaps: bool) -> SparseRows:
-        """The same for a view without categories, from its stored cells and one row of zeros."""
+        """Scale the rows of a view without categories, from its stored cells and one row of zeros.
+
+        :param raw: [N, width].
+        :param has_gaps: False spares the search for NaN.
+        :return: the scaled rows, as what they add to a scaled row of zeros.
+        """
         zeros = tf.zeros([self.width], tf.float64)
-        cells, rows = SparseRows(raw.indices, raw.values, zeros, raw.dense_shape[0]), raw.indices[:, 0]
+        cells = SparseRows(raw.indices, raw.values, zeros, raw.dense_shape[0])
+        row_of_cell = raw.indices[:, 0]
 
         def row_total(x: tf.Tensor) -> tf.Tensor:
-            return tf.gather(tf.math.unsorted_segment_sum(x, rows, cells.count), rows)
+            return tf.gather(tf.math.unsorted_segment_sum(x, row_of_cell, cells.count), row_of_cell)
 
-        values = self._scaled(raw.values, has_gaps, cells.by_cell, row_total)
-        offset = self._scaled(zeros, False, tf.convert_to_tensor, tf.ones_like)
+        values = self._scaled(raw.values, has_gaps, cells.by_cell, _DENSE._replace(row_total=row_total))
+        offset = self._scaled(zeros, False, tf.convert_to_tensor, _DENSE._replace(row_total=tf.ones_like))
         return replace(cells, values=values - cells.by_cell(offset), offset=offset)
 
-    def _scaled(self, x: tf.Tensor, has_gaps: bool, spread: _Spread, row_total: _Spread) -> tf.Tensor:
-        """`spread` takes a value for each column to the cells of x, and `row_total` gives each cell its row's sum."""
+    def _scaled(
+        self, x: tf.Tensor, has_gaps: bool, spread: Callable[[tf.Variable], tf.Tensor], operations: Operations
+    ) -> tf.Tensor:
+        """`spread` takes a value for each column to the cells of x."""
+        arrays = {name: spread(getattr(self, name)) for name in _PER_COLUMN}
+        scaling = Scaling(**arrays, squash=self.form == "squash", root=self.form == "root", softening=self.softening)
         if has_gaps:
-            x = tf.where(tf.math.is_nan(x), spread(self.fill), x)
-        if self.form == "root":
-            x = tf.nn.relu(x * spread(self.multiplier))
-            x = tf.sqrt(x / (row_total(x) + self.softening))
-        else:
-            x = (x - spread(self.centre)) * spread(self.multiplier)
-        if self.form == "linear":
-            return x
-        return ((tf.asinh(x) if self.form == "squash" else x) - spread(self.shift)) * spread(self.gain)
-
-    def one_hot(self, raw: tf.Tensor) -> tf.Tensor:
-        """The raw columns, with a column per value in the place of each category's codes."""
-        if not self.schema.categories:
-            return raw
-        x = tf.gather(raw, self.sources, axis=1)
-        codes = np.arange(self.width) - np.searchsorted(self.sources, self.sources)
-        categorical = np.isin(self.sources, list(self.schema.categories))
-        return tf.where(categorical & ~tf.math.is_nan(x), tf.cast(tf.equal(x, codes.astype(float)), x.dtype), x)
+            x = tf.where(tf.math.is_nan(x), scaling.fill, x)
+        x = scaling.transformed(x, operations)
+        return x if self.form == "linear" else scaling.recentred(x)
 
 
-def _sources(schema: ViewSchema) -> np.ndarray:
-    repeats = [len(schema.categories.get(position, "-")) for position in range(schema.width)]
-    return np.repeat(np.arange(schema.width), repeats)
+def _in_one_step(scaling: Scaling) -> Scaling:
+    """A linear scaling whose second step does nothing, so that the layer can skip it."""
+    nonzero_multiplier = np.where(scaling.multiplier == 0, np.inf, scaling.multiplier)
+    centre = scaling.centre + scaling.shift / nonzero_multiplier
+    multiplier = scaling.multiplier * scaling.gain
+    return Scaling(scaling.fill, centre, multiplier, np.zeros_like(centre), np.ones_like(centre))
+
+
+def _scaling_from(schema: ViewSchema, summary: ColumnSummary) -> Scaling:
+    """Columns are standardised, unless the view is mostly zeros: the standard deviation would blow up rare words."""
+    sources = source_columns(schema)
+    mean = summary.mean[sources]
+    std = summary.std[sources]
+    density = (summary.nonzero / np.maximum(summary.count, 1))[sources]
+    unit = np.hypot(mean, std) / np.sqrt(np.maximum(density, _TINY))  # the non-zero cells' root mean square
+    zeros = np.zeros_like(mean)
+    ones = np.ones_like(mean)
+
+    is_sparse = summary.zero_share > _SPARSE_ZERO_SHARE
+    is_counts = is_sparse and schema.width >= _COUNTS_WIDTH and not schema.categories and (summary.low >= 0).all()
+    if is_counts:  # the roots of each row's shares make distances behave like cosines
+        typical_cell = np.average(unit, weights=density + _TINY)
+        multiplier = (std > 0) / max(typical_cell, np.finfo(float).tiny)
+        length = max(mean @ multiplier, _TINY)
+        return Scaling(mean, zeros, multiplier, zeros, length**0.5 * ones, root=True, softening=_SOFTENING * length)
+
+    divisor = np.where(density < 0.5, unit, 2.0 * std) if is_sparse else std.copy()
+    for position, totals in summary.category_counts.items():
+        columns = sources == position
+        shares = totals / max(totals.sum(), 1.0)
+        mean[columns] = shares
+        std[columns] = np.sqrt(shares * (1 - shares))
+        divisor[columns] = 1 if is_sparse else 0.5
+    # A column that never varied has no effect, whatever it holds later.
+    multiplier = np.divide(1.0, divisor, out=np.zeros_like(mean), where=std > 0)
+    return Scaling(mean, mean, multiplier, zeros, ones)
 
 
 class TargetScaler(keras.layers.Layer):
-    """y = offset + scale * (what the likelihood sees). Until it is adapted it changes nothing."""
+    """y = offset + scale * (what the likelihood sees). Until it is adapted it changes nothing.
+
+    :param width: T, the number of targets.
+    """
 
     def __init__(self, width: int, **kwargs: object) -> None:
         super().__init__(dtype="float64", autocast=False, **kwargs)
@@ -137,12 +201,26 @@ class TargetScaler(keras.layers.Layer):
         self.built = True
 
     def adapt(self, summary: ColumnSummary) -> None:
+        """Take the offset and scale that standardise some targets.
+
+        :param summary: of the training targets.
+        """
+        if_constant = _CONSTANT_TARGET_SCALE * np.maximum(np.abs(summary.mean), 1.0)
         self.offset.assign(summary.mean)
-        # A target that never varied is predicted as that constant, whatever the layers say.
-        self.scale.assign(np.where(summary.std > 0, summary.std, 1e-9 * np.maximum(np.abs(summary.mean), 1.0)))
+        self.scale.assign(np.where(summary.std > 0, summary.std, if_constant))
 
     def standardise(self, y: tf.Tensor) -> tf.Tensor:
+        """Leave the targets' own units.
+
+        :param y: [..., T].
+        :return: what the likelihood sees, [..., T].
+        """
         return (y - self.offset) / self.scale
 
     def restore(self, standardised: tf.Tensor) -> tf.Tensor:
+        """Return to the targets' own units.
+
+        :param standardised: what the likelihood sees, [..., T].
+        :return: y, [..., T].
+        """
         return self.offset + self.scale * standardised

@@ -4,70 +4,105 @@ Training makes a pass for each step, from the layers themselves. Prediction keep
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.engine.replicas import Shard
-from mvdgp_tf.heads import Latent
-from mvdgp_tf.layers.concatenate import ViewConcatenate
 from mvdgp_tf.layers.equations import Moments, reparameterised_sample
-from mvdgp_tf.layers.memory import Donors, ExactDonors, ViewMemory
+from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
+from mvdgp_tf.layers.fusion.donors import Donors, ExactDonors
+from mvdgp_tf.layers.fusion.view_pool import ViewPool
 from mvdgp_tf.layers.posterior import Posterior
-from mvdgp_tf.layers.view_pool import ViewPool
-from mvdgp_tf.models.layout import Draws, Layout, through
+from mvdgp_tf.models.stacks import Draws, LayerStacks, through
+from mvdgp_tf.outcomes.head import Latent
 
 
 class SampledPass(NamedTuple):
     """The paper's way: each layer passes samples on."""
 
-    layout: Layout
+    stacks: LayerStacks
     layers: Mapping[str, Posterior]
     draws: Draws
     donors: Donors | ExactDonors | None = None
 
-    @staticmethod
-    def make_gaps(layout: Layout, by_class: bool) -> ViewMemory:
-        return ViewMemory(sum(layout.view_widths), layout.dtype)
-
-    def for_training(self, gaps: ViewMemory, has_gaps: bool) -> "SampledPass":
-        """With a random donor for each sample of each row."""
-        if not has_gaps:
-            return self
-        return self._replace(donors=gaps.donors(0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)))
-
-    def for_prediction(self, gaps: ViewMemory, by_class: bool) -> "SampledPass":
-        """With donors that are spread evenly over the predictions for the remembered rows."""
-        samples, dtype = self.draws["head"].shape[0], self.draws["head"].dtype
-        remembered = tf.split(tf.cast(gaps.remembered(), dtype)[None], self.layout.view_widths, -1)
-        mean = self._replace(draws={key: 0 * part[:1] for key, part in self.draws.items()}).shared(remembered).mean[0]
-        order = tf.argsort(tf.cast(tf.argmax(mean, 1), dtype) if by_class else mean[:, 0], stable=True)
-        quantiles = tf.constant((np.arange(samples)[:, None] + 0.5) / samples, dtype)
-        return self._replace(donors=ExactDonors.of(gaps.donors(quantiles, order)))
-
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
-        """The last layer's Gaussian, and the views' outputs, [S, N, width] each, with missing views filled in."""
+        """Run the whole model.
+
+        :param shard: the raw rows.
+        :return: the last layer's Gaussian; and the views' outputs with missing ones filled in, [S, N, width] each.
+        """
         if shard.present is None or not isinstance(self.donors, ExactDonors):
-            outputs = self.layout.view_outputs(shard, self.draws["head"].dtype, self._sample, self.donors)
+            outputs = self.stacks.view_outputs(shard, self.draws["head"].dtype, self._sample, self.donors)
             return self.shared(outputs), outputs
         joined = self.donors.fill_joined(self.by_view(shard), shard.present)
-        outputs = tf.split(joined, self.layout.view_widths, -1)
-        return self.shared([joined] if type(self.layout.concatenate) is ViewConcatenate else outputs), outputs
+        outputs = tf.split(joined, self.stacks.view_widths, -1)
+        is_plain = type(self.stacks.concatenate) is ViewConcatenate  # which would only put them together again
+        return self.shared([joined] if is_plain else outputs), outputs
+
+    def for_training(self, has_gaps: bool) -> "SampledPass":
+        """Give each sample of each row a random donor.
+
+        :param has_gaps: whether any row may lack a view.
+        :return: the pass for one step.
+        """
+        if not has_gaps:
+            return self
+        uniform = 0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)
+        return self._replace(donors=self.stacks.concatenate.memory.donors(uniform))
+
+    def for_prediction(self) -> "SampledPass":
+        """Spread the samples' donors evenly over the predictions for the remembered rows.
+
+        :return: the pass for any rows.
+        """
+        concatenate = self.stacks.concatenate
+        samples = self.draws["head"].shape[0]
+        dtype = self.draws["head"].dtype
+        remembered = tf.split(tf.cast(concatenate.memory.remembered(), dtype)[None], self.stacks.view_widths, -1)
+        mean = self.mean_of(remembered)
+        rank = tf.cast(tf.argmax(mean, 1), dtype) if concatenate.outputs_compete else mean[:, 0]
+        quantiles = tf.constant((np.arange(samples)[:, None] + 0.5) / samples, dtype)
+        donors = concatenate.memory.donors(quantiles, tf.argsort(rank, stable=True))
+        return self._replace(donors=ExactDonors.of(donors))
 
     def by_view(self, shard: Shard) -> list[tf.Tensor]:
-        """Each view's outputs, [S or 1, N, width], for `join`."""
-        return self.layout.view_outputs(shard, self.draws["head"].dtype, self._sample, None)
+        """Run the views' own layers.
+
+        :param shard: the raw rows.
+        :return: what `join` takes: each view's outputs, [S or 1, N, width].
+        """
+        return self.stacks.view_outputs(shard, self.draws["head"].dtype, self._sample)
 
     def join(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> Latent:
-        """The rest of the pass, had each row only the views that are `present` [N, V]."""
+        """Run the rest of the model.
+
+        :param outputs: as `by_view` gives them.
+        :param present: the views that each row is taken to have, [N, V].
+        :return: the last layer's Gaussian.
+        """
         assert self.donors is not None
         zeros = tf.zeros_like(self.draws["donor"])
         return self.shared(self.donors.fill([output + zeros for output in outputs], present))
 
+    def mean_of(self, view_means: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Run the shared layers with no noise.
+
+        :param view_means: the means of each view's last layer, [1, N, width].
+        :return: the last layer's mean, [N, Q].
+        """
+        no_noise = {key: 0 * part[:1] for key, part in self.draws.items()}
+        return tf.reduce_mean(self._replace(draws=no_noise).shared(view_means).mean, 0)
+
     def shared(self, outputs: Sequence[tf.Tensor]) -> Latent:
-        *hidden, last = self.layout.shared_keys
-        joined = self.layout.concatenate.join_samples(outputs, self.draws["concatenate"])
+        """Join the views and run the shared layers.
+
+        :param outputs: each view's, with none missing, [S, N, width].
+        :return: the last layer's Gaussian.
+        """
+        *hidden, last = self.stacks.shared_keys
+        joined = self.stacks.concatenate.join_samples(outputs, self.draws["concatenate"])
         return _with_draws(self.layers[last](through(hidden, joined, self._sample)), self.draws["head"])
 
     def _sample(self, key: str, x: tf.Tensor) -> tf.Tensor:
@@ -75,51 +110,67 @@ class SampledPass(NamedTuple):
 
 
 class MomentPass(NamedTuple):
-    """For one layer per view under an output layer whose linear mean weighs them.
+    """The pooled model's way, for one layer per view under an output layer whose linear mean weighs them.
 
     The output layer reads the views' means, and the variance of their weighted sum is added to its own.
-    Samples would give a target with little noise a density of spikes.
+    Samples would give a target with little noise a density of spikes. The methods are those of `SampledPass`.
     """
 
-    layout: Layout
+    stacks: LayerStacks
     layers: Mapping[str, Posterior]
     draws: Draws
-    gaps: Any = None
-    """The model's `ViewPool`."""
-
-    @staticmethod
-    def make_gaps(layout: Layout, by_class: bool) -> ViewPool:
-        depths = {len(keys) for keys in (*layout.view_keys.values(), layout.shared_keys)}
-        if depths != {1} or len(set(layout.view_widths)) > 1:
-            raise ValueError("Moments can be passed on only from one layer per view of one width, to one shared layer.")
-        if {(getattr(layer, "covariance", None), layer.dtype) for layer in layout.layers.values()} != {
-            ("shared", "float64")
-        }:
-            raise ValueError("Moments can be passed on only by float64 layers whose outputs share a covariance.")
-        return ViewPool(len(layout.view_keys), layout.view_widths[0], by_class)
-
-    def for_training(self, gaps: ViewPool, has_gaps: bool) -> "MomentPass":
-        return self._replace(gaps=gaps)
-
-    def for_prediction(self, gaps: ViewPool, by_class: bool) -> "MomentPass":
-        return self._replace(gaps=gaps)
 
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
-        """The last layer's Gaussian, and the views' means, [1, N, Q] each, with missing views filled in."""
-        means, variance = self.gaps.call(*self.view_moments(shard), shard.present)
-        return self.shared(means, variance), tf.unstack(means[None], axis=2)
+        """Run the whole model.
+
+        :param shard: the raw rows.
+        :return: the last layer's Gaussian; and the views' means with missing ones filled in, [1, N, Q] each.
+        """
+        return self._pooled(*self._view_moments(shard), shard.present)
+
+    def for_training(self, has_gaps: bool) -> "MomentPass":
+        """Get ready for a step, which takes nothing.
+
+        :param has_gaps: whether any row may lack a view.
+        :return: this pass.
+        """
+        return self
+
+    def for_prediction(self) -> "MomentPass":
+        """Get ready to predict, which takes nothing.
+
+        :return: this pass.
+        """
+        return self
 
     def by_view(self, shard: Shard) -> list[tf.Tensor]:
-        """Each view's means and then their variance, [1, N, Q + 1], for `join`."""
-        means, variances = self.view_moments(shard)
+        """Run the views' own layers.
+
+        :param shard: the raw rows.
+        :return: what `join` takes: each view's means and then their variance, [1, N, Q + 1].
+        """
+        means, variances = self._view_moments(shard)
         return tf.unstack(tf.concat([means, variances[..., None]], 2)[None], axis=2)
 
-    def join(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> Latent:
-        """The rest of the pass, had each row only the views that are `present` [N, V]."""
-        moments = tf.stack(list(outputs), 2)[0]
-        return self.shared(*self.gaps.call(moments[..., :-1], moments[..., -1], present))
+    def join(self, outputs: Sequence[tf.Tensor], present: tf.Tensor | None) -> Latent:
+        """Run the rest of the model.
 
-    def view_moments(self, shard: Shard) -> Moments:
+        :param outputs: as `by_view` gives them.
+        :param present: the views that each row is taken to have, [N, V]; None for all.
+        :return: the last layer's Gaussian.
+        """
+        moments = tf.stack(list(outputs), 2)[0]  # [N, V, Q + 1]
+        return self._pooled(moments[..., :-1], moments[..., -1], present)[0]
+
+    def mean_of(self, view_means: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Run the shared layer.
+
+        :param view_means: the means of each view's layer, [1, N, Q].
+        :return: the last layer's mean, [N, Q].
+        """
+        return self._shared(view_means)[0][0]
+
+    def _view_moments(self, shard: Shard) -> Moments:
         """[N, V, Q] and [N, V]."""
         variances = []
 
@@ -128,22 +179,43 @@ class MomentPass(NamedTuple):
             variances.append(variance[0, :, 0])  # the outputs share it
             return mean
 
-        means = self.layout.view_outputs(shard, self.draws["head"].dtype, mean_of, None)
+        means = self.stacks.view_outputs(shard, self.draws["head"].dtype, mean_of)
         return tf.stack(means, 2)[0], tf.stack(variances, 1)
 
-    def shared(self, means: tf.Tensor, variance: tf.Tensor) -> Latent:
-        """From what the `ViewPool` gives."""
-        joined = self.layout.concatenate.join_samples(tf.unstack(means[None], axis=2))
-        mean, own_variance = self.layers[self.layout.shared_keys[0]](joined)
-        return _with_draws((mean, own_variance + variance), self.draws["head"])
+    def _pooled(
+        self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None
+    ) -> tuple[Latent, list[tf.Tensor]]:
+        filled, views_variance = cast(ViewPool, self.stacks.concatenate).pool(means, variances, present)
+        outputs = tf.unstack(filled[None], axis=2)
+        mean, own_variance = self._shared(outputs)
+        return _with_draws((mean, own_variance + views_variance), self.draws["head"]), outputs
+
+    def _shared(self, view_means: Sequence[tf.Tensor]) -> Moments:
+        return self.layers[self.stacks.shared_keys[0]](self.stacks.concatenate.join_samples(view_means))
 
 
 ForwardPass = SampledPass | MomentPass
 PASSES: dict[str, type[ForwardPass]] = {"samples": SampledPass, "moments": MomentPass}
+FUSIONS: dict[str, type[ViewConcatenate]] = {"samples": ViewConcatenate, "moments": ViewPool}
+"""The layer that joins the views for each pass, unless the user gives a subclass."""
+
+
+def check_passes_moments(stacks: LayerStacks) -> None:
+    """Refuse stacks that a `MomentPass` can't run.
+
+    :param stacks: of a model.
+    """
+    depths = {len(keys) for keys in (*stacks.view_keys.values(), stacks.shared_keys)}
+    if depths != {1} or len(set(stacks.view_widths)) > 1:
+        raise ValueError("Moments can be passed on only from one layer per view of one width, to one shared layer.")
+    forms = {(getattr(layer, "covariance", None), layer.dtype) for layer in stacks.layers.values()}
+    if forms != {("shared", "float64")}:
+        raise ValueError("Moments can be passed on only by float64 layers whose outputs share a covariance.")
 
 
 def _with_draws(moments: Moments, draws: tf.Tensor) -> Latent:
     mean, variance = moments
-    if draws.shape[2] and mean.shape[0] < draws.shape[0]:
-        mean = tf.tile(mean, [draws.shape[0], 1, 1])
+    samples = draws.shape[0]
+    if draws.shape[2] and mean.shape[0] < samples:  # the head's own draws make the samples differ
+        mean = tf.tile(mean, [samples, 1, 1])
     return Latent(mean, variance, draws)

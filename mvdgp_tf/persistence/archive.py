@@ -20,7 +20,8 @@ from mvdgp_tf import __version__
 from mvdgp_tf.data.atomic import atomic_path
 from mvdgp_tf.persistence import migrations
 
-FORMAT, FORMAT_VERSION = "mvdgp_tf", 2
+FORMAT = "mvdgp_tf"
+FORMAT_VERSION = 3
 WEIGHTS = "weights"
 """The kind of a file that holds only variables."""
 
@@ -37,14 +38,22 @@ File = str | PathLike[str] | IO[bytes]
 
 
 def save(item: Any, path: str | PathLike[str], **options: Any) -> None:
-    """Write `item.to_archive(**options)`. A failure leaves an existing file whole."""
+    """Write an estimator or a model. A failure leaves an existing file whole.
+
+    :param item: of one of the `KINDS`.
+    :param path: of the file.
+    :param options: for its `to_archive`.
+    """
     write(path, _kind(item), *item.to_archive(**options))
 
 
 def load(path: File) -> Any:
-    """The estimator or Keras model that was saved at `path`, by this release or an earlier one.
+    """Open a file that `save` wrote, in this release or an earlier one.
 
     No code from the file is run. A file that is damaged, foreign or from a newer release raises `ValueError`.
+
+    :param path: its name, or the open file.
+    :return: the estimator or the Keras model.
     """
     kind, config, arrays = read(path)
     if kind == WEIGHTS:
@@ -58,23 +67,44 @@ def load(path: File) -> Any:
 
 
 def dumps(item: Any) -> bytes:
+    """Save in memory, as a pickle does.
+
+    :param item: of one of the `KINDS`.
+    :return: the file's contents.
+    """
     buffer = io.BytesIO()
     _pack(buffer, _kind(item), *item.to_archive())
     return buffer.getvalue()
 
 
 def loads(data: bytes) -> Any:
+    """Load from memory. Pickles name this function, so it must stay here.
+
+    :param data: as `dumps` gives it.
+    :return: the estimator or the Keras model.
+    """
     return load(io.BytesIO(data))
 
 
 def write(path: str | PathLike[str], kind: str, config: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    """Write any file of this format, whole or not at all.
+
+    :param path: of the file. Its folder is made if need be.
+    :param kind: says what it holds.
+    :param config: JSON.
+    :param arrays: by name.
+    """
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as temporary:
         _pack(temporary, kind, config, arrays)
 
 
 def read(path: File) -> tuple[str, Any, Arrays]:
-    """A file's kind, settings and arrays."""
+    """Read any file of this format, without building what it describes.
+
+    :param path: its name, or the open file.
+    :return: its kind, its JSON and its arrays.
+    """
     if isinstance(path, str | PathLike) and Path(path).is_dir():
         raise ValueError(f"{path} is a folder, not a saved model. An export is opened with tf.saved_model.load.")
     try:
@@ -115,7 +145,11 @@ def _pack(file: Any, kind: str, config: Any, arrays: Mapping[str, np.ndarray]) -
 
 
 def restore(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """Assign every variable from the array of its name, or none if one does not fit."""
+    """Assign every variable from the array of its name, or none if one does not fit.
+
+    :param variables: a model's, by name.
+    :param arrays: a file's.
+    """
     arrays = migrations.under_current_names(arrays, variables)
     for name, variable in variables.items():
         if name not in arrays:

@@ -15,14 +15,15 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflux.layers import GPLayer
 
-from mvdgp_tf.heads.base import HEADS
-from mvdgp_tf.keras import replace_part
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.kernels import LinearPlusMatern
 from mvdgp_tf.layers.mean_functions import NetworkMean
-from mvdgp_tf.layers.neighbours import NeighbourMean
+from mvdgp_tf.layers.neighbour_mean import NeighbourMean
 from mvdgp_tf.layers.parameters import TransposedTriangle
 from mvdgp_tf.layers.precision import precision
+from mvdgp_tf.layers.stacked_mean import StackedMean
+from mvdgp_tf.outcomes.likelihoods import HEADS
+from mvdgp_tf.private import replace_part
 
 _FUNCTIONS = {
     "exp": tf.exp,
@@ -42,7 +43,7 @@ _NAMESPACES = {
 }
 _OWN = {
     kind.__name__: kind
-    for kind in (GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, TransposedTriangle)
+    for kind in (GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, StackedMean, TransposedTriangle)
 }
 _LAYER_ARGUMENTS = (
     *("kernel", "inducing_variable", "num_data", "mean_function", "num_latent_gps", "whiten"),
@@ -70,20 +71,30 @@ def _class_name(kind: type) -> str | None:
 
 
 def refuse_to_store(where: str, item: object) -> NoReturn:
+    """Raise the error for what a file can't hold.
+
+    :param where: names the item's place in the model.
+    :param item: a class, function or object of the user's own.
+    """
     raise TypeError(
         f"{where} is {getattr(item, '__name__', type(item).__name__)}, which can't be saved: a file holds no "
         "code, only GPflow's and GPflux's standard classes. `save_weights` and `export` still work."
     )
 
 
-class Encoder:
+class JSONWriter:
     """An object that is met twice is described once, so tied layers and parameters stay tied."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[int, Any]] = {}
 
     def encode(self, item: Any, where: str) -> Any:
-        """`where` names the item in the error for one that can't be stored."""
+        """Describe an item.
+
+        :param item: plain data, or an object of one of the classes that are listed here.
+        :param where: names it in the error for one that can't be stored.
+        :return: JSON.
+        """
         if isinstance(item, np.floating):
             item = np.asarray(item)  # TFP takes a bijector's or a prior's dtype from such a number
         elif isinstance(item, np.generic):
@@ -103,11 +114,13 @@ class Encoder:
         if isinstance(item, np.ndarray | tf.Tensor | pd.Index) and np.asarray(item).dtype.kind in "biufUO":
             array = np.asarray(item)
             return {"array": self.encode(array.tolist(), where), "dtype": array.dtype.str}
-        if name := next((name for name, function in _FUNCTIONS.items() if function is item), None):
-            return {"function": name}
+        for name, function in _FUNCTIONS.items():
+            if function is item:
+                return {"function": name}
         if id(item) in self._seen:
             return {"same_as": self._seen[id(item)][0]}
-        self._seen[id(item)] = (number := len(self._seen), item)
+        number = len(self._seen)
+        self._seen[id(item)] = (number, item)  # the item is kept, so that no other takes its id
         described = self._parameter(item, where) if isinstance(item, gpflow.Parameter) else self._object(item, where)
         return {"id": number, **described}
 
@@ -123,7 +136,8 @@ class Encoder:
 
     def _object(self, item: Any, where: str) -> dict[str, Any]:
         name = _class_name(type(item))
-        if name is None or (arguments := _constructor_arguments(item)) is None:
+        arguments = None if name is None else _constructor_arguments(item)
+        if arguments is None:
             refuse_to_store(where, item)
         # Constructors make parameters of their own, which these then replace with their transforms and priors.
         extras = {key: part for key, part in vars(item).items() if isinstance(part, gpflow.Parameter)}
@@ -147,13 +161,18 @@ def _constructor_arguments(item: Any) -> dict[str, Any] | None:
     return {name: getattr(item, name) for name in names} if all(hasattr(item, name) for name in names) else None
 
 
-class Decoder:
+class JSONReader:
     """Parameters come back with placeholder values."""
 
     def __init__(self) -> None:
         self._built: dict[int, Any] = {}
 
     def decode(self, item: Any) -> Any:
+        """Build what was described.
+
+        :param item: JSON from `JSONWriter.encode`.
+        :return: the data or the object.
+        """
         match item:
             case list():
                 return [self.decode(part) for part in item]
@@ -177,7 +196,8 @@ class Decoder:
         return item
 
     def _parameter(self, item: dict[str, Any]) -> gpflow.Parameter:
-        transform, dtype = self.decode(item["transform"]), tf.as_dtype(item["dtype"])
+        transform = self.decode(item["transform"])
+        dtype = tf.as_dtype(item["dtype"])
         options = {"prior": self.decode(item["prior"]), "prior_on": item["prior_on"], "trainable": item["trainable"]}
         with precision(dtype):
             placeholder = transform.forward(tf.fill(item["parameter"], tf.constant(0.5, dtype))).numpy()
@@ -204,10 +224,20 @@ class Decoder:
 
 
 def encode_all(parts: Mapping[str, Any]) -> dict[str, Any]:
-    encoder = Encoder()
-    return {name: encoder.encode(part, name) for name, part in parts.items()}
+    """Describe several items, which may share objects.
+
+    :param parts: by name.
+    :return: JSON by name.
+    """
+    writer = JSONWriter()
+    return {name: writer.encode(part, name) for name, part in parts.items()}
 
 
 def decode_all(parts: Mapping[str, Any]) -> dict[str, Any]:
-    decoder = Decoder()
-    return {name: decoder.decode(part) for name, part in parts.items()}
+    """Build several items.
+
+    :param parts: as `encode_all` gives them.
+    :return: the items by name.
+    """
+    reader = JSONReader()
+    return {name: reader.decode(part) for name, part in parts.items()}

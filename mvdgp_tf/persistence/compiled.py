@@ -8,7 +8,7 @@ from typing import Any
 
 from mvdgp_tf import private
 from mvdgp_tf.keras import keras
-from mvdgp_tf.persistence.codec import Decoder, Encoder
+from mvdgp_tf.persistence.codec import JSONReader, JSONWriter
 
 _SPACES: dict[str, ModuleType] = {
     "optimizers": keras.optimizers,
@@ -93,12 +93,12 @@ def _space(item: object) -> str | None:
 
 def _describe(item: Any) -> dict[str, Any]:
     config = {key: part for key, part in item.get_config().items() if key != "is_legacy_optimizer"}
-    return {"space": _space(item), "class": type(item).__name__, "config": Encoder().encode(config, "compile")}
+    return {"space": _space(item), "class": type(item).__name__, "config": JSONWriter().encode(config, "compile")}
 
 
 def _build(described: dict[str, Any], **overrides: Any) -> Any:
     kind = getattr(_SPACES[described["space"]], described["class"], None)
     if not inspect.isclass(kind):
         raise ValueError(f"The file names {described['class']!r}, which is not one of Keras's classes.")
-    config = Decoder().decode(described["config"]) | overrides
+    config = JSONReader().decode(described["config"]) | overrides
     return kind(**config)

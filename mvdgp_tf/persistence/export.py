@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -13,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from mvdgp_tf.data.atomic import writing
+from mvdgp_tf.data.atomic import draft_folder, writing
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.persistence.signature import DESCRIPTION, INPUT_NAME_RULE, input_names, is_onnx
@@ -73,8 +72,8 @@ def _write_saved_model(
     module.captured = list(signature.variables)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with writing(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".exporting-") as workspace:
-        draft = Path(workspace, "new")
+    with writing(path), draft_folder(path.parent) as workspace:
+        draft = workspace / "new"
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         try:
             with _root_logger_left_alone():
@@ -84,7 +83,7 @@ def _write_saved_model(
         (draft / DESCRIPTION).parent.mkdir(exist_ok=True)
         (draft / DESCRIPTION).write_text(describe(names), encoding="utf-8")
         if path.exists():
-            path.rename(Path(workspace, "old"))
+            path.rename(workspace / "old")
         draft.rename(path)
 
 

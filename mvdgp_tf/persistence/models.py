@@ -1,37 +1,50 @@
-"""A Keras model's part of a file, and its export. Keras's own routes drop GPflow's parameters."""
+"""A Keras model's arrays and compile settings for a file, and the export of its predictions."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
-import numpy as np
 import tensorflow as tf
 
 from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import is_chief
-from mvdgp_tf.keras import keras, place_in_optimizer
+from mvdgp_tf.keras import keras
 from mvdgp_tf.persistence import archive, compiled
 from mvdgp_tf.persistence.export import export_function
 from mvdgp_tf.persistence.signature import is_onnx
+from mvdgp_tf.private import place_in_optimizer
 
-if TYPE_CHECKING:
-    from mvdgp_tf.models.mvdgp import MvDGP
+AnyModel = TypeVar("AnyModel", bound=ViewModel)
 
 
 def stored_variables(model: ViewModel, include_optimizer: bool = True) -> dict[str, tf.Variable]:
-    """`model.named_variables()`, and the optimiser's state under names such as "optimizer/m/words/layer_0/Z"."""
+    """List what a file holds of a model.
+
+    :param model: that has `named_variables`.
+    :param include_optimizer: also list the optimiser's state, under names such as "optimizer/m/words/layer_0/Z".
+    :return: the variables by name.
+    """
     named = model.named_variables()
     if not include_optimizer or model.optimizer is None:
         return named
-    optimizer, (iterations, *slots) = model.optimizer, model.trainer().build_optimizer()
+    iterations, *slots = model.trainer().build_optimizer()
     owners = {id(variable): name for name, variable in reversed(named.items())}
     trained = {owners.get(id(part), part.name): part for part in model.trainer().optimised_variables()}
-    names: dict[int, str] = {}
+    names = _slot_names(model.optimizer, slots, trained)
+    state = {names.get(id(slot), f"optimizer/other/{index}"): slot for index, slot in enumerate(slots)}
+    return named | {"optimizer/iterations": iterations} | state
+
+
+def _slot_names(
+    optimizer: keras.optimizers.Optimizer, slots: Sequence[tf.Variable], trained: Mapping[str, tf.Variable]
+) -> dict[int, str]:
+    """By a slot's id, a name that says which variable it belongs to."""
     by_kind: dict[str, list[tf.Variable]] = defaultdict(list)
     for slot in slots:  # named like "m/Variable:0"
         by_kind[slot.name.partition("/")[0]].append(slot)
+    names: dict[str, tf.Variable] = {}
     for name, variable in trained.items():
         if isinstance(optimizer, keras.optimizers.legacy.Optimizer):
             owned = {kind: optimizer.get_slot(variable, kind) for kind in optimizer.get_slot_names()}
@@ -39,16 +52,25 @@ def stored_variables(model: ViewModel, include_optimizer: bool = True) -> dict[s
             place = place_in_optimizer(optimizer, variable)
             owned = {kind: group[place] for kind, group in by_kind.items() if len(group) >= len(trained)}
         names |= {id(slot): f"optimizer/{kind}/{name}" for kind, slot in owned.items()}
-    state = {names.get(id(slot), f"optimizer/other/{index}"): slot for index, slot in enumerate(slots)}
-    return named | {"optimizer/iterations": iterations} | state
+    return names
 
 
 def stored_arrays(model: ViewModel, include_optimizer: bool = True) -> archive.Arrays:
+    """Read the `stored_variables`.
+
+    :param model: as there.
+    :param include_optimizer: as there.
+    :return: their values by name.
+    """
     return {name: variable.numpy() for name, variable in stored_variables(model, include_optimizer).items()}
 
 
 def describe_compile(model: ViewModel) -> dict[str, Any] | None:
-    """What `compile` was given, as JSON."""
+    """Say what `compile` was given.
+
+    :param model: compiled or not.
+    :return: JSON for `restore`; None if it was not compiled.
+    """
     if model.optimizer is None:
         return None
     return {
@@ -60,17 +82,30 @@ def describe_compile(model: ViewModel) -> dict[str, Any] | None:
 
 
 def restore(model: ViewModel, settings: Mapping[str, Any] | None, arrays: archive.Arrays) -> None:
-    """Compile a new model as `describe_compile` said, and give it the stored values."""
+    """Compile a new model, and give it stored values.
+
+    :param model: of the stored structure.
+    :param settings: as `describe_compile` gave them.
+    :param arrays: as `stored_arrays` gave them.
+    """
     if settings:
-        plain, weighted = (compiled.build_metrics(settings.get(key, ())) for key in ("metrics", "weighted_metrics"))
-        execution = {name: settings.get("execution", {}).get(name) for name in ("jit_compile", "steps_per_execution")}
-        optimizer = compiled.build_optimizer(settings["optimizer"])
-        model.compile(optimizer, metrics=plain, weighted_metrics=weighted, **execution)
+        execution = settings.get("execution", {})
+        model.compile(
+            compiled.build_optimizer(settings["optimizer"]),
+            metrics=compiled.build_metrics(settings.get("metrics", ())),
+            weighted_metrics=compiled.build_metrics(settings.get("weighted_metrics", ())),
+            jit_compile=execution.get("jit_compile"),
+            steps_per_execution=execution.get("steps_per_execution"),
+        )
     archive.restore(stored_variables(model), arrays)
 
 
-def on_chief(model: ViewModel, write: Callable[[Any], None]) -> None:
-    """Call `write` with the model, on a job's chief only."""
+def on_chief(model: AnyModel, write: Callable[[AnyModel], None]) -> None:
+    """Write a model once for a whole job.
+
+    :param model: that has `to_archive` and `from_archive`.
+    :param write: is called with it, on the chief only.
+    """
     if is_chief(model.distribute_strategy):
         # Saving a worker's distributed variables would wait for the other workers, so a local copy is saved.
         is_worker = isinstance(model.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy)
@@ -78,10 +113,21 @@ def on_chief(model: ViewModel, write: Callable[[Any], None]) -> None:
 
 
 def export_predictions(
-    model: "MvDGP", path: str | PathLike[str], classes: Sequence[object] | None, notes: Mapping[str, Any]
+    model: ViewModel,
+    posterior: object,
+    path: str | PathLike[str],
+    names: Sequence[object] | None,
+    notes: Mapping[str, Any],
 ) -> None:
-    """Write an export from raw views to the head's outputs."""
-    posterior, meaning = model.posterior(for_export=True), {"classes": None} | model.head.description(classes)
+    """Write an export from raw views to the head's outputs.
+
+    :param model: that has a head.
+    :param posterior: what its `latent` takes.
+    :param path: a folder for a SavedModel, or a name that ends in `.onnx`.
+    :param names: of the classes, labels or targets.
+    :param notes: JSON to add to the description.
+    """
+    outcome = model.head.outcome(names)
 
     def serve(views: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         # As constants of the graph, not arguments of each call, so that what depends on them alone is folded.
@@ -89,16 +135,14 @@ def export_predictions(
             lambda x: tf.constant(x.numpy()) if isinstance(x, tf.Tensor) else x, posterior
         )
 
-        def branch(has_gaps: bool) -> Callable[[], dict[str, tf.Tensor]]:
-            return lambda: model.head.outputs(model.latent(constants, Shard.whole(views, has_gaps=has_gaps)))
+        def outputs(has_gaps: bool) -> dict[str, tf.Tensor]:
+            f = model.latent(constants, Shard.whole(views, has_gaps=has_gaps))
+            return model.head.exported_outputs(f, outcome)
 
         if is_onnx(path):  # whose converter loses the shapes inside a branch
-            outputs = branch(True)()
-        else:
-            has_gaps = tf.math.is_nan(tf.add_n([tf.reduce_sum(view) for view in views]))
-            outputs = tf.cond(has_gaps, branch(True), branch(False))
-        if meaning.get("outcome") == "classes":
-            outputs["label"] = tf.gather(tf.constant(np.asarray(meaning["classes"])), outputs["label"])
-        return outputs
+            return outputs(has_gaps=True)
+        has_gaps = tf.math.is_nan(tf.add_n([tf.reduce_sum(view) for view in views]))
+        return tf.cond(has_gaps, lambda: outputs(has_gaps=True), lambda: outputs(has_gaps=False))
 
-    export_function(path, serve, model.schemas, **meaning | {"rows_per_call": model.prediction_rows} | dict(notes))
+    description = outcome.description() | {"rows_per_call": model.prediction_rows} | dict(notes)
+    export_function(path, serve, model.schemas, **description)

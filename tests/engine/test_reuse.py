@@ -42,12 +42,12 @@ def test_a_second_fold_traces_nothing_and_gets_what_it_would_alone(views, labels
 
 
 def test_whatever_would_change_the_graph_is_traced_anew(views, labels, traces, monkeypatch):
-    def structure(change=lambda model: None, optimizer="adam", **options):
+    def graph_key(change=lambda model: None, optimizer="adam", **options):
         model = tiny_model(views, labels, **{"view_layers": ()} | options)
         change(model)
         model.compile(optimizer)
         model.trainer().build_optimizer()
-        return model.trainer()._structure()
+        return model.trainer()._graph_key()
 
     plain = structure()
     reuse.keep("step", plain, reuse.Graph(None, [variable.handle for variable in plain.variables.values()]))

@@ -2,7 +2,7 @@
 
 import math
 
-from mvdgp_tf.models.plan import clip
+from mvdgp_tf.models.defaults import clip
 
 
 def components(rows: int, columns: int) -> int:

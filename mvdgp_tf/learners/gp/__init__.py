@@ -1,0 +1,1 @@
+"""GP regression in NumPy, with closed forms for the rows that are left out."""

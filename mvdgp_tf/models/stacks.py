@@ -1,0 +1,183 @@
+"""Where each GP layer sits in a multi-view model, and the checks that the stacks fit together.
+
+S counts samples and N rows.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import tensorflow as tf
+from gpflux.layers import GPLayer
+
+from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
+from mvdgp_tf.layers.fusion.donors import Donors, ExactDonors
+from mvdgp_tf.layers.parameters import input_width, output_width
+from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.layers.sparse import Input
+from mvdgp_tf.outcomes.head import Head
+
+Draws = dict[str, tf.Tensor]
+"""Standard normal draws [S, N or 1, width]: by the key of each hidden layer, "concatenate", "head" and "donor"."""
+
+Step = Callable[[str, Input], tf.Tensor]
+"""From a layer's key and its input [S or 1, N, D] to its output."""
+
+
+def through(keys: Sequence[str], x: Input, step: Step) -> tf.Tensor:
+    """Pass an input through a stack.
+
+    :param keys: of its layers, in order.
+    :param x: [S or 1, N, D].
+    :param step: applies one layer.
+    :return: the last layer's output.
+    """
+    for key in keys:
+        x = step(key, x)
+    return x
+
+
+class LayerStacks:
+    """The layers by key, such as "words/layer_0" or "shared/layer_1", in the order of a forward pass.
+
+    :param view_layers: each view's stack, by name or as a list.
+    :param shared_layers: the stack after the concatenation.
+    :param scalers: one per view; None leaves the views as they come.
+    :param concatenate: the layer that joins the views.
+    """
+
+    def __init__(
+        self,
+        view_layers: Mapping[str, Sequence[GPLayer]] | Sequence[Sequence[GPLayer]],
+        shared_layers: Sequence[GPLayer],
+        scalers: Sequence[ViewScaler] | None,
+        concatenate: ViewConcatenate,
+    ) -> None:
+        if not isinstance(view_layers, Mapping):
+            view_layers = {f"view{index}": stack for index, stack in enumerate(view_layers)}
+        if not view_layers or not shared_layers:
+            raise ValueError("A model needs at least one view, and at least one shared layer: its output.")
+        shared = "shared"
+        while shared in view_layers:
+            shared += "_"
+
+        self.layers: dict[str, GPLayer] = {}
+        self.view_keys = {name: self._add(name, stack) for name, stack in view_layers.items()}
+        self.shared_keys = self._add(shared, shared_layers)
+        self.first_keys = [keys[0] for keys in self.view_keys.values() if keys]
+        """Of the layers that read a view. They see the same input in every sample, so they run once per row."""
+        dtypes = {key: layer.dtype for key, layer in self.layers.items()}
+        if len(set(dtypes.values())) > 1:
+            raise ValueError(f"All layers must have one dtype, but they have {dtypes}.")
+        self.dtype: str = shared_layers[0].dtype
+
+        self.scalers = list(scalers or self._plain_scalers())
+        stacks = zip(self.view_keys.values(), self.scalers, strict=True)
+        self.view_widths = [self._checked_output_width(keys, scaler.width) for keys, scaler in stacks]
+        self.concatenate = concatenate
+        joined = concatenate.join_samples([tf.zeros([1, 1, width], self.dtype) for width in self.view_widths])
+        self._checked_output_width(self.shared_keys, joined.shape[-1])
+
+    def view_outputs(
+        self,
+        shard: Shard,
+        dtype: tf.DType,
+        step: Step,
+        donors: Donors | ExactDonors | None = None,
+        input_masks: Sequence[tf.Tensor] = (),
+    ) -> list[tf.Tensor]:
+        """Scale each view and pass it through its stack.
+
+        :param shard: the raw rows.
+        :param dtype: in which the layers compute.
+        :param step: applies one layer.
+        :param donors: fill in the missing views; without them, those outputs mean nothing.
+        :param input_masks: for dropout, a factor for each scaled view: for its cells, or those that are stored.
+        :return: each view's outputs, [S, N, width].
+        """
+        has_gaps = shard.present is not None
+        outputs = []
+        for index, (scaler, keys) in enumerate(zip(self.scalers, self.view_keys.values(), strict=True)):
+            raw = shard.views[index]
+            if isinstance(raw, tf.SparseTensor):
+                x = scaler.of_sparse(raw, has_gaps).cast(dtype)
+                x = replace(x, values=x.values * input_masks[index]) if input_masks else x
+            else:
+                x = tf.cast(scaler.call(raw, has_gaps), dtype)
+                x = tf.expand_dims(x * input_masks[index] if input_masks else x, 0)
+            outputs.append(through(keys, x, step))
+        samples = max(output.shape[0] for output in outputs)
+        outputs = [output if output.shape[0] == samples else tf.tile(output, [samples, 1, 1]) for output in outputs]
+        return donors.fill(outputs, shard.present) if donors is not None and has_gaps else outputs
+
+    def draws_per_sample(self, head: Head) -> int:
+        """Count the random numbers of a forward pass.
+
+        :param head: of the model.
+        :return: how many one sample of one row takes.
+        """
+        return sum(self._noise_widths(head).values())
+
+    def split_draws(self, head: Head, draws: tf.Tensor) -> Draws:
+        """Share out the random numbers of a forward pass.
+
+        :param head: of the model.
+        :param draws: [S, N or 1, `draws_per_sample`].
+        :return: them by what they are for.
+        """
+        widths = self._noise_widths(head)
+        return dict(zip(widths, tf.split(draws, list(widths.values()), axis=2), strict=True))
+
+    def expect_rows(self, rows: int, samples: int) -> None:
+        """Tell the layers how large a training step is, by which they pick the faster route.
+
+        :param rows: on one replica.
+        :param samples: per row.
+        """
+        for key, layer in self.layers.items():
+            vars(layer)["expected_rows"] = rows if key in self.first_keys else rows * samples
+
+    def distinct_layers(self) -> dict[str, GPLayer]:
+        """List each layer once, since one object may serve several views.
+
+        :return: the layers under their first keys.
+        """
+        first = {id(layer): key for key, layer in reversed(self.layers.items())}
+        return {key: layer for key, layer in self.layers.items() if first[id(layer)] == key}
+
+    def _noise_widths(self, head: Head) -> dict[str, int]:
+        hidden = {key: output_width(layer) for key, layer in list(self.layers.items())[:-1]}
+        joined = sum(self.view_widths) if self.concatenate.noise_variance else 0
+        return hidden | {"concatenate": joined, "head": head.noise_width, "donor": 1}
+
+    def _add(self, name: str, stack: Sequence[GPLayer]) -> list[str]:
+        keys = [f"{name}/layer_{index}" for index in range(len(stack))]
+        for key, layer in zip(keys, stack, strict=True):
+            if not isinstance(layer, GPLayer):
+                raise TypeError(f"{key} must be a GPflux GPLayer, not {type(layer).__name__}.")
+            layer.built = True
+            self.layers[key] = layer
+        return keys
+
+    def _plain_scalers(self) -> list[ViewScaler]:
+        """A view without layers is as wide as what the others leave of the first shared layer's input."""
+        stacks = [keys for keys in self.view_keys.values() if keys]
+        if len(self.view_keys) - len(stacks) > 1:
+            raise ValueError("The widths of several views without layers can't be told apart. Use MvDGP.from_data.")
+        taken = sum(output_width(self.layers[keys[-1]]) for keys in stacks)
+        rest = max(input_width(self.layers[self.shared_keys[0]]) - taken, 1)
+        return [
+            ViewScaler(ViewSchema(name, input_width(self.layers[keys[0]]) if keys else rest))
+            for name, keys in self.view_keys.items()
+        ]
+
+    def _checked_output_width(self, keys: Sequence[str], width: int) -> int:
+        for key in keys:
+            if input_width(self.layers[key]) != width:
+                raise ValueError(
+                    f"The inducing points of {key} have {input_width(self.layers[key])} columns, "
+                    f"but its input has {width}."
+                )
+            width = output_width(self.layers[key])
+        return width

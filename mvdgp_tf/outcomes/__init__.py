@@ -1,0 +1,24 @@
+"""All that differs between the kinds of y, in a folder for each. Nothing outside this package asks which kind it has.
+
+`base.py` says what an `Outcome` provides, without TensorFlow. `head.py` has its other half, the `Head` that joins the
+last layer to y through a likelihood.
+"""
+
+# An outcome's class statement registers it.
+from mvdgp_tf.outcomes.base import OUTCOMES, Outcome, Outputs, outcome_for, outcome_from_description
+from mvdgp_tf.outcomes.classes.outcome import Classes
+from mvdgp_tf.outcomes.labels.outcome import Labels
+from mvdgp_tf.outcomes.numbers.outcome import Numbers
+from mvdgp_tf.outcomes.survival.outcome import Survival
+
+__all__ = [
+    "OUTCOMES",
+    "Classes",
+    "Labels",
+    "Numbers",
+    "Outcome",
+    "Outputs",
+    "Survival",
+    "outcome_for",
+    "outcome_from_description",
+]

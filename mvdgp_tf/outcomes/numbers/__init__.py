@@ -1,0 +1,1 @@
+"""One quantity per row, or several."""

@@ -1,0 +1,113 @@
+"""One quantity per row, or several. y is [N, T], and one of several targets may be NaN."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import r2_score
+
+from mvdgp_tf.analysis import metrics
+from mvdgp_tf.data.targets import is_label_matrix, numeric_targets
+from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.outcomes.base import TINY, Outcome, Outputs
+from mvdgp_tf.outcomes.conflict import normal_conflict
+from mvdgp_tf.outcomes.survival.events import is_survival
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Outcome, name="numbers"):
+    """Predictions are a mean and a variance for each target."""
+
+    task = "regression"
+    main_score = "r2"
+    prediction = "mean"
+    default_likelihood = "gaussian"
+
+    units: np.ndarray
+    """[T]: several targets are compared in their standard deviations on the training rows."""
+
+    @classmethod
+    def of(cls, std: Sequence[float] | np.ndarray, names: Sequence[object] | None) -> "Numbers":
+        """Make the outcome.
+
+        :param std: of each target on the training rows.
+        :param names: of the targets, which are used if there is one for each.
+        :return: the outcome. A single target stays in its own units.
+        """
+        names = names if names is not None and len(names) == len(std) else range(len(std))
+        return cls(np.array(list(map(str, names))), np.array(std if len(std) > 1 else [1.0]))
+
+    @classmethod
+    def check_choice(cls, y: PerRow, is_chosen: bool) -> None:
+        if is_survival(y):
+            warnings.warn("y looks like times and events. For censored times, use MvDGPSurvival.", stacklevel=4)
+        elif not is_chosen and is_label_matrix(y):
+            warnings.warn("y is a 0/1 matrix. For several labels per row, use MvDGPClassifier.", stacklevel=4)
+
+    @classmethod
+    def from_targets(cls, y: np.ndarray, column_names: Sequence[object] | None) -> "Numbers":
+        std = np.ma.masked_invalid(numeric_targets(y)).std(0).filled(0.0)
+        return cls.of(std + TINY, column_names)
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        if y.shape[1] != len(self.names):
+            raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {len(self.names)}.")
+        return numeric_targets(y)
+
+    def description(self) -> dict[str, Any]:
+        return {"outcome": self.name, "classes": None, "targets": self.names.tolist(), "units": self.units.tolist()}
+
+    @classmethod
+    def from_description(cls, description: Mapping[str, Any]) -> "Numbers":
+        return cls.of(description["units"], description.get("targets"))
+
+    @property
+    def words(self) -> str:
+        return f"regression on {len(self.names):,} target{'s' * (len(self.names) > 1)}"
+
+    def score(self, y: np.ndarray, prediction: np.ndarray, weights: np.ndarray) -> float:
+        """R², averaged over the targets, each on the rows that have it."""
+        by_target = [
+            r2_score(y[rows, place], prediction[rows, place], sample_weight=weights[rows])
+            for place, rows in enumerate(~np.isnan(y.T))
+            if rows.any()
+        ]
+        return float(np.mean(by_target))
+
+    def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
+        mean = outputs["mean"]
+        std = np.sqrt(outputs["variance"])
+        by_target = {}
+        for place, name in enumerate(self.names.tolist()):
+            known = (~np.isnan(y[:, place]), place)
+            by_target[name] = metrics.regression_scores(y[known], mean[known], std[known]) if known[0].any() else {}
+        scores = pd.DataFrame(by_target).to_dict("index") if len(by_target) > 1 else by_target[self.names[0]]
+        return {**scores, "log_density": float(outputs["log_density"].mean())}
+
+    def errors(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
+        """Measure the mistakes.
+
+        :param y: the targets.
+        :param outputs: for the same rows.
+        :return: each row's mean squared error, in `units`, [N].
+        """
+        return np.ma.masked_invalid(((y - outputs["mean"]) / self.units) ** 2).mean(1).filled(0.0)
+
+    def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        parts = {"prediction": outputs["mean"], "std": np.sqrt(outputs["variance"])}
+        parts |= {name: outputs[name] for name in ("aleatoric", "epistemic")}
+        suffixes = [f"_{name}" for name in self.names] if len(self.names) > 1 else [""]
+        return {f"{key}{suffix}": part[:, i] for key, part in parts.items() for i, suffix in enumerate(suffixes)}
+
+    def uncertainty(self, outputs: Outputs) -> np.ndarray:
+        return np.mean(outputs["variance"] / self.units**2, 1)
+
+    def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
+        return np.abs(y - outputs["mean"]) / np.sqrt(outputs["variance"])
+
+    def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
+        parts = (one, others, nothing)
+        return normal_conflict([part["mean"] for part in parts], [part["variance"] for part in parts]).sum(1)

@@ -1,0 +1,117 @@
+"""The problem: all that a fit is to learn from, checked once, and free of any model."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from gpflow.likelihoods import Likelihood
+
+from mvdgp_tf.data.sources import Rows, Source, training_rows
+from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.outcomes import Outcome, outcome_for
+from mvdgp_tf.outcomes.head import Head
+from mvdgp_tf.outcomes.likelihoods import head_class, is_auto
+
+_ESTIMATORS = {"classification": "MvDGPClassifier", "regression": "MvDGPRegressor", "survival": "MvDGPSurvival"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a recipe turns into a fitted model."""
+
+    source: Source
+    """The training rows, in memory or as a stream: their views, weights and groups, and their targets as numbers."""
+    outcome: Outcome
+    likelihood: str | Likelihood
+    """A head's name, or a copy of the user's own likelihood."""
+    class_weight: np.ndarray | None = None
+    validation: Source | None = None
+    """Rows that the user gave to stop early on, in the same form."""
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        outcome_class: type[Outcome],
+        *,
+        likelihood: str | Likelihood = "auto",
+        target_names: Sequence[object] | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        validation: Source | None = None,
+    ) -> "Problem":
+        """Learn what the targets are, and turn them into numbers.
+
+        :param source: the training rows, with the targets as the user gave them.
+        :param outcome_class: their kind, as `choose_outcome` gives it.
+        :param likelihood: the user's choice.
+        :param target_names: of y's columns, if it has any.
+        :param class_weight: the classifier's option.
+        :param validation: further rows like `source`.
+        :return: the problem.
+        """
+        outcome = outcome_class.from_batches((part.y for part in source.parts(source.chunk_size)), target_names)
+        likelihood = outcome.default_likelihood if is_auto(likelihood) else deepcopy(likelihood)
+        head_class(likelihood).check_likelihood(likelihood, outcome)
+        source = with_numeric_targets(source, outcome)
+        return cls(
+            source=source,
+            outcome=outcome,
+            likelihood=likelihood,
+            class_weight=None if class_weight is None else outcome.class_weights(class_weight, source),
+            validation=validation and with_numeric_targets(validation, outcome),
+        )
+
+    @property
+    def head_class(self) -> type[Head]:
+        """The head that serves the likelihood."""
+        return head_class(self.likelihood)
+
+    @property
+    def num_rows(self) -> int:
+        """Of the training rows."""
+        return training_rows(self.source)
+
+    def in_memory(self) -> "Problem":
+        """Read a stream of training rows whole.
+
+        :return: the problem, with `Rows` as its source.
+        """
+        if isinstance(self.source, Rows):
+            return self
+        return replace(self, source=reduce(Rows.append, self.source.parts(self.source.chunk_size)))
+
+
+def choose_outcome(task: str, likelihood: str | Likelihood, y: PerRow) -> type[Outcome]:
+    """Tell what kind of outcome a fit has.
+
+    :param task: the estimator's: "classification", "regression" or "survival".
+    :param likelihood: the user's choice, which decides unless it is "auto".
+    :param y: the training targets as the user gave them, or a stream's first batch of them.
+    :return: the kind.
+    """
+    outcome_class = outcome_for(task, y) if is_auto(likelihood) else head_class(likelihood).outcome_class
+    if outcome_class.task != task:
+        raise ValueError(
+            f"The likelihood {likelihood!r} is for {outcome_class.name}, which {_ESTIMATORS[task]} does not predict. "
+            f"Use {_ESTIMATORS[outcome_class.task]}."
+        )
+    outcome_class.check_choice(y, is_chosen=not is_auto(likelihood))
+    return outcome_class
+
+
+def with_numeric_targets(source: Source, outcome: Outcome) -> Source:
+    """Check the targets of some rows, and turn them into the numbers that a head takes.
+
+    :param source: rows with the targets as the user gave them.
+    :param outcome: what those are.
+    :return: the rows, with y as [N, T].
+    """
+    return source.map(partial(_encoded, outcome))
+
+
+def _encoded(outcome: Outcome, rows: Rows) -> Rows:
+    y = outcome.targets(rows.y)
+    return replace(rows, y=y[:, None] if y.ndim == 1 else y)

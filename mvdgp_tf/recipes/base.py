@@ -1,0 +1,65 @@
+"""What a recipe is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mvdgp_tf.engine.strategies import as_strategy
+from mvdgp_tf.keras import keras
+from mvdgp_tf.models.dnn import MultiViewDNN
+from mvdgp_tf.models.mvdgp import MvDGP
+from mvdgp_tf.outcomes import Outputs
+from mvdgp_tf.problem import Problem
+from mvdgp_tf.recipes.options import FitOptions
+from mvdgp_tf.recipes.running.runner import History, StageRunner
+
+Callbacks = Sequence[keras.callbacks.Callback]
+
+
+class Calibration(NamedTuple):
+    """Some rows that conformal sets and intervals can rest on."""
+
+    y: np.ndarray
+    outputs: Outputs
+    """The model's for them, out of sample."""
+
+
+class Fitted(NamedTuple):
+    """The result of a recipe."""
+
+    model: MvDGP
+    history: dict[str, History]
+    """Each stage's logs."""
+    calibration: Calibration | None
+    dnn: MultiViewDNN | None = None
+
+
+@dataclass(frozen=True)
+class Recipe(ABC):
+    """A way from a problem to a fitted model."""
+
+    options: FitOptions
+
+    @abstractmethod
+    def fit(self, problem: Problem, callbacks: Callbacks = ()) -> Fitted:
+        """Build a model and train it.
+
+        :param problem: what to learn from.
+        :param callbacks: the user's, for fine-tuning.
+        :return: the model, with what the fit found on the way.
+        """
+
+    def stage_runner(self, problem: Problem) -> StageRunner:
+        """Set up the logs and the checkpoints of one fit.
+
+        :param problem: what the fit learns from.
+        :return: what runs its stages.
+        """
+        options = self.options
+        validation_rows = problem.validation and problem.validation.num_rows
+        settings = (options.fingerprint(), problem.head_class.__name__, validation_rows)
+        strategy = as_strategy(options.strategy)
+        return StageRunner(strategy, problem.source, settings, options.verbose, options.log_dir, options.checkpoint_dir)

@@ -1,0 +1,1 @@
+"""The first two stages of the paper's recipe: the DNN, and the SVGPs that copy it."""

@@ -1,0 +1,1 @@
+"""What any stage of a fit runs with: its progress bar, TensorBoard run, checkpoint and early stopping."""

@@ -1,1 +1,0 @@
-"""Pre-training, the three-stage recipe, strategies and callbacks."""
