@@ -3,6 +3,12 @@
 import re
 from collections.abc import Collection, Sequence
 
+GAPS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
+"""The ways to write that a cell has no value, in small letters."""
+
+GAPS_AMONG_NUMBERS = frozenset({*GAPS, "none", "nat", "-", "--", "\u2013", "\u2014", "."})
+"""Among numbers and times there are more, which among categories can be real values."""
+
 BOOLEANS = {"false": 0.0, "true": 1.0}
 """The numbers that truth values stand for, by their spelling in lower case."""
 

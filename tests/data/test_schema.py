@@ -123,6 +123,12 @@ def test_rare_values_are_pooled_and_not_stored():
     np.testing.assert_array_equal(read(schema, ["bishop", "pilot", None], report=None), [2, 2, np.nan])
 
 
+def test_the_warning_is_true_of_a_value_that_was_pooled():
+    schema, _ = fitted(table(job=["nurse"] * 30 + ["cook"] * 27 + ["astronaut", "bishop", "mayor"]))
+    with pytest.warns(UserWarning, match="'bishop' not seen in training, or too rare there.*as the rare values were"):
+        np.testing.assert_array_equal(read(schema, ["bishop"]), [2])
+
+
 def test_two_rare_rows_are_gaps():
     schema, column = fitted(table(job=["nurse"] * 30 + ["cook"] * 28 + ["bishop"] * 2))
     assert schema.categories == {0: ("cook", "nurse")} and np.isnan(column[-2:]).all()
@@ -197,8 +203,8 @@ def test_a_date_is_a_number_of_days(form):
     np.testing.assert_array_equal(column, DAYS)
     # One row alone does not show the order of day and month.
     np.testing.assert_array_equal(read(schema, WRITTEN_DATES[form][:1]), DAYS[:1])
-    mixed = ["2021-03-04", datetime.datetime(2021, 3, 4, 12), 18690, "", pd.NaT, "9999-12-31"]
-    np.testing.assert_array_equal(read(schema, mixed), [18690, 18690.5, 18690, np.nan, np.nan, 2932896])
+    mixed = ["2021-03-04", datetime.datetime(2021, 3, 4, 12), "", pd.NaT, "9999-12-31"]
+    np.testing.assert_array_equal(read(schema, mixed), [18690, 18690.5, np.nan, np.nan, 2932896])
 
 
 SPANS = pd.Series(pd.to_timedelta(COUNT * 6, "h"))
@@ -210,7 +216,7 @@ SPANS = pd.Series(pd.to_timedelta(COUNT * 6, "h"))
 def test_a_duration_is_a_number_of_days(spans):
     schema, column = fitted(table(stay=spans))
     np.testing.assert_array_equal(column, COUNT / 4)
-    np.testing.assert_array_equal(read(schema, [datetime.time(6), "18:00", "2 days", None]), [0.25, 0.75, 2, np.nan])
+    np.testing.assert_array_equal(read(schema, [datetime.time(6), "6:00 pm", "2 days", None]), [0.25, 0.75, 2, np.nan])
 
 
 def test_dates_in_polars_and_in_an_array():
@@ -221,10 +227,10 @@ def test_dates_in_polars_and_in_an_array():
 @pytest.mark.parametrize(
     ("cells", "cause"),
     [
-        (["03/04/2021", "05/06/2021"], "ambiguous, since either the day or the month"),
-        (["03/04/21", "25/06/21"], "ambiguous, since its year has two digits"),
-        (["25/04/2021", "04/25/2021"], "another order"),
-        (["2021-03-04", "2021-03-05", "soon"], "'soon' at row 2: write a date"),
+        (["03/04/2021", "05/06/2021"], "ambiguous: the day or the month"),
+        (["03/04/21", "25/06/21"], "its year has only two digits"),
+        (["25/04/2021", "04/25/2021"], "has the month first, but the column is read with the day first"),
+        (["2021-03-04", "2021-03-05", "soon"], "'soon' at row 2 is not a valid date"),
         (["2021-03-04", "2021-02-30"], "'2021-02-30' at row 1"),
     ],
 )

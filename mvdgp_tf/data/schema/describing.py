@@ -10,9 +10,9 @@ from scipy import sparse
 from mvdgp_tf.data.frames import column_names, has_default_names, non_numeric_positions
 from mvdgp_tf.data.schema import ids
 from mvdgp_tf.data.schema.categories import FEWEST_HOLDERS, RARE, as_texts, learn_categories
-from mvdgp_tf.data.schema.times import find_form
 from mvdgp_tf.data.schema.view import ViewSchema
 from mvdgp_tf.data.text import is_measurement, listed
+from mvdgp_tf.data.times import find_form
 from mvdgp_tf.data.views import AnyViews, Matrix, as_views
 
 MAX_CATEGORIES = 1000

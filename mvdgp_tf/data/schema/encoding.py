@@ -10,9 +10,9 @@ from scipy import sparse
 from mvdgp_tf.data.frames import column_names, has_default_names, non_numeric_positions, take_columns
 from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.schema.categories import FEWEST_HOLDERS, RARE, as_texts, find_codes
-from mvdgp_tf.data.schema.times import to_days
 from mvdgp_tf.data.schema.view import ViewSchema
 from mvdgp_tf.data.text import BOOLEANS, listed
+from mvdgp_tf.data.times import TimeError, to_days
 from mvdgp_tf.data.views import AnyViews, Matrix, as_views, count_rows
 
 Report = Callable[[str], object]
@@ -22,7 +22,8 @@ def encode(views: AnyViews, schemas: Sequence[ViewSchema], report: Report | None
     """Turn views into numbers. Encoding the result again changes nothing.
 
     Columns are matched by name where both sides have names. Categories become codes, dates and durations days, and
-    ignored columns NaN. A view that was left out becomes rows of NaN.
+    ignored columns NaN. A view that was left out becomes rows of NaN. In a column of dates or durations, numbers are
+    taken as days only from a matrix without column names, such as the result.
 
     :param views: Users' views.
     :param schemas: Those of the training rows.
@@ -86,7 +87,7 @@ def _match_columns(view: Matrix, schema: ViewSchema) -> Matrix:
 
 def _encode_frame(frame: pd.DataFrame, schema: ViewSchema, report: Report | None, has_codes: bool) -> np.ndarray:
     """`has_codes` says that the columns of categories hold their codes, as those of an array do."""
-    special = sorted({*non_numeric_positions(frame), *schema.categories})
+    special = sorted({*non_numeric_positions(frame), *schema.categories, *schema.times})
     if not special:
         return frame.to_numpy(dtype=float, na_value=np.nan)
     numbers = np.empty(frame.shape)
@@ -97,7 +98,7 @@ def _encode_frame(frame: pd.DataFrame, schema: ViewSchema, report: Report | None
         if position in schema.ignored:
             numbers[:, position] = np.where(column.isna(), np.nan, 0.0)
         elif position in schema.times:
-            numbers[:, position] = _as_days(column, schema, position)
+            numbers[:, position] = _as_days(column, schema, position, is_matrix=has_default_names(frame))
         elif position in schema.categories and not has_codes:
             numbers[:, position] = _as_codes(column, schema, position, report)
         elif column.dtype.kind in "OSU" or column.isna().all():
@@ -111,11 +112,14 @@ def _encode_frame(frame: pd.DataFrame, schema: ViewSchema, report: Report | None
     return numbers
 
 
-def _as_days(column: pd.Series, schema: ViewSchema, position: int) -> np.ndarray:
+def _as_days(column: pd.Series, schema: ViewSchema, position: int, *, is_matrix: bool) -> np.ndarray:
+    """A matrix holds days. In a table a number is more likely a date that lost its format, so it is refused."""
+    if is_matrix and column.infer_objects().dtype.kind in "iuf":
+        return column.to_numpy(dtype=float, na_value=np.nan)
     try:
         return to_days(column, schema.times[position])
-    except ValueError as error:
-        raise ValueError(f"View {schema.name!r}, column {schema.column_name(position)!r}, holds {error}") from None
+    except TimeError as error:
+        raise ValueError(f"View {schema.name!r}, column {schema.column_name(position)!r}: {error}") from None
 
 
 def _as_codes(column: pd.Series, schema: ViewSchema, position: int, report: Report | None) -> np.ndarray:
@@ -132,8 +136,8 @@ def _as_codes(column: pd.Series, schema: ViewSchema, position: int, report: Repo
     if report is not None and is_new.any():
         report(
             f"View {schema.name!r}, column {schema.column_name(position)!r}: {listed(sorted(set(texts[is_new])))} "
-            f"not seen in training, so treated as {'the rare values were' if has_pool else 'empty'}. "
-            f"A value that fewer than {FEWEST_HOLDERS} rows or groups had counts as not seen."
+            f"not seen in training, or too rare there to be stored (under {FEWEST_HOLDERS} rows or groups), "
+            f"so treated as {'the rare values were' if has_pool else 'empty'}."
         )
     return codes
 

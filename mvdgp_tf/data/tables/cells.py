@@ -12,14 +12,11 @@ import pyarrow.compute as pc
 
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Cell, Table
-from mvdgp_tf.data.tables.times import read_times
-from mvdgp_tf.data.text import as_text, is_measurement, listed
+from mvdgp_tf.data.text import GAPS, GAPS_AMONG_NUMBERS, as_text, is_measurement, listed
+from mvdgp_tf.data.times import TimeError, find_form, needs_order, read_times
 
-_MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "\\n", "?")
 # Among categories, Na is sodium and Nan a name.
-_MISSING_SPELLINGS = [*_MISSING, *map(str.upper, _MISSING), "NaN"]
-# Among categories these can be real values.
-_MISSING_AMONG_NUMBERS = ("none", "nat", "-", "--", "\u2013", "\u2014", ".")
+_MISSING_SPELLINGS = [*GAPS, *map(str.upper, GAPS), "NaN"]
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _SPACERS = " '\u00a0\u202f\u2009\u2019"
 _MINUS = "\u2212"
@@ -42,10 +39,10 @@ _ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
 _PLAIN = r"^-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 _UNITS = f"$€£¥%(){_SPACERS}"
 _AMOUNT = rf"[-+{_MINUS}{_UNITS}]*[0-9.,][0-9.,{_SPACERS}]*[{_UNITS}]*|[-+]?[0-9]+[.,][0-9]+ ?[a-z°µ/]+"
-_DATE_OR_TIME = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[a-z]{3})[-/.][0-9]{1,4}(?:[ t].*)?|[0-9]{1,2}:[0-9]{2}(?::[0-9.]+)?"
+_LIKE_A_DATE = r"[0-9]{1,4}[-/.](?:[0-9]{1,2}|[a-z]{3})[-/.][0-9]{1,4}(?:[ t].*)?"
 _RUN_OF_NUMBERS = r"(?:[-+]?[0-9.][-+0-9.e]*[\s;|]+)+[-+]?[0-9.][-+0-9.e]*"
 # As categories, these would make nearly every row one of its own.
-_QUANTITY = rf"{_AMOUNT}|[-+]?inf(?:inity)?|{_DATE_OR_TIME}|{_RUN_OF_NUMBERS}"
+_QUANTITY = rf"{_AMOUNT}|[-+]?inf(?:inity)?|{_LIKE_A_DATE}|{_RUN_OF_NUMBERS}"
 _OTHER_REMEDIES = (
     "leave the column out (--drop), "
     "or declare that it holds categories (--text-column; for a target, --task classification)"
@@ -67,7 +64,7 @@ def is_word(cell: Cell) -> bool:
     :param cell: a tidy cell.
     :return: whether it is neither a number nor a gap.
     """
-    return not is_number(cell) and str(cell).lower() not in _MISSING
+    return not is_number(cell) and str(cell).lower() not in GAPS
 
 
 def plain_numbers(cells: pa.StringArray) -> np.ndarray:
@@ -103,7 +100,12 @@ def check_no_formula_errors(table: Table) -> None:
 
 
 def type_columns(
-    table: Table, *, decimal: str | None, categorical: Collection[str] = (), numeric: Collection[str] = ()
+    table: Table,
+    *,
+    decimal: str | None,
+    categorical: Collection[str] = (),
+    numeric: Collection[str] = (),
+    is_fitted: bool = False,
 ) -> pd.DataFrame:
     """Give each column a type: as declared, or else by what most of its cells are.
 
@@ -111,13 +113,15 @@ def type_columns(
     :param decimal: the decimal mark, or None to take it from the cells.
     :param categorical: the columns that hold categories.
     :param numeric: the columns that do not.
-    :return: columns of float64, datetime64, timedelta64, or categories of text.
+    :param is_fitted: whether the cells are for a fitted model, which knows the order of day and month.
+    :return: columns of float64, datetime64, timedelta64, or categories of text. Dates such as 31/01/2024 stay text,
+        so that a model can learn their order from the training rows, and apply it to later ones.
     """
     declared = {*categorical, *table.categorical} - set(numeric)
     stored = table.frame.select_dtypes("number").drop(columns=list(declared), errors="ignore").astype(np.float64)
     finite = stored.loc[:, ~np.isinf(stored.to_numpy()).any(axis=0)]
     others = table.select(table.frame.columns.difference(finite.columns, sort=False).tolist())
-    typed = _type_cells(others, decimal, declared, numeric) if others.names else {}
+    typed = _type_cells(others, decimal, declared, numeric, is_fitted) if others.names else {}
     return pd.concat([finite, pd.DataFrame(typed, finite.index)], axis=1)[table.names]
 
 
@@ -134,7 +138,7 @@ class _DistinctCells:
         # Among categories. A format with types has its own mark for a gap, so there the text "NA" is a value.
         self.missing = pd.Index(self.values, object).isin([""] if table.is_typed else _MISSING_SPELLINGS)
         # Among numbers and times.
-        self.gap = self.text.isin([*_MISSING, *_MISSING_AMONG_NUMBERS]).to_numpy(bool)
+        self.gap = self.text.isin(GAPS_AMONG_NUMBERS).to_numpy(bool)
         self.boolean = self.text.isin(list(_BOOLEANS)).to_numpy(bool)
         self.quantity = (self.number | self.matches(_QUANTITY)) & ~self.gap
 
@@ -168,14 +172,14 @@ class _DistinctCells:
 
 
 def _type_cells(
-    table: Table, decimal: str | None, categorical: Collection[str], numeric: Collection[str]
+    table: Table, decimal: str | None, categorical: Collection[str], numeric: Collection[str], is_fitted: bool
 ) -> dict[str, np.ndarray | pd.Categorical]:
     cells = _DistinctCells(table)
     is_open = ~np.isin(table.names, list(categorical))  # [D] the columns whose cells decide
     times = {}
     has_words = cells.count(~cells.number & ~cells.gap) > 0
     for column in np.flatnonzero(is_open & has_words):
-        values = _column_of_times(table, cells, column)
+        values = _column_of_times(table, cells, column, is_fitted)
         if values is not None:
             times[column] = values
             is_open[column] = False
@@ -195,23 +199,22 @@ def _type_cells(
     return columns
 
 
-def _column_of_times(table: Table, cells: _DistinctCells, column: int) -> np.ndarray | None:
-    """[N] dates or durations, with NaT for a gap. None if the column holds something else."""
+def _column_of_times(table: Table, cells: _DistinctCells, column: int, is_fitted: bool) -> np.ndarray | None:
+    """[N] dates or durations, or the text of dates that need an order. None if the column holds something else."""
     codes = cells.codes[:, column]
-    rows = np.flatnonzero(~cells.gap[codes])
-    positions, distinct = pd.factorize(codes[rows])
-    texts = [as_text(value) for value in cells.values[distinct]]
-
-    def refusal(text: str, cause: str) -> TableError:
-        row = rows[(positions == texts.index(text)).argmax()]
-        return TableError(f"{table.quote(row, column)} {cause}. Or else {_OTHER_REMEDIES}.")
-
-    times = read_times(texts, np.bincount(positions), refusal)
-    if times is None:
+    written = pd.Series(cells.values[codes], dtype=object).mask(cells.gap[codes])
+    form = find_form(written)
+    if form is None:
         return None
-    values = np.full(len(codes), "NaT", times.dtype)
-    values[rows] = times[positions]
-    return values
+    stays_text = needs_order(written)
+    if stays_text and is_fitted:
+        return written.to_numpy()
+    try:
+        times = read_times(written, form)
+    except TimeError as error:
+        other_remedies = "" if is_fitted else f" Or else {_OTHER_REMEDIES}."
+        raise TableError(f"{table.quote(error.row, column)} {error.cause}.{other_remedies}") from None
+    return written.to_numpy() if stays_text else times
 
 
 def _find_numeric(cells: _DistinctCells, is_open: np.ndarray, is_declared: np.ndarray) -> np.ndarray:

@@ -18,8 +18,8 @@ from mvdgp_tf.data.tables.cells import is_number, plain_numbers
 from mvdgp_tf.data.tables.layout import CELLS_AT_ONCE, TableLayout, sample_of
 from mvdgp_tf.data.tables.options import ReadOptions, TableError
 from mvdgp_tf.data.tables.table import Cell, Table, tidy
-from mvdgp_tf.data.tables.times import is_time
 from mvdgp_tf.data.text import listed
+from mvdgp_tf.data.times import is_time
 
 # The comma is last so that it loses a tie: it also occurs inside numbers.
 _DELIMITERS = "\t;|,"

@@ -2,24 +2,19 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import permutations
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.frames import View, column_names, take_columns, take_rows
+from mvdgp_tf.data.frames import View, take_rows
 from mvdgp_tf.data.matching import Part, can_match, match_rows
-from mvdgp_tf.data.tables.bundle import Bundle
 from mvdgp_tf.data.tables.cells import check_no_formula_errors, type_columns
-from mvdgp_tf.data.tables.choosing import choose, matching, transposed
-from mvdgp_tf.data.tables.containers import Container
-from mvdgp_tf.data.tables.files import Contents, PathLike, plain_name, read_file, split_address
+from mvdgp_tf.data.tables.files import PathLike, split_address
 from mvdgp_tf.data.tables.options import ReadOptions, TableError
-from mvdgp_tf.data.tables.pairing import check_for_unused_ids, read_ids, rows_by_position
+from mvdgp_tf.data.tables.pairing import check_for_unused_ids, rows_by_position
+from mvdgp_tf.data.tables.reader import FilePart, Reader
 from mvdgp_tf.data.tables.table import Table
 from mvdgp_tf.data.tables.targets import TargetType, type_target
 from mvdgp_tf.data.text import as_text, listed
@@ -29,6 +24,7 @@ class Tables(NamedTuple):
     """What `read_tables` found. Row i of every part is the same sample.
 
     :param views: a DataFrame for each table or dense AnnData, and an array or a CSR matrix for each other matrix.
+        Dates such as 31/01/2024 stay text, since a model learns their order of day and month and keeps to it.
     :param y: a Series for one target column, a DataFrame for several, None if no target was asked for.
     :param ids: the samples' ids as text, None where rows were matched by position.
     """
@@ -84,10 +80,10 @@ def read_tables(
     columns = columns or {}
     patterns = {name: _as_list(given) for name, given in (patterns or {}).items()}
     texts = _as_list(texts) + ([] if side_column is None else [side_column])
-    reader = _Reader(id_column, options, categorical, columns, patterns, _as_list(drop), side_column)
+    reader = Reader(id_column, options, categorical, columns, patterns, _as_list(drop), side_column)
     reader.text_files = {split_address(address)[0].resolve() for name, address in views.items() if name in texts}
     labels = None if target is None else reader.target(target, _as_list(target_columns or ()))
-    parts: dict[str, _Part] = {}
+    parts: dict[str, FilePart] = {}
     for name, address in views.items():
         found = reader.views(name, address, labels)
         repeated = [key for key in found if key in parts]
@@ -137,181 +133,14 @@ def _as_typed(table: Table, categorical: Collection[str], options: ReadOptions, 
     """A fitted model has settled every column's type, so none becomes categories by its cells."""
     declared = table.select(list(categorical)).names
     numeric = set(table.names) - set(declared) if is_fitted else set()
-    return type_columns(table, decimal=options.decimal, categorical=declared, numeric=numeric)
+    return type_columns(table, decimal=options.decimal, categorical=declared, numeric=numeric, is_fitted=is_fitted)
 
 
 def _as_list(names: Collection[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-@dataclass(eq=False)
-class _Part:
-    """A view or the target. `filled` marks the rows that are not wholly empty, and `ids` are theirs."""
-
-    source: str
-    data: Table | View
-    filled: np.ndarray
-    ids: pd.Index | None
-    origin: Table | None = None
-    """The whole table that it is from, or that has its ids."""
-
-
-class _Reader:
-    """The files of one call. Each is read once, however many views and targets it holds."""
-
-    def __init__(
-        self,
-        id_column: str | None,
-        options: ReadOptions,
-        categorical: Mapping[str, Collection[str]],
-        columns: Mapping[str, Sequence[str]],
-        patterns: Mapping[str, Collection[str]],
-        drop: Collection[str],
-        side_column: str | None,
-    ) -> None:
-        self.side_column = side_column
-        self.text_files: set[Path] = set()
-        self.id_column = id_column
-        self.options = options
-        self.columns = columns
-        self.patterns = patterns
-        self.drop = drop
-        self.unused_drop = list(drop)
-        self.categorical = set().union(*categorical.values())
-        self.opened: dict[tuple[Path, str | None], Contents] = {}
-        self.target_file: Contents | None = None
-        self.target_names: list[str] = []
-
-    def _open(self, address: PathLike, *, all_text: bool, is_turned: bool = False) -> tuple[Contents, str | None]:
-        path, part = split_address(address)
-        key = (path.resolve(), part if plain_name(path).suffix.lower() == ".xlsx" else None)
-        if key not in self.opened:
-            all_text = all_text or key[0] in self.text_files
-            texts = {self.id_column, self.side_column, *self.categorical, *self.target_names}
-            # Ids that are numbers would make the header look like data.
-            has_ids = is_turned and self.id_column is not None and self.options.header is None
-            options = replace(self.options, header=True) if has_ids else self.options
-            self.opened[key] = read_file(path, part, options, self.id_column, lambda name: all_text or name in texts)
-        return self.opened[key], part
-
-    def target(self, address: PathLike, names: list[str]) -> _Part:
-        """The columns `names` of a file, or all its columns of data if there are none."""
-        self.target_names = names
-        contents, chosen = self._open(address, all_text=not names)
-        self.target_file = contents
-        if isinstance(contents, Bundle):
-            self.target_names = [chosen] if chosen else names or [contents.label_name()]
-            return self._part_of_bundle(contents, self.target_names[0], contents.table(*self.target_names))
-        if isinstance(contents, Container):
-            names = [chosen] if chosen else names
-            contents = contents.obs(names, self.id_column)
-        self.target_names = names or contents.names
-        return self._part_of_table(contents, names or self._choose(contents.source, None, self._data_names(contents)))
-
-    def views(self, name: str, address: PathLike, target: _Part | None) -> dict[str, _Part]:
-        """The view or views of one file, without the target's columns."""
-        is_turned = self.options.axis(name) == "columns"
-        contents, chosen = self._open(address, all_text=is_turned and bool(self.categorical), is_turned=is_turned)
-        excluded = self.target_names if contents is self.target_file else []
-        if isinstance(contents, Container):
-            found = contents.views(name, chosen, self.id_column)
-            return {key: self._part_of_container(key, view, ids) for key, (view, ids) in found.items()}
-        if isinstance(contents, Bundle):
-            return self._views_of_bundle(contents, name, chosen, excluded, target)
-        if is_turned:
-            self._choose(contents.source, None, contents.names)  # notes the patterns of `drop` that fit
-            contents = transposed(contents, self.drop, has_header=contents.names[:2] != ["x0", "x1"])
-        return {name: self._view_of_table(contents, name, excluded)}
-
-    def _views_of_bundle(
-        self, bundle: Bundle, name: str, chosen: str | None, excluded: list[str], target: _Part | None
-    ) -> dict[str, _Part]:
-        samples = int(target.filled.sum()) if target else None
-        if self.id_column is not None:
-            excluded = [*excluded, self.id_column]
-            samples = len(bundle.table(self.id_column).filled)
-        if self.side_column:
-            excluded = [*excluded, self.side_column]
-        matrices = bundle.views(name, chosen, excluded=excluded, samples_elsewhere=samples)
-        if {name, *matrices} & set(self.patterns):
-            raise TableError(f"{bundle.source} has no column names to choose from (--columns).")
-        return {key: self._part_of_bundle(bundle, key, matrix) for key, matrix in matrices.items()}
-
-    def _view_of_table(self, table: Table, name: str, excluded: list[str]) -> _Part:
-        available = [column for column in self._data_names(table) if column not in excluded]
-        names = self._choose(table.source, name, available)
-        if excluded and not names:
-            raise TableError(
-                f"{table.source} has no columns of data. Name the target's columns (--target-column), "
-                "so that the others are left for the view."
-            )
-        ids = [column for column in names if column.lower() == "id"]
-        if ids and self.id_column is None:
-            message = f"{table.source}: column {ids[0]!r} is read as data. To match rows by it, name it with --id."
-            warnings.warn(message, stacklevel=2)
-        return self._part_of_table(table, names)
-
-    def side(self) -> _Part:
-        """The side column, from the first file that has it."""
-        name = str(self.side_column)
-        for contents in self.opened.values():
-            with suppress(TableError):
-                if isinstance(contents, Bundle):
-                    return self._part_of_bundle(contents, name, contents.table(name))
-                table = contents.obs([name], self.id_column) if isinstance(contents, Container) else contents
-                return self._part_of_table(table, [name])
-        raise TableError(f"Neither the target's file nor a view's has a column {name!r} (--groups).")
-
-    def check_arguments_were_used(self, views: Sequence[str]) -> None:
-        """Refuse a setting for a view that is not among `views`, and a pattern of `drop` that fitted nothing."""
-        by_view = [*self.patterns, *(self.options.samples if isinstance(self.options.samples, Mapping) else ())]
-        unknown = [name for name in by_view if name not in views]
-        if unknown:
-            raise TableError(f"There is no view {listed(unknown)}; the views are {listed(dict.fromkeys(views))}.")
-        if self.unused_drop and not self.columns:
-            raise TableError(f"No file has a column like {listed(self.unused_drop)} (--drop).")
-
-    def _data_names(self, table: Table) -> list[str]:
-        # A named index is data unless it serves as the ids.
-        is_ids = table.index and self.id_column not in table.names and table.texts(table.index).is_unique
-        others = ("", self.id_column, self.side_column, table.index if is_ids else "")
-        return [name for name in table.names if name not in others]
-
-    def _choose(self, source: str, view: str | None, names: Sequence[str]) -> list[str]:
-        self.unused_drop = [pattern for pattern in self.unused_drop if not matching(names, [pattern])]
-        if view is not None and view in self.columns:
-            return list(self.columns[view])
-        return choose(source, names, self.patterns.get(view or "", ()), self.drop)
-
-    def _part_of_table(self, table: Table, names: Sequence[str]) -> _Part:
-        ids = read_ids(table, self.id_column)
-        if not names:
-            raise TableError(f"{table.source} has no columns of data.")
-        return _Part(table.source, table.select(names), table.filled, ids, table)
-
-    def _part_of_container(self, name: str, view: View | Table, ids: Table) -> _Part:
-        if isinstance(view, Table):
-            view = view.select(self._choose(view.source, name, view.names))
-            return _Part(view.source, view, ids.filled, read_ids(ids, self.id_column), ids)
-        source = f"{ids.source} ({name})"
-        names = pd.Index(column_names(view))
-        chosen = self._choose(source, name, names.tolist())
-        lacking = set(chosen) - set(names)
-        if lacking:
-            raise TableError(f"{source} has no column {listed(sorted(lacking))}.")
-        view = take_columns(view, names.get_indexer_for(list(dict.fromkeys(chosen))))
-        return _Part(source, view, ids.filled, read_ids(ids, self.id_column), ids)
-
-    def _part_of_bundle(self, bundle: Bundle, name: str, data: Table | View) -> _Part:
-        source = f"{bundle.source} ({name})"
-        rows = len(data.filled) if isinstance(data, Table) else data.shape[0]
-        ids = None if self.id_column is None else read_ids(bundle.table(self.id_column), self.id_column)
-        if ids is not None and len(ids) != rows:
-            raise TableError(f"{source} has {rows} rows but {len(ids)} ids.")
-        return _Part(source, data, np.ones(rows, dtype=bool), ids)
-
-
-def _pair(parts: Sequence[_Part], id_column: str | None) -> tuple[pd.Index | None, list[np.ndarray]]:
+def _pair(parts: Sequence[FilePart], id_column: str | None) -> tuple[pd.Index | None, list[np.ndarray]]:
     """Take the spacing out of the parts. Return the ids, and each part's row for each sample, or -1."""
     labelled = [part for part in parts if part.ids is not None]
     for part, other in permutations(labelled, 2):
@@ -339,7 +168,7 @@ def _pair(parts: Sequence[_Part], id_column: str | None) -> tuple[pd.Index | Non
     return match_rows([Part(part.source, len(part.filled), part.ids) for part in parts])
 
 
-def _check_orientation(part: _Part, other: _Part) -> None:
+def _check_orientation(part: FilePart, other: FilePart) -> None:
     if part.origin is None or part.ids is None or other.ids is None or part.ids.isin(other.ids).any():
         return
     if 2 * other.ids.isin(part.origin.names).sum() > min(len(other.ids), len(part.origin.names)):

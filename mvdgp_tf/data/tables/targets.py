@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from mvdgp_tf.data.tables.cells import check_no_formula_errors, type_columns
 from mvdgp_tf.data.tables.options import TableError
 from mvdgp_tf.data.tables.table import Table
-from mvdgp_tf.data.tables.times import as_days
 from mvdgp_tf.data.targets import is_label_matrix
 from mvdgp_tf.data.text import listed
+from mvdgp_tf.data.times import find_form, to_days
 
 TargetType = Literal["text", "numbers"]
 
@@ -50,7 +50,7 @@ def type_target(
     categorical = table.names if target_type == "text" and is_single else ()
     numeric = table.names if target_type == "numbers" else ()
     frame = type_columns(table, decimal=decimal, categorical=categorical, numeric=numeric)
-    frame = frame.apply(as_days).reset_index(drop=True).reindex(positions)
+    frame = frame.apply(_as_days).reset_index(drop=True).reindex(positions)
     lacking = frame.isna().all(axis=1).to_numpy()
     names = np.flatnonzero(lacking) + 1 if ids is None else ids[lacking]
     if lacking.all() and skip:
@@ -64,6 +64,13 @@ def type_target(
             cause = f"{table.source}: the target is missing for the ids {listed(names[positions[lacking] < 0])}"
         raise TableError(f"{cause}. Fill it in, or leave such samples out with skip_unlabelled=True.")
     return _as_target(table.source, frame[~lacking].reset_index(drop=True), target_type), ~lacking
+
+
+def _as_days(column: pd.Series) -> pd.Series:
+    """Dates and durations as days, and numbers and categories as they are."""
+    is_time = not isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.kind != "f"
+    form = find_form(column) if is_time else None
+    return column if form is None else pd.Series(to_days(column, form), column.index, name=column.name)
 
 
 def _as_target(source: str, frame: pd.DataFrame, target_type: TargetType | None) -> pd.Series | pd.DataFrame:

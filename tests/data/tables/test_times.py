@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from mvdgp_tf.data.schema import describe, encode
 from mvdgp_tf.data.tables import read_tables
 
 DATES = pd.Series(pd.to_datetime(["2024-01-31", None, "2024-02-01"]))
@@ -21,6 +22,12 @@ def column(path, **arguments):
 
 def csv_of(cells):
     return "x,when\n" + "".join(f'1.5,"{cell}"\n' for cell in cells)
+
+
+def days(cells, schemas=None):
+    """As a model gets them: one that has these schemas, or else one that is fitted on the cells."""
+    views = {"a": pd.DataFrame({"when": cells})}
+    return encode(views, schemas or describe(views))["a"][:, 0]
 
 
 def assert_same_times(found, expected):
@@ -49,10 +56,44 @@ def assert_same_times(found, expected):
         (["P1DT6H", "", "-PT1H30M"], DURATIONS),
         (["1 day", "12 days"], pd.Series(pd.to_timedelta([1, 12], "D"))),
         (["2:30 PM", "", "12:15 am"], TIMES_OF_DAY),
+        (["0:00:01,5", "-0:00:01.5"], pd.Series(pd.to_timedelta([1.5, -1.5], "s"))),
     ],
 )
-def test_each_spelling_in_a_text_file(write, cells, expected):
-    assert_same_times(column(write(csv_of(cells))), expected)
+def test_each_spelling_in_a_text_file_and_in_a_dataframe(write, cells, expected):
+    np.testing.assert_array_equal(days(column(write(csv_of(cells)))), days(expected))
+    np.testing.assert_array_equal(days(cells), days(expected))
+
+
+@pytest.mark.parametrize(("trained", "day"), [("31/01/2024", 19754), ("01/31/2024", 19724)])
+def test_a_new_file_is_read_in_the_order_of_the_training_file(write, trained, day):
+    schemas = describe({"a": column(write(csv_of([trained]))).to_frame()})
+
+    def read(*cells):
+        return days(column(write(csv_of(cells)), columns={"a": ["when"]}), schemas)
+
+    assert read("01/02/2024").tolist() == [day]
+    assert read("01/02/2024", trained).tolist() == [day, 19753]
+    with pytest.raises(ValueError, match="first, but the column is read with the"):
+        read("01/02/2024", "01/31/2024" if trained == "31/01/2024" else "31/01/2024")
+
+
+def test_other_new_rows_never_settle_the_order(write):
+    schemas = describe({"a": DATES.to_frame("when")})
+    with pytest.raises(ValueError, match=r"'01/02/2024' at row 1 is ambiguous.*2024-01-31"):
+        days(column(write(csv_of(["31/01/2024", "01/02/2024"])), columns={"a": ["when"]}), schemas)
+
+
+@pytest.mark.parametrize("trained", [DATES, DURATIONS])
+@pytest.mark.parametrize("number", [45322, 20240131, 1.5])
+def test_a_bare_number_is_refused_in_a_table_and_is_days_in_a_matrix(write, trained, number):
+    schemas = describe({"a": trained.to_frame("when")})
+    from_file = column(write(csv_of([number])), columns={"a": ["when"]})
+    for cells in (from_file, [number], [str(number)], [number, trained[0]]):
+        with pytest.raises(ValueError, match=f"column 'when': '{number}' at row 0 is ambiguous: a number.*Write"):
+            days(cells, schemas)
+    for matrix in (np.array([[number]]), np.array([[number]], object), pd.DataFrame([[number]])):
+        assert encode({"a": matrix}, schemas)["a"].tolist() == [[number]]
+    assert np.isnan(days([np.nan], schemas)).all()
 
 
 def test_a_file_of_one_column_is_not_split_at_the_spaces_of_its_dates(write):
@@ -97,26 +138,35 @@ def test_the_typed_cells_of_a_sheet(tmp_path, cells, expected):
     ("cells", "cause"),
     [
         (["01/01/2024", "01/02/2024"], "'01/02/2024' is ambiguous: the day or the month.*2024-01-31"),
-        (["01/31/2024", "31/01/2024"], "'31/01/2024' has the day first, but '01/31/2024' the month"),
+        (["01/31/2024", "31/01/2024"], "'31/01/2024' has the day first, but the column is read with the month"),
         (["2024-01-31", "31/01/24"], "'31/01/24' is ambiguous.*two digits"),
         (["2024-01-31", "2024-02-30"], "'2024-02-30' is not a valid date"),
         (["2024-01-31", "today"], "'today' is not a valid date"),
-        (["2024-01-31", "45322"], "'45322' is not a valid date"),
+        (["2024-01-31", "45322"], "'45322' is ambiguous: a number"),
         (["1:02:03", "59:30"], "'59:30' is ambiguous.*minutes and seconds"),
-        (["1:40", "1:80"], "'1:80' is not a time"),
+        (["11:40", "11:80"], "'11:80' is not a time"),
     ],
 )
 def test_a_faulty_or_ambiguous_cell_is_named(write, cells, cause):
     with pytest.raises(ValueError, match=f"row 3, column 'when': {cause}.*--text-column"):
         column(write(csv_of(cells)))
+    with pytest.raises(ValueError, match="column 'when': " + cause.replace("' ", "' at row 1 ", 1)):
+        days(cells)
 
 
 @pytest.mark.parametrize(
     "cells",
-    [["2010-11", "2019-20"], ["1 day", "hours", "over a week"], ["May", "June"], ["Marker 2020", "Decade 2021"]],
+    [
+        ["2010-11", "2019-20"],
+        ["1 day", "hours", "over a week"],
+        ["May", "June"],
+        ["1:20", "1:40", "1:80"],
+        ["Marker 2020", "Decade 2021"],
+    ],
 )
 def test_categories_that_resemble_times_stay_categories(write, cells):
     assert column(write(csv_of(cells))).tolist() == cells
+    assert not describe(pd.DataFrame({"when": cells * 3}))[0].times
 
 
 def test_a_model_that_was_fitted_on_durations_as_categories_gets_the_same_text(tmp_path):
@@ -126,6 +176,6 @@ def test_a_model_that_was_fitted_on_durations_as_categories_gets_the_same_text(t
 
 
 def test_a_target_counts_days(write):
-    path = write("x,stay,left\n1,1 days 06:00:00,1970-01-03\n2,12:00:00,1969-12-31\n")
+    path = write("x,stay,left\n1,1 days 06:00:00,03/01/1970\n2,12:00:00,31/12/1969\n")
     y = read_tables({"a": path}, path, target_columns=["stay", "left"], target_type="numbers").y
     assert y.to_dict("list") == {"stay": [1.25, 0.5], "left": [2, -1]}
