@@ -84,7 +84,7 @@ def training_data(
             matrix = only_matrix(views)
             features = _features_of(matrix)
             views = views if view_columns is None else split_columns(matrix, view_columns)
-        fitted = fit_encoders(encoders, views)
+        fitted = fit_encoders(encoders, views, given["groups"])
         views = encoded(views, fitted, verbose)
         source = Rows.for_training(views, given["y"], given["sample_weight"], given["groups"], keep_columns)
         y_is_vector = np.ndim(given["y"]) == 1

@@ -5,6 +5,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from mvdgp_tf.data.encoders import Encoder, fit_encoders
+from mvdgp_tf.data.intake import training_data
 
 
 def fitted(texts):
@@ -17,6 +18,22 @@ def test_every_stored_word_pair_and_piece_is_in_three_rows():
     assert words == ["pain", "the"]
     assert "pain" in pieces
     assert all(sum(piece in f" {text.lower()} " for text in texts) >= 3 for piece in pieces)
+
+
+@pytest.mark.parametrize(("patients", "expected"), [(12, ["hip", "pain"]), (6, ["hip", "knee", "pain"])])
+def test_a_word_of_one_patients_many_rows_is_not_stored(patients, expected):
+    words = ["Smith", "knee", "knee", "hip", "hip", "hip", *[None] * 6][:patients]
+    views = {"note": [note for word in words for note in (word, word, word, "pain")]}
+    groups = np.repeat([f"P{patient}" for patient in range(patients)], 4)
+
+    def vocabularies(groups):
+        training = training_data(views, np.arange(4.0 * patients), groups=groups, encoders={"note": "text"})
+        return training.encoders["note"].model.vocabularies
+
+    assert "smith" in vocabularies(None)[0]
+    stored_words, stored_pieces = vocabularies(groups)
+    assert stored_words == expected
+    assert not any(piece in " smith " for piece in stored_pieces)
 
 
 def test_pieces_serve_where_no_word_is_common_and_a_view_with_neither_is_named():

@@ -11,8 +11,9 @@ import pandas as pd
 from mvdgp_tf.data.encoders.ngrams import NGrams
 from mvdgp_tf.data.encoders.pretrained import DEFAULT_IMAGE_MODEL, Pretrained
 from mvdgp_tf.data.frames import as_cells, column_names, has_default_names, to_native
+from mvdgp_tf.data.targets import as_groups
 from mvdgp_tf.data.text import as_text, listed
-from mvdgp_tf.data.views import AnyViews, Matrix, has_names
+from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, has_names
 
 __all__ = ["Encoder", "encoded", "fit_encoders", "parse", "with_cells"]
 
@@ -96,11 +97,14 @@ def with_cells(views: AnyViews, names: Mapping[str, object] | None) -> AnyViews:
     return {name: as_cells(view) if name in names else view for name, view in views.items()}
 
 
-def fit_encoders(choices: Mapping[str, str] | None, views: Mapping[str, Matrix]) -> dict[str, Encoder]:
+def fit_encoders(
+    choices: Mapping[str, str] | None, views: Mapping[str, Matrix], groups: PerRow = None
+) -> dict[str, Encoder]:
     """Fit the encoders that the user chose.
 
     :param choices: by view, a choice that `parse` reads.
     :param views: the training rows.
+    :param groups: a label for each row, such as its patient. A word that few groups have is not stored.
     :return: an encoder for each view in `choices`.
     """
     choices = choices or {}
@@ -117,7 +121,7 @@ def fit_encoders(choices: Mapping[str, str] | None, views: Mapping[str, Matrix])
             raise ValueError(f"View {view!r} is empty in every row, so nothing can be learned from it.")
         columns = None if has_default_names(views[view]) else column_names(views[view])
         with _naming_view(view):
-            model = Pretrained.fitted(kind, name, cells) if name else NGrams.fitted(cells)
+            model = Pretrained.fitted(kind, name, cells) if name else NGrams.fitted(cells, as_groups(groups))
         encoders[view] = Encoder(view, columns, model)
     return encoders
 

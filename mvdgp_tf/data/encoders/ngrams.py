@@ -11,15 +11,14 @@ import numpy as np
 import pandas as pd
 import regex
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 
 from mvdgp_tf.data.frames import NamedSparse, take_rows
+from mvdgp_tf.data.schema.categories import FEWEST_HOLDERS, find_common
 
 # The commonest are kept. The model stores its inducing points densely, so its file grows with these numbers.
 _MOST_WORDS = 5000
 _MOST_PIECES = 3000
-# The vocabulary is saved with the model, and what only one or two rows have may be a name or a record number.
-_FEWEST_ROWS = 3
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 # Chinese, Japanese, and the scripts of South East Asia (Unicode's line-break class SA) put no space between words.
@@ -42,13 +41,33 @@ def _split_any_script(text: str) -> list[str]:
 
 def _vectorizer_options(splits_any_script: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those for words and pairs, and those for pieces of words."""
-    words: dict[str, Any] = {"preprocessor": _plain, "ngram_range": (1, 2), "max_features": _MOST_WORDS}
+    words: dict[str, Any] = {"preprocessor": _plain, "ngram_range": (1, 2)}
     if splits_any_script:
         words |= {"tokenizer": _split_any_script, "token_pattern": None}
     else:
         words |= {"token_pattern": _WORD_BETWEEN_SPACES}
-    pieces = {"preprocessor": _plain, "analyzer": "char_wb", "ngram_range": (3, 5), "max_features": _MOST_PIECES}
+    pieces = {"preprocessor": _plain, "analyzer": "char_wb", "ngram_range": (3, 5)}
     return words, pieces
+
+
+def _learn_block(
+    texts: Sequence[str], groups: np.ndarray | None, options: dict[str, Any], size: int
+) -> tuple[list[str], list[float]]:
+    """The `size` commonest n-grams that may be stored, and their inverse document frequencies."""
+    vectorizer = CountVectorizer(dtype=np.float64, **options)
+    try:
+        counts = vectorizer.fit_transform(texts)  # [N, n-grams]
+    except ValueError:  # how scikit-learn says that there is no n-gram
+        return [], []
+    # The vocabulary is saved with the model, and what few rows or subjects have may be a name or a record number.
+    common = np.flatnonzero(find_common(counts, groups))
+    if not len(common):
+        return [], []
+    totals = np.ravel(counts.sum(0))[common]
+    kept = np.sort(common[np.argsort(-totals)[:size]])
+    filled_rows = np.flatnonzero([bool(text) for text in texts])
+    weights = TfidfTransformer().fit(counts[:, kept][filled_rows]).idf_
+    return vectorizer.get_feature_names_out()[kept].tolist(), weights.tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,30 +87,24 @@ class NGrams:
     splits_any_script: bool = False
 
     @classmethod
-    def fitted(cls, texts: Sequence[str | None]) -> "NGrams":
-        """Learn the commonest n-grams, of those that at least three texts have.
+    def fitted(cls, texts: Sequence[str | None], groups: np.ndarray | None = None) -> "NGrams":
+        """Learn the commonest n-grams, of those that enough texts and subjects have.
 
-        :param texts: the training rows, with None for an empty one.
+        :param texts: the N training rows, with None for an empty one.
+        :param groups: each row's subject as a code from 0, [N], or None if each row is its own.
         :return: the vocabulary.
         """
-        filled = [text for text in texts if text]
-        vocabularies: list[list[str]] = []
-        weights: list[list[float]] = []
-        for options in _vectorizer_options(splits_any_script=True):
-            try:
-                vectorizer = TfidfVectorizer(min_df=_FEWEST_ROWS, **options).fit(filled)
-            except ValueError:  # how scikit-learn says that no n-gram is common enough
-                vocabularies.append([])
-                weights.append([])
-            else:
-                vocabularies.append(vectorizer.get_feature_names_out().tolist())
-                weights.append(vectorizer.idf_.tolist())
-        if not any(vocabularies):
+        documents = [text or "" for text in texts]
+        word_options, piece_options = _vectorizer_options(splits_any_script=True)
+        words, word_weights = _learn_block(documents, groups, word_options, _MOST_WORDS)
+        pieces, piece_weights = _learn_block(documents, groups, piece_options, _MOST_PIECES)
+        if not words and not pieces:
+            holders = f"{FEWEST_HOLDERS} rows" if groups is None else f"{FEWEST_HOLDERS} rows of different groups"
             raise ValueError(
-                f"no word or piece of a word occurs in {_FEWEST_ROWS} rows, and rarer ones are not stored. "
+                f"no word or piece of a word occurs in {holders}, and rarer ones are not stored. "
                 "Give more rows, use a pretrained encoder ('text:MODEL'), or leave the view out."
             )
-        return cls(vocabularies, weights, splits_any_script=True)
+        return cls([words, pieces], [word_weights, piece_weights], splits_any_script=True)
 
     @cached_property
     def _vectorizers(self) -> list[TfidfVectorizer]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mvdgp_tf.data.text import BOOLEANS, as_text
 
@@ -32,6 +33,23 @@ def as_texts(column: pd.Series) -> pd.Series:
     return pd.Series([as_text(cell) for cell in filled], filled.index, dtype=object)
 
 
+def find_common(occurrences: sparse.csr_matrix, groups: np.ndarray | None) -> np.ndarray:
+    """Tell which values, such as categories or words, enough rows and subjects have for a model to store them.
+
+    :param occurrences: How often each row has each value, [N, V].
+    :param groups: Each row's subject as a code from 0, [N], or None if each row is its own.
+    :return: A mask, [V].
+    """
+    is_common = occurrences.getnnz(axis=0) >= FEWEST_HOLDERS
+    if groups is None:
+        return is_common
+    group_count = groups.max() + 1
+    fewest_groups = FEWEST_HOLDERS if group_count >= _FEW_GROUPS else min(group_count, 2)
+    members = _ones_at(groups, np.arange(len(groups)), (group_count, len(groups)))  # [G, N]
+    holders = (members @ occurrences).getnnz(axis=0)
+    return is_common & (holders >= fewest_groups)
+
+
 def learn_categories(texts: pd.Series, groups: np.ndarray | None) -> tuple[str, ...]:
     """Choose the categories of a training column.
 
@@ -40,14 +58,12 @@ def learn_categories(texts: pd.Series, groups: np.ndarray | None) -> tuple[str, 
     :return: The common values in their commonest spellings, sorted; then `RARE`, if enough rows have other values.
     """
     keys = texts.map({text: _plain(text) for text in texts.unique()})
-    is_common = keys.value_counts() >= FEWEST_HOLDERS
-    if groups is not None:
-        group_count = groups.max() + 1
-        fewest_groups = FEWEST_HOLDERS if group_count >= _FEW_GROUPS else min(group_count, 2)
-        holders = pd.Series(groups[texts.index], texts.index).groupby(keys).nunique()
-        is_common &= holders.reindex(is_common.index) >= fewest_groups
+    codes, distinct = pd.factorize(keys)
+    row_count = texts.index.max() + 1 if groups is None else len(groups)
+    occurrences = _ones_at(texts.index.to_numpy(), codes, (row_count, len(distinct)))
+    is_common = find_common(occurrences, groups)
 
-    spellings = texts[keys.map(is_common).astype(bool)].value_counts()
+    spellings = texts[is_common[codes]].value_counts()
     commonest: dict[str, str] = {}
     for text in sorted(spellings.index, key=lambda text: (-spellings[text], text)):
         commonest.setdefault(_plain(text), text)
@@ -71,6 +87,10 @@ def find_codes(texts: pd.Series, categories: Sequence[str]) -> np.ndarray:
             known = _codes_by_spelling(categories, spell)
             codes[unmatched] = [known.get(spell(text), -1) for text in distinct[unmatched]]
     return codes[places]
+
+
+def _ones_at(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_matrix:
+    return sparse.csr_matrix((np.ones(len(rows)), (rows, columns)), shape)
 
 
 def _codes_by_spelling(categories: Sequence[str], spell: Callable[[str], str]) -> dict[str, int]:
