@@ -49,17 +49,17 @@ def test_whatever_would_change_the_graph_is_traced_anew(views, labels, traces, m
         model.trainer().build_optimizer()
         return model.trainer()._graph_key()
 
-    plain = structure()
+    plain = graph_key()
     reuse.keep("step", plain, reuse.Graph(None, [variable.handle for variable in plain.variables.values()]))
-    assert reuse.find("step", structure()) and not reuse.find("other", structure())
+    assert reuse.find("step", graph_key()) and not reuse.find("other", graph_key())
     for other in (
-        structure(seed=1),
-        structure(kernel="matern32"),
-        structure(num_inducing=6),
-        structure(kl_weight=0.5),
-        structure(optimizer=optimizers.Adam(beta_1=0.5)),
-        structure(lambda model: hold_fixed(model.gp_layers[0].Z)),
-        structure(lambda model: setattr(model.gp_layers[0], "jitter", 0.1)),
+        graph_key(seed=1),
+        graph_key(kernel="matern32"),
+        graph_key(num_inducing=6),
+        graph_key(kl_weight=0.5),
+        graph_key(optimizer=optimizers.Adam(beta_1=0.5)),
+        graph_key(lambda model: hold_fixed(model.gp_layers[0].Z)),
+        graph_key(lambda model: setattr(model.gp_layers[0], "jitter", 0.1)),
     ):
         assert not reuse.find("step", other)
-    assert structure(lambda model: setattr(model.gp_layers[0], "prior_kl", lambda: 0.0)) is None
+    assert graph_key(lambda model: setattr(model.gp_layers[0], "prior_kl", lambda: 0.0)) is None

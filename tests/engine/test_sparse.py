@@ -9,9 +9,9 @@ from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.layers import sparse as sparse_rows
 from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.layers.svgp_twin import twin_of
 from mvdgp_tf.models.dnn import MultiViewDNN, Regularisation
-from mvdgp_tf.training.svgps import fit_in_closed_form
-from mvdgp_tf.training.twins import twin_of
+from mvdgp_tf.recipes.pretraining.svgps import fit_in_closed_form
 from tests.helpers import tiny_model
 
 

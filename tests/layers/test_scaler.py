@@ -44,6 +44,6 @@ def test_a_long_document_looks_like_a_short_one_with_the_same_words():
 
 
 def test_text_becomes_one_column_per_value_and_an_unseen_value_their_mean():
-    frame = pd.DataFrame({"colour": ["red", "blue", "red", "green"], "size": [1, 2, 3, 4]})
+    frame = pd.DataFrame({"colour": 3 * ["red", "blue", "red", "green"], "size": 3 * [1, 2, 3, 4]})
     scaled = scale(frame, pd.DataFrame({"size": [2.5, 2.5], "colour": ["blue", "pink"]}))
     assert np.sign(scaled).tolist() == [[1, -1, -1, 0], [0, 0, 0, 0]]

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
-from mvdgp_tf.training.evidence.holdout import Rows
-from mvdgp_tf.training.evidence.logistic import laplace
+from mvdgp_tf.learners.gp.laplace import laplace
+from mvdgp_tf.learners.targets import TargetRows
 
 COUNT, NOISE = 80, 0.25
 GENERATOR = np.random.default_rng(0)
@@ -17,7 +17,7 @@ KERNEL = kernels.Matern(1.5, nu=1.5)
 
 def fit(x, y, weights=None, groups=None, inducing=None, base=0.0):
     weights = np.ones(len(y)) if weights is None else weights
-    rows = Rows(2.0 * y[:, None] - 1, weights, np.arange(len(y)) if groups is None else groups)
+    rows = TargetRows(2.0 * y[:, None] - 1, weights, np.arange(len(y)) if groups is None else groups)
     return laplace(KERNEL(x, x[:inducing]), np.ones(len(y)), NOISE, rows, base, tolerance=1e-8)
 
 
@@ -50,6 +50,6 @@ def test_rows_that_are_not_inducing_points_count():
 def test_a_further_row_that_is_a_surprise_does_not_pull_too_far():
     y = X[:, 0] > 0
     y[50 + np.abs(X[50:, 0]).argmax()] ^= True
-    rows, gram = Rows(2.0 * y[:, None] - 1, np.ones(COUNT), np.arange(COUNT)), KERNEL(X)
+    rows, gram = TargetRows(2.0 * y[:, None] - 1, np.ones(COUNT), np.arange(COUNT)), KERNEL(X)
     whole, projected = (cross @ laplace(cross, np.ones(COUNT), 0.01, rows, 0.0).alpha for cross in (gram, gram[:, :50]))
     assert np.abs(expit(projected) - expit(whole)).mean() < 0.03

@@ -1,23 +1,23 @@
-"""The pooled model in TensorFlow, against plain NumPy, and the choice between it and the guided model."""
+"""The pooled model in TensorFlow, against plain NumPy, and as the estimators give it."""
 
-from dataclasses import replace
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mvdgp_tf import MvDGP, MvDGPClassifier, MvDGPRegressor, load
-from mvdgp_tf.data.sources import as_source
 from mvdgp_tf.keras import callbacks
-from mvdgp_tf.models import plan
-from mvdgp_tf.training import checkpoints, solving
-from mvdgp_tf.training.holdout import choose_held, is_clear_gain
-from mvdgp_tf.training.pooled import Pooled
-from tests.helpers import POOLED, targets_for
-from tests.training.evidence import reference
+from mvdgp_tf.learners import nearest_neighbours, task
+from mvdgp_tf.models.dnn import MultiViewDNN
+from mvdgp_tf.recipes.default import DefaultRecipe
+from mvdgp_tf.recipes.options import FitOptions
+from mvdgp_tf.recipes.running import checkpoints
+from mvdgp_tf.recipes.stacking import shared_layer
+from mvdgp_tf.recipes.stacking.layers import build_model
+from tests.helpers import POOLED, normal_views, targets_for
+from tests.recipes.stacking import reference
 
 
 @pytest.mark.usefixtures("eager")
@@ -29,19 +29,24 @@ def test_the_layers_and_their_svgps_predict_what_was_solved_for(views):
         "c": np.floor(np.exp(views["b"] @ np.ones((2, 6))) + np.eye(40, 6)),
     }
     views["b"][::5] = np.nan
-    guided = MvDGP.from_data(views, y)
-    solved = solving.solve(guided, as_source(views, y, weights), np.zeros(40, bool), None)
-    built, solution = Pooled.built(solved, guided), solved.solution
-    built.model.gaps.doubt.assign(0.0)
+    problem = reference.problem_of(views, y, weights)
+    holdout = reference.none_held(problem)
+    solution = DefaultRecipe(FitOptions()).solve(problem, holdout)
+    sample = shared_layer.OutOfSample.of(problem.source, solution.task, solution.stack, holdout)
+    built = build_model(problem, solution.task, solution.stack, solution.targets, sample.view_means, FitOptions())
+    shared_layer.start_fusion(built.model, solution.stack, sample)
+    built.model.concatenate.swap_odds.assign(0.0)
     new = {name: 1.1 * view[:12] for name, view in views.items()}
     new["a"][3:6] = new["c"][5] = new["c"][8, 1] = np.nan
 
-    mean, covariance = reference.predict(solution, list(views.values()), list(new.values()), weights)
+    mean, covariance = reference.predict(solution, list(new.values()))
     residual = built.model.shared_layers[0].base_kernel.variance.numpy()
     outputs = built.model.predict_outputs(new)
-    np.testing.assert_allclose(outputs["mean"], y.mean(0) + y.std(0) * mean, atol=1e-5)
-    np.testing.assert_allclose(outputs["epistemic"] / y.var(0), covariance[:, 0, :1] + [residual] * 2, atol=1e-5)
-    np.testing.assert_allclose(outputs["aleatoric"][0], y.var(0) * solution.noise)
+    np.testing.assert_allclose(outputs["mean"], mean, atol=1e-5)
+    np.testing.assert_allclose(
+        outputs["epistemic"] / y.var(0), covariance.diagonal(0, 1, 2) / y.var(0) + residual, atol=1e-5
+    )
+    np.testing.assert_allclose(outputs["aleatoric"][0], y.var(0) * solution.stack.noise)
     x = built.model.scalers[0].call(new["a"][:3])
     np.testing.assert_allclose(built.svgps["a/layer_0"].predict_f(x), built.model.gp_layers[0].predict(x), atol=1e-6)
 
@@ -51,7 +56,7 @@ def test_a_default_fit_is_saved_exported_resumed_and_streamed_alike(views, tmp_p
     views["b"][::6] = np.nan
     fitted = MvDGPClassifier(**settings).fit(views, y)
     expected = fitted.predict_proba(views)
-    assert fitted.model_.propagation == "moments" and list(fitted.history_) == ["dnn", "svgp", "fine_tuning"]
+    assert fitted.model_.propagation == "moments" and list(fitted.history_)[-2:] == ["svgp", "fine_tuning"]
     assert fitted.score(views, y) > 0.7 and fitted.model_.shared_layers[0].q_mu.numpy().any()
     assert [max(shares, key=shares.get) for shares in fitted.column_relevance().values()] == ["0", "1"]
 
@@ -69,24 +74,18 @@ def test_a_default_fit_is_saved_exported_resumed_and_streamed_alike(views, tmp_p
     resumed.save(tmp_path / "model.keras")
     loaded = load(tmp_path / "model.keras")
     np.testing.assert_allclose(loaded.predict_proba(views), expected, atol=1e-9)
-    assert np.isfinite(loaded.model_.fit(views, y, verbose=0).history["loss"]).all()
-
-
-def test_views_that_matter_only_together_are_left_to_the_guided_model():
-    x = np.random.default_rng(0).normal(size=(500, 2))
-    y = x[:, 0] * x[:, 1] > 0
-    model = MvDGPClassifier(dnn_epochs=40, epochs=10, num_inducing=32).fit([x[:300, :1], x[:300, 1:]], y[:300])
-    assert model.model_.propagation == "samples" and model.score([x[300:, :1], x[300:, 1:]], y[300:]) > 0.9
 
 
 @pytest.mark.usefixtures("eager")
 def test_large_data_is_predicted_from_each_rows_neighbours(monkeypatch, tmp_path):
-    monkeypatch.setattr(plan, "pooled_rows", lambda source: 300)
-    monkeypatch.setattr(plan, "pooled_inducing", lambda views: 40)
+    monkeypatch.setattr(task, "sample_size", lambda source: 300)
+    for module in (task, nearest_neighbours):
+        monkeypatch.setattr(module, "default_inducing", lambda views: 40)
     x = np.random.default_rng(0).uniform(-1, 1, (2200, 4))
     y, views = np.sin(9 * x[:, 0]) * np.sin(9 * x[:, 1]), [x[:, :3], x[:, 3:]]
     model = MvDGPRegressor(**POOLED, batch_size=2000).fit([view[200:] for view in views], y[200:])
-    assert [type(layer.mean_function).__name__ for layer in model.model_.gp_layers[:2]] == ["NeighbourMean", "Linear"]
+    stored = [name for name in model.model_.named_variables() if name.endswith("/points")]
+    assert [name.partition("/")[0] for name in stored] == ["view0"]  # the useless view keeps no rows
     model.save(tmp_path / "model.keras")
     assert load(tmp_path / "model.keras").score([view[:200] for view in views], y[:200]) > 0.95
 
@@ -112,7 +111,7 @@ def test_a_constant_target_is_predicted(rows, value, options):
 
 @pytest.mark.usefixtures("eager")
 def test_a_constant_target_and_a_rare_view_do_the_rest_no_harm(monkeypatch):
-    monkeypatch.setattr(plan, "pooled_rows", lambda source: 60)
+    monkeypatch.setattr(task, "sample_size", lambda source: 60)
     x, rare = np.random.default_rng(0).normal(size=(100, 2)), np.full((100, 1), np.nan)
     rare[77], y = 1.0, np.column_stack([np.sin(x[:, 0]), np.full(100, 3.0)])
     model = MvDGPRegressor(**POOLED, pretrain="pooled", validation_fraction=0.9).fit({"x": x, "rare": rare}, y)
@@ -134,17 +133,49 @@ def test_options_that_the_pooled_model_cannot_honour_are_named(views, labels):
         MvDGPClassifier(pretrain="pooled", kernel="rbf").fit(views, labels)
 
 
-@given(seed=st.integers(0, 99), size=st.integers(0, 30))
-def test_held_rows_split_no_group_and_leave_every_class_in_training(seed, size):
-    generator = np.random.default_rng(seed)
-    groups = generator.integers(25, size=60)
-    rows = as_source(np.zeros((60, 1)), groups % 7)
-    held = choose_held(replace(rows, groups=groups), size, seed, stratify=True)
-    assert held.any() == (size > 0) and not set(groups[held]) & set(groups[~held])
-    assert set(groups[~held] % 7) == set(groups % 7)
-    assert choose_held(rows, size, seed, stratify=True).sum() == size
+def test_a_view_that_no_row_has_is_refused():
+    with pytest.raises(ValueError, match=r"'b'.* every row"):
+        MvDGPClassifier().fit({"a": np.eye(3, 2), "b": np.full((3, 2), np.nan)}, np.arange(3))
 
 
-def test_a_gain_is_clear_only_with_enough_rows_that_agree():
-    assert is_clear_gain(np.full(20, 0.3)) and not is_clear_gain(np.full(4, 100.0))
-    assert not is_clear_gain(np.r_[50.0, np.zeros(99)])
+@pytest.mark.usefixtures("eager")
+def test_a_likelihoods_name_gives_the_pooled_model_in_any_case(views):
+    y = targets_for("student_t", views)
+    named = MvDGPRegressor(**POOLED, likelihood="Gaussian").fit(views, y)
+    assert named.model_.propagation == "moments"
+    np.testing.assert_array_equal(named.predict(views), MvDGPRegressor(**POOLED).fit(views, y).predict(views))
+
+
+@pytest.mark.usefixtures("eager")
+def test_a_softmax_of_two_classes_can_be_pooled(views, labels):
+    model = MvDGPClassifier(**POOLED, pretrain="pooled", likelihood="softmax").fit(views, labels)
+    assert model.model_.propagation == "moments" and type(model.model_.likelihood).__name__ == "Softmax"
+    new = normal_views(200, seed=1)
+    assert model.score(new, targets_for("bernoulli", new)) > 0.85
+
+
+@pytest.mark.usefixtures("eager")
+def test_asking_for_the_pooled_model_builds_no_other(views, labels, monkeypatch):
+    def refuse(*arguments, **options):
+        raise AssertionError("A part of the paper's model was built.")
+
+    monkeypatch.setattr(MvDGP, "from_data", refuse)
+    monkeypatch.setattr(MultiViewDNN, "__init__", refuse)
+    assert MvDGPClassifier(pretrain="pooled", epochs=2).fit(views, labels).model_.propagation == "moments"
+
+
+@pytest.mark.usefixtures("eager")
+def test_further_training_is_refused_with_the_reason_and_changes_nothing(views, labels, tmp_path):
+    fitted = MvDGPClassifier(**POOLED).fit(views, labels)
+    expected = fitted.predict_proba(views)
+    fitted.save(tmp_path / "estimator.keras")
+    fitted.model_.save(tmp_path / "model.keras")
+    copies = [load(tmp_path / "estimator.keras").model_, load(tmp_path / "model.keras")]
+    for model in (fitted.model_, *copies, pickle.loads(pickle.dumps(fitted)).model_):
+        before = model.get_weights()
+        for train in (model.fit, model.train_on_batch):
+            with pytest.raises(ValueError, match=r"can't be trained further.*Fit the estimator again"):
+                train(views, labels)
+        for now, then in zip(model.get_weights(), before, strict=True):
+            np.testing.assert_array_equal(now, then)
+        np.testing.assert_allclose(model.predict(views), expected, atol=1e-12)

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from mvdgp_tf import load
 from mvdgp_tf.engine.strategies import as_strategy
+from tests.engine import distributed_job as job
 from tests.helpers import run_python
-from tests.training import distributed_job as job
 
 pytestmark = pytest.mark.usefixtures("eager")
 

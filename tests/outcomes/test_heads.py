@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit
 
-from mvdgp_tf.analysis.survival_metrics import kaplan_meier
-from mvdgp_tf.data.events import Intervals
-from mvdgp_tf.heads import LabelsHead, Latent, SurvivalHead, head_class
-from mvdgp_tf.heads.labels import Labels
-from mvdgp_tf.heads.survival import Hazards
-from mvdgp_tf.training.evidence import Events
+from mvdgp_tf.heads import Latent
+from mvdgp_tf.metrics.survival import kaplan_meier
+from mvdgp_tf.outcomes.labels.head import LabelsHead, MultiLabel
+from mvdgp_tf.outcomes.likelihoods import head_class
+from mvdgp_tf.outcomes.survival.head import Hazards, SurvivalHead
+from mvdgp_tf.outcomes.survival.intervals import Intervals
 
 
 def latent(mean, variance):
@@ -24,8 +24,14 @@ def latent(mean, variance):
     )
 
 
+def survival_head(ends, hazards):
+    """With each interval's hazard spread evenly over it."""
+    timeline = np.c_[np.r_[min(0, ends[0] - 1e-9), ends], np.arange(len(ends) + 1)]
+    return SurvivalHead(Hazards(np.array(ends), np.array(hazards), timeline), 1)
+
+
 def test_the_survival_densities_are_the_integrals_over_the_risk():
-    head = SurvivalHead(Hazards(np.array([0.0, 2.0, 6.0]), np.array([0.1, 0.3, 0.8])), 1)
+    head = survival_head([0.0, 2.0, 6.0], [0.1, 0.3, 0.8])
     y = np.array([[0, 1], [0, 0], [2, 1], [3, 0], [5, 1], [9, 1]], float)
     # The hazard that each row is known to survive, and that of the interval of its event.
     parts = [(0, 0.1), (0.1, None), (0.1, 0.3), (0.6, None), (0.4, 0.8), (1.2, None)]
@@ -39,9 +45,10 @@ def test_the_survival_densities_are_the_integrals_over_the_risk():
 
     np.testing.assert_allclose(head.log_density(f, y)[0], np.log(expect(float)), atol=1e-4)
     np.testing.assert_allclose(head.expected_log_density(f, y)[0], expect(np.log), atol=1e-4)
-    solver = Events(y, np.ones(6), Intervals(head.likelihood.ends))
-    by_solver = solver.density(np.full((6, 1), 0.3), np.full(6, 0.5), head.likelihood.hazards.numpy())
-    np.testing.assert_allclose(by_solver.value, np.log(expect(float)), atol=1e-3)
+    std = tf.fill((6, 1), np.sqrt(0.5))
+    hazards = tf.constant(np.tile(head.likelihood.hazards.numpy(), (6, 1)))
+    in_stacking = head.stacking_log_density(f.mean[0], std, hazards, y, smoothing=0.0)
+    np.testing.assert_allclose(in_stacking, np.log(expect(float)), atol=1e-3)
     assert head.outputs(f)["survival"].numpy()[0, -1] == pytest.approx(expect(float)[-1], abs=1e-4)
 
 
@@ -55,7 +62,7 @@ def test_with_one_risk_for_all_and_tied_times_the_curve_is_kaplan_and_meiers(see
 
 
 def test_a_batch_with_no_event_has_a_finite_gradient():
-    head = SurvivalHead(Hazards(np.array([1.0, 2.0]), np.array([0.1, 0.3])), 1)
+    head = survival_head([1.0, 2.0], [0.1, 0.3])
     with tf.GradientTape() as tape:
         tape.watch(f := tf.constant([[-80.0], [0.0], [80.0]]))
         density = head.point_log_density(f, tf.constant([[0.0, 0], [1.5, 0], [7, 0]], tf.float64))
@@ -64,14 +71,14 @@ def test_a_batch_with_no_event_has_a_finite_gradient():
 
 
 def test_each_label_has_its_own_logistic_integral():
-    head, f, y = LabelsHead(Labels(), 3), latent([[1.0, -2.0, 0.5]], 2.0), np.array([[1, 0, np.nan]])
+    head, f, y = LabelsHead(MultiLabel(), 3), latent([[1.0, -2.0, 0.5]], 2.0), np.array([[1, 0, np.nan]])
     chances = [stats.norm(mean, 2**0.5).expect(expit) for mean in (1.0, -2.0, 0.5)]
     np.testing.assert_allclose(head.predict(f)[0], chances, atol=1e-5)
     assert float(head.log_density(f, y)) == pytest.approx(np.log(chances[0] * (1 - chances[1])), abs=1e-4)
     np.testing.assert_allclose(head.distribution(f).log_prob([1.0, 0, 1]), head.log_density(f, [[1.0, 0, 1]])[0])
 
 
-@pytest.mark.parametrize("make", [Labels, likelihoods.Gaussian, likelihoods.StudentT, likelihoods.Poisson])
+@pytest.mark.parametrize("make", [MultiLabel, likelihoods.Gaussian, likelihoods.StudentT, likelihoods.Poisson])
 def test_a_gap_is_left_out_of_every_density_and_of_its_gradient(make):
     head, y, mean = head_class(make())(make(), 2), np.array([[1, np.nan], [np.nan, 0], [np.nan] * 2]), np.eye(3, 2) / 2
     single, X = make(), np.zeros((2, 1))

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from mvdgp_tf import MvDGPClassifier
 from mvdgp_tf.engine.trainer import Trainer
-from mvdgp_tf.training import checkpoints
+from mvdgp_tf.recipes.running import checkpoints
 from tests.helpers import QUICK
 
 pytestmark = pytest.mark.usefixtures("eager")

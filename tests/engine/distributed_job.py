@@ -88,7 +88,7 @@ def worker(folder, attempt):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     from mvdgp_tf.data.sources import Rows
     from mvdgp_tf.keras import callbacks
-    from mvdgp_tf.training import checkpoints
+    from mvdgp_tf.recipes.running import checkpoints
 
     index, epochs = strategy.cluster_resolver.task_id, []
     own = folder / f"worker{index}"

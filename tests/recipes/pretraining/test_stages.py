@@ -5,7 +5,7 @@ import pytest
 from mvdgp_tf import MvDGP, pretrain
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.layers.precision import precision
-from mvdgp_tf.training.svgps import SVGPGroup, layer_data
+from mvdgp_tf.recipes.pretraining.svgps import SVGPGroup, layer_data
 from tests.helpers import gp_layer, targets_for, tiny_model
 
 DEEP = {"view_layers": {"a": (2, 2), "b": ()}, "shared_layers": (2,), "num_inducing": 12}
@@ -32,9 +32,9 @@ def dnn_data(stages, views):
 def test_a_copied_layer_predicts_what_its_svgp_did(views, labels, method, covariance, mean_function):
     model = tiny_model(views, labels, covariance=covariance, mean_function=mean_function, **DEEP)
     stages = pretrain(model, views, labels, method=method, dnn_epochs=5, svgp_epochs=2)
-    assert list(stages) == ["dnn", "svgp"] and list(stages.svgps) == list(model.layout.layers)
+    assert list(stages) == ["dnn", "svgp"] and list(stages.svgps) == list(model.stacks.layers)
     for key, (x, _, _) in dnn_data(stages, views).items():
-        svgp, layer = stages.svgps[key], model.layout.layers[key]
+        svgp, layer = stages.svgps[key], model.stacks.layers[key]
         assert type(svgp) is gpflow.models.SVGP
         for ours, theirs in zip(layer.predict(x + 0.1), svgp.predict_f(x + 0.1), strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-8)
@@ -85,7 +85,7 @@ def test_the_svgps_of_a_float32_model_show_their_fit_under_gpflows_own_settings(
     bound = sum(float(svgp.elbo(stages.data[key])) for key, svgp in stages.svgps.items())
     assert stages["svgp"]["loss"] == pytest.approx([-bound / 40], rel=1e-4)
     for key, (x, _) in stages.data.items():
-        copied = model.layout.layers[key].predict(x.astype("float32"))
+        copied = model.stacks.layers[key].predict(x.astype("float32"))
         np.testing.assert_allclose(copied, stages.svgps[key].predict_f(x), atol=2e-3)
 
 
@@ -114,7 +114,7 @@ def test_hand_built_stock_layers_with_any_kernel_are_pretrained(views, labels):
     stages = pretrain(model, views, labels, dnn_epochs=5, svgp_epochs=4)
     assert stages["svgp"]["loss"][-1] < stages["svgp"]["loss"][0]
     for key, (x, _, _) in dnn_data(stages, views).items():
-        np.testing.assert_allclose(model.layout.layers[key].predict(x), stages.svgps[key].predict_f(x), atol=1e-8)
+        np.testing.assert_allclose(model.stacks.layers[key].predict(x), stages.svgps[key].predict_f(x), atol=1e-8)
 
 
 @pytest.mark.usefixtures("eager")
@@ -122,10 +122,10 @@ def test_the_closed_form_on_a_share_of_large_data_is_close_to_that_on_all_of_it(
     x = np.sort(np.random.default_rng(0).uniform(-2, 2, (4000, 1)), axis=0)  # sorted, so the first rows won't do
     views, y, layers = {"a": x}, np.sin(2 * x[:, 0]), []
     for summed in (4000, 1000):
-        monkeypatch.setattr("mvdgp_tf.training.svgps._SUMMED_ROWS", summed)
+        monkeypatch.setattr("mvdgp_tf.recipes.pretraining.svgps._SUMMED_ROWS", summed)
         model = tiny_model(views, y, view_layers=(), covariance="full", num_inducing=6)
         pretrain(model, views, y, dnn_epochs=5, batch_size=1000)
-        layers.append(model.layout.layers[model.layout.shared_keys[-1]])
+        layers.append(model.stacks.layers[model.stacks.shared_keys[-1]])
     whole, share = layers
     assert not np.array_equal(whole.q_mu, share.q_mu)
     np.testing.assert_allclose(share.predict(x)[0], whole.predict(x)[0], atol=0.05)

@@ -1,10 +1,13 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mvdgp_tf import ViewConcatenate
-from mvdgp_tf.layers.memory import _RIDGE, MEMORY_ROWS, ExactDonors, ViewMemory
+from mvdgp_tf.layers.fusion.donors import _RIDGE, ExactDonors
+from mvdgp_tf.layers.fusion.memory import MEMORY_ROWS, ViewMemory
+from tests.helpers import tiny_model
 
 
 def test_noise_variance_is_the_variance_of_what_is_added():
@@ -40,3 +43,20 @@ def test_the_memory_holds_the_latest_rows():
     np.testing.assert_array_equal(layer.remembered(), [[1], [2]])
     layer.remember(np.full((MEMORY_ROWS - 1, 1), 3.0))
     assert sorted(set(layer.remembered().numpy().ravel())) == [1, 3]
+
+
+@pytest.mark.usefixtures("eager")
+def test_one_layer_that_is_given_to_two_models_does_not_tie_them(views, labels):
+    layer = ViewConcatenate(noise_variance=0.1)
+    first = tiny_model(views, labels, concatenate=layer)
+    expected = first.predict({"a": views["a"]})  # the missing view is drawn from the layer's memory
+    weights = first.get_weights()
+
+    second = tiny_model(views, 1 - labels, concatenate=layer, view_layers=(3,))
+    second.compile("adam")
+    second.fit(views, 1 - labels, verbose=0)
+    assert second.concatenate.noise_variance == 0.1
+    assert not set(map(id, first.variables)) & set(map(id, second.variables))
+    for now, then in zip(first.get_weights(), weights, strict=True):
+        np.testing.assert_array_equal(now, then)
+    np.testing.assert_array_equal(first.predict({"a": views["a"]}), expected)
