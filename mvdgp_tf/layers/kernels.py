@@ -29,7 +29,8 @@ def matern_distances(products: Array, x_squares: Array, z_squares: Array, xp: Mo
     :param xp: NumPy or TensorFlow.
     :return: [..., N, M].
     """
-    squares = -6.0 * products + 3.0 * x_squares[..., :, None] + 3.0 * z_squares[..., None, :]
+    # Not by slicing: tf2onnx can't convert an ellipsis that stands for no axis.
+    squares = -6.0 * products + 3.0 * xp.expand_dims(x_squares, -1) + 3.0 * xp.expand_dims(z_squares, -2)
     return xp.sqrt(xp.maximum(squares, _LEAST_SQUARE))
 
 

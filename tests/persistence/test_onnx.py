@@ -38,7 +38,7 @@ def new_rows():
 )
 def test_onnx_runtime_agrees_with_predict(views, new_rows, likelihood, options, tmp_path, eager):
     model = tiny_model(views, targets_for(likelihood, views), likelihood=likelihood, **options)
-    perturb([*model.trainable_variables, model.gaps.rows])
+    perturb([*model.trainable_variables, model.concatenate.memory.rows])
     expected = model.predict_outputs(new_rows)
     tf.config.run_functions_eagerly(False)
     model.export(tmp_path / "model.onnx", fitted_on="Tuesday")
