@@ -18,8 +18,8 @@ from experiments.paper.curves import Curve, follow_fit
 from experiments.records import Records, in_new_process, markdown
 from experiments.speed.problems import Problem
 from mvdgp_tf import MvDGP
-from mvdgp_tf.models.plan import default_architecture, default_schedule
-from mvdgp_tf.training.pretraining import shape_of
+from mvdgp_tf.models.defaults import Architecture, DataShape
+from mvdgp_tf.recipes.pretraining.schedule import Schedule
 
 GOALS = {"MFeat": 98.0, "C-1": 85.0}
 PEERS = {"GPflux": ("with_gpflux", "float64"), "GPyTorch": ("with_gpytorch", "float32")}
@@ -49,9 +49,9 @@ def run_peer(task: str, peer: str, rate: float, limit: float) -> dict[str, Any]:
     """With our architecture and batch size. The peer gets its views already scaled, outside its time."""
     views, y, test_views, test_y = data(task)
     ours = MvDGP.from_data(views, y)
-    shape = shape_of(ours, len(y))
-    design = default_architecture(shape)
-    schedule = default_schedule(shape)
+    shape = DataShape(len(y), [scaler.width for scaler in ours.scalers], ours.head.width, type(ours.head))
+    design = Architecture.default(shape)
+    schedule = Schedule.default(shape)
     train, test = (
         [s.call(part[s.schema.name].astype(float)).numpy() for s in ours.scalers] for part in (views, test_views)
     )

@@ -66,6 +66,8 @@ def fit_models():
 
 
 def arguments(function):
+    if inspect.isclass(function) and inspect.ismethoddescriptor(function.__init__) and issubclass(function, Exception):
+        return []  # it has the built-in constructor, which has no signature
     parameters = inspect.signature(function).parameters.values()
     return [
         [part.name, part.kind.name, part.default is not part.empty]

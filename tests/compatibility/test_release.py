@@ -11,13 +11,17 @@ import pandas as pd
 import pytest
 
 from mvdgp_tf import load
+from mvdgp_tf.inference.natural_gradient import NaturalGradient
 from mvdgp_tf.persistence import archive
 from tests.compatibility import record
 from tests.helpers import perturb
 
 VERSION_1 = Path(__file__).with_name("version1")
 EXPECTED = np.load(VERSION_1 / "expected.npz")
-RELEASED = json.loads((VERSION_1 / "interface.json").read_text())
+RELEASES = {
+    path.parent.name: json.loads(path.read_text()) for path in sorted(VERSION_1.parent.glob("*/interface.json"))
+}
+RELEASED_NAMES = [(release, name) for release, interface in RELEASES.items() for name in interface["names"]]
 MODELS = sorted({key.partition("/")[0] for key in EXPECTED})
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -56,11 +60,11 @@ def test_a_file_and_a_pickle_open_whole_and_predict_what_they_did(name):
 
 def test_a_file_of_weights_opens():
     estimator = load(VERSION_1 / "natural.keras")
-    rates = estimator.model_.natural_gradient.last_rates.numpy()
+    rates = estimator.model_.inference.last_rates.numpy()
     perturb(estimator.model_.variables)
     estimator.model_.load_weights(VERSION_1 / "natural.weights.h5")
     assert_same_answers("natural", estimator)
-    np.testing.assert_array_equal(estimator.model_.natural_gradient.last_rates, rates)
+    np.testing.assert_array_equal(estimator.model_.inference.last_rates, rates)
 
 
 def test_a_stored_model_trains_on_with_its_optimisers_state():
@@ -79,10 +83,10 @@ def test_a_classifier_of_data_frames_opens():
     np.testing.assert_allclose(model.predict_proba(views), expected[model.classes_], atol=1e-9)
 
 
-@pytest.mark.parametrize("name", RELEASED["names"])
-def test_a_released_name_takes_the_calls_that_it_took(name):
+@pytest.mark.parametrize(("release", "name"), RELEASED_NAMES)
+def test_a_released_name_takes_the_calls_that_it_took(release, name):
     module, _, path = name.partition(":")
-    item, old = reduce(getattr, path.split("."), import_module(module)), RELEASED["names"][name]
+    item, old = reduce(getattr, path.split("."), import_module(module)), RELEASES[release]["names"][name]
     new = record.arguments(item) if old else []
     positional = [argument for argument, kind, _ in old if kind != "KEYWORD_ONLY"]
     assert [argument for argument, kind, _ in new if kind != "KEYWORD_ONLY"][: len(positional)] == positional
@@ -91,8 +95,19 @@ def test_a_released_name_takes_the_calls_that_it_took(name):
     assert required[1] <= required[0]
 
 
-def test_every_released_flag_is_there():
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_released_flag_is_there(release):
     flags = record.interface()["flags"]
-    assert {name: set(old) - set(flags[name]) for name, old in RELEASED["flags"].items()} == {
-        name: set() for name in RELEASED["flags"]
+    lost = {
+        (command, flag)
+        for command, old in RELEASES[release]["flags"].items()
+        for flag in set(old) - set(flags[command])
     }
+    assert not lost
+
+
+def test_the_deliberate_breaks():
+    """Both were there only for older programs. The changelog gives the upgrade steps."""
+    model = load(VERSION_1 / "natural.keras").model_
+    assert not hasattr(model, "natural_gradient") and isinstance(model.inference, NaturalGradient)
+    assert not hasattr(NaturalGradient, "apply")

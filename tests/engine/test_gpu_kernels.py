@@ -8,7 +8,6 @@ from scipy import sparse
 from tensorflow.python.framework import kernels
 
 from mvdgp_tf import MvDGPClassifier, pretrain
-from mvdgp_tf.data import sources
 from mvdgp_tf.engine import devices, reuse
 from mvdgp_tf.engine.tracing import BatchFunction
 from tests.helpers import POOLED, targets_for, tiny_model
@@ -58,7 +57,7 @@ def test_every_floating_point_op_has_a_gpu_kernel(views, dtype, monkeypatch):
 
     monkeypatch.setattr(BatchFunction, "_trace", recording)
     monkeypatch.setattr(reuse, "find", lambda *_: None)
-    monkeypatch.setattr(sources, "SPARSE_WIDTH", 3)
+    monkeypatch.setattr("mvdgp_tf.data.sources.rows.SPARSE_WIDTH", 3)
     gappy = {**views, "b": np.where(views["b"][:, :1] > 1, np.nan, views["b"])}
     for likelihood, options in MODELS[dtype]:
         y, given = targets_for(likelihood, views), gappy | {"a": sparse.csr_matrix(views["a"])}

@@ -3,7 +3,6 @@ import pytest
 import tensorflow as tf
 from scipy import sparse
 
-from mvdgp_tf.data import sources
 from mvdgp_tf.data.scaling import Scaling
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.engine.replicas import Shard
@@ -17,7 +16,7 @@ from tests.helpers import tiny_model
 
 @pytest.fixture
 def words(monkeypatch):
-    monkeypatch.setattr(sources, "SPARSE_WIDTH", 20)
+    monkeypatch.setattr("mvdgp_tf.data.sources.rows.SPARSE_WIDTH", 20)
     generator = np.random.default_rng(0)
     cells = generator.poisson(0.2, (40, 30)) * generator.uniform(1, 2, (40, 30))
     cells[3], cells[4], cells[5, 2] = 0.0, np.nan, np.nan

@@ -12,8 +12,8 @@ from sksurv.util import Surv
 from mvdgp_tf import MvDGP, MvDGPClassifier, MvDGPRegressor, MvDGPSurvival, load
 from mvdgp_tf.analysis.report import write_report
 from mvdgp_tf.keras import callbacks
+from mvdgp_tf.recipes.running import checkpoints
 from mvdgp_tf.serving.exported import Exported
-from mvdgp_tf.training import checkpoints
 from tests.helpers import POOLED, QUICK, censored_times, normal_views, several_labels
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -61,7 +61,7 @@ def test_an_outcome_of_another_kind_is_sent_to_its_estimator(views, labels):
         MvDGPRegressor(**quick).fit(views, several_labels(views))
     with pytest.raises(ValueError, match="one-hot"):
         MvDGPClassifier().fit(views, np.eye(2)[labels])
-    assert MvDGP.from_data(views, several_labels(views), num_inducing=2).head.outcome == "labels"
+    assert MvDGP.from_data(views, several_labels(views), num_inducing=2).head.outcome().name == "labels"
 
 
 @pytest.mark.parametrize(
@@ -140,3 +140,16 @@ def test_without_held_out_rows_a_set_rests_on_the_probabilities_and_says_so(view
     with pytest.warns(UserWarning, match="no guarantee"):
         sets = model.predict_set(views, coverage=0.7)
     assert (np.sum(sets * model.predict_proba(views), 1) >= 0.7).all()
+
+
+@pytest.mark.parametrize("options", [POOLED, QUICK], ids=["pooled", "guided"])
+def test_curves_are_flat_until_the_first_event_and_through_a_lull_as_kaplan_and_meiers(options, tmp_path):
+    time = np.r_[np.linspace(10.2, 20, 73), np.linspace(60, 70, 77)]  # the lull lies inside an interval
+    time = np.random.default_rng(0).permutation(time)
+    MvDGPSurvival(**options).fit(TRAIN, pd.DataFrame({"time": time, "event": True})).save(tmp_path / "model.keras")
+    times = [0, 9.9, 15, 20, 40, 59.9, 65]
+    curves = load(tmp_path / "model.keras").predict_survival(NEW, times)
+    np.testing.assert_allclose(curves[:, :2], 1, atol=1e-9)
+    np.testing.assert_allclose(curves[:, [4, 5]], curves[:, [3, 3]], atol=1e-9)
+    if options is POOLED:  # three epochs do not fit the other's baseline
+        np.testing.assert_allclose(curves.mean(0), (time[:, None] > times).mean(0), atol=0.03)

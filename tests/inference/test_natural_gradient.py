@@ -151,4 +151,4 @@ def test_natural_gradients_alone_raise_the_bound_of_a_deep_gp(likelihood, covari
     losses = model.fit(x, y.astype(float), batch_size=20, epochs=20, verbose=0).history["loss"]
 
     assert np.mean(losses[-5:]) < losses[0] - 0.05
-    assert (model.natural_gradient.last_rates.numpy() > 0).all()
+    assert (model.inference.last_rates.numpy() > 0).all()

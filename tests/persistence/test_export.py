@@ -1,4 +1,7 @@
 import json
+import signal
+import subprocess
+import sys
 
 import gpflow
 import numpy as np
@@ -62,6 +65,27 @@ def test_an_export_agrees_with_predict_in_a_process_that_has_only_tensorflow(vie
         ops = json.loads((tmp_path / name / "ops.json").read_text())
         assert "MatMul" in ops and not [op for op in ops if "Cholesky" in op or "TriangularSolve" in op]
     np.testing.assert_array_equal(served["label"], classifier.predict(test))
+
+
+KILLED_EXPORT = """
+import os, signal, sys, tensorflow as tf
+from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.persistence.export import export_function
+save = tf.saved_model.save
+def save_and_die(*arguments, **options):
+    save(*arguments, **options)
+    os.kill(os.getpid(), signal.SIGTERM)
+tf.saved_model.save = save_and_die
+export_function(sys.argv[1], lambda views: {"copy": 1.0 * views[0]}, [ViewSchema("a", 1)])
+"""
+
+
+def test_the_next_export_removes_what_a_killed_one_left(views, labels, tmp_path):
+    killed = subprocess.run([sys.executable, "-c", KILLED_EXPORT, tmp_path / "1"], capture_output=True, timeout=600)
+    assert killed.returncode == -signal.SIGTERM, killed.stderr[-3000:]
+    assert list(tmp_path.rglob("saved_model.pb")) and not (tmp_path / "1").exists()
+    tiny_model(views, labels).export(tmp_path / "2")
+    assert [path.name for path in tmp_path.iterdir()] == ["2"]
 
 
 def test_a_folder_that_is_not_an_export_is_left_alone(views, labels, tmp_path):

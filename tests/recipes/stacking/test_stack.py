@@ -68,7 +68,7 @@ def test_noise_earns_no_confidence(generator, count, columns, classes):
 @pytest.mark.parametrize("max_inducing", [2048, 60])
 def test_near_copies_earn_no_confidence_when_they_are_grouped(generator, max_inducing):
     groups = np.repeat(np.arange(40), 3)
-    views = generator.normal(size=(2, 40, 20))[:, groups] + 0.05 * generator.normal(size=(2, 120, 20))
+    views = list(generator.normal(size=(2, 40, 20))[:, groups] + 0.05 * generator.normal(size=(2, 120, 20)))
     options = {"num_inducing": max_inducing}
     assert solve(views, groups % 2, **options).log_density.mean() > -0.3
     assert solve(views, groups % 2, groups=groups.astype(str), **options).log_density.mean() < -0.65
