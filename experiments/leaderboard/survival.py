@@ -13,7 +13,7 @@ from sksurv.metrics import concordance_index_censored
 import mvdgp_tf
 from experiments.leaderboard.features import dense, scaled, unscaled
 from experiments.leaderboard.sets import Data, Views
-from mvdgp_tf.analysis.survival_metrics import integrated_brier_score, kaplan_meier
+from mvdgp_tf.metrics.survival import integrated_brier_score, kaplan_meier
 
 _TREES = 300
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
-from mvdgp_tf.analysis import by_view
-from mvdgp_tf.analysis.contributions import Explanation, explain
-from mvdgp_tf.analysis.markers import find_markers
+from mvdgp_tf.analysis.explaining import by_view
+from mvdgp_tf.analysis.explaining.contributions import Explanation, explain
+from mvdgp_tf.analysis.explaining.markers.table import find_markers
 from mvdgp_tf.data.encoders.ngrams import NGrams
 from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.intake import Given
@@ -17,33 +18,41 @@ from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.schema import ViewSchema, encode
 from mvdgp_tf.data.targets import as_groups, as_targets
 from mvdgp_tf.data.targets import target_names as names_in
-from mvdgp_tf.data.views import AnyViews, Matrix, count_rows, is_stream, matched, missing_rows
-from mvdgp_tf.outcomes import Numbers, Outcome
+from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, is_stream, matched, missing_rows
+from mvdgp_tf.models.mvdgp import MvDGP
+from mvdgp_tf.outcomes import Outcome
+
+FittedModel: TypeAlias = BaseEstimator | MvDGP
+"""A fitted classifier, regressor or survival model, or the Keras model inside one."""
 
 
-def network_of(model: Any) -> Any:
-    """The Keras model: the given one, or the one inside an estimator."""
+def network_of(model: FittedModel) -> MvDGP:
+    """Find the Keras model.
+
+    :param model: a fitted estimator or an `MvDGP`.
+    :return: the given one, or the one inside the estimator.
+    """
     network = getattr(model, "model_", model)
-    if not hasattr(network, "predict_outputs"):
+    if not isinstance(network, MvDGP):
         raise TypeError(
             f"Expected a fitted classifier, regressor, survival model or MvDGP, not {type(model).__name__}."
         )
     return network
 
 
-def outcome_of_model(model: Any, target_names: Sequence[object] | None = None) -> Outcome:
+def outcome_of_model(model: FittedModel, target_names: Sequence[object] | None = None) -> Outcome:
     """Find how a model's answers are scored.
 
     :param model: a fitted estimator or an `MvDGP`.
     :param target_names: by default, those that the estimator was fitted with.
     :return: its kind of outcome.
     """
-    target_names = target_names or getattr(model, "_target_names", None)
-    classes = getattr(model, "classes_", None)
-    return network_of(model).head.outcome(target_names if classes is None else classes)
+    network = network_of(model)
+    outcome = network.head.outcome() if isinstance(model, MvDGP) else model.outcome_
+    return outcome.with_target_names(target_names) if target_names else outcome
 
 
-def names_of_targets(y: Any) -> Sequence[object]:
+def names_of_targets(y: PerRow) -> Sequence[object]:
     """Name the targets.
 
     :param y: as the user gave it.
@@ -61,7 +70,12 @@ class Assessment:
     """
 
     def __init__(
-        self, model: Any, views: AnyViews, y: Any = None, target_names: Sequence[str] | None = None, groups: Any = None
+        self,
+        model: FittedModel,
+        views: AnyViews,
+        y: PerRow = None,
+        target_names: Sequence[str] | None = None,
+        groups: PerRow = None,
     ) -> None:
         """Match and check the rows.
 
@@ -75,7 +89,7 @@ class Assessment:
         self._encoders = getattr(model, "encoders_", {})
         if is_stream(views):
             raise TypeError("Pass the views as matrices, not as a tf.data.Dataset.")
-        if model is self.network:
+        if isinstance(model, MvDGP):
             named, per_row = matched(views, self.network.view_names, y=y, groups=groups)
             given = Given(named, per_row["y"], None, per_row["groups"], named)
         else:
@@ -101,34 +115,57 @@ class Assessment:
 
     @cached_property
     def outputs(self) -> dict[str, np.ndarray]:
+        """The head's, with each row's log density if the outcome is scored by it."""
         outputs = self.network.predict_outputs(self.views)
-        if isinstance(self.outcome, Numbers) and self.y is not None:
+        if "log_density" in self.outcome.score_table and self.y is not None:
             outputs["log_density"] = self.network.log_density(self.views, self.y)
         return outputs
 
     @cached_property
     def missing(self) -> dict[str, np.ndarray]:
+        """By view, a mask of the rows that lack it."""
         return {name: missing_rows(view) for name, view in self.views.items()}
 
     def take(self, rows: np.ndarray) -> dict[str, Matrix]:
+        """Choose rows.
+
+        :param rows: their positions.
+        :return: their views, as numbers.
+        """
         return {name: view[rows] for name, view in self.views.items()}
 
     def explain(self, rows: np.ndarray) -> Explanation:
+        """Explain some rows' predictions.
+
+        :param rows: their positions.
+        :return: the contributions of their views, columns and words.
+        """
         raw = {name: take_rows(view, rows) for name, view in (self._raw or {}).items()}
         return explain(self.network, self.outcome, self.take(rows)).with_words(self._encoders, raw)
 
     def markers(self, false_discovery_rate: float = 0.05) -> pd.DataFrame:
-        views, schemas = list(self.views.values()), list(self.network.schemas)
+        """Test every column against the outcome.
+
+        :param false_discovery_rate: the share of the selected columns that may be expected to be false.
+        :return: the table of `column_importance`.
+        """
+        views = list(self.views.values())
+        schemas = list(self.network.schemas)
         for place, schema in enumerate(schemas):
-            if isinstance(ngrams := getattr(self._encoders.get(schema.name), "model", None), NGrams):
+            ngrams = getattr(self._encoders.get(schema.name), "model", None)
+            if isinstance(ngrams, NGrams):
                 words = tuple(ngrams.vocabularies[0])  # without the pieces of words, which would list each many times
-                views[place], schemas[place] = views[place][:, : len(words)], ViewSchema(schema.name, len(words), words)
-        return find_markers(views, schemas, *self.outcome.marker_targets(self.y), self.groups, false_discovery_rate)
+                views[place] = views[place][:, : len(words)]
+                schemas[place] = ViewSchema(schema.name, len(words), words)
+        targets, names = self.outcome.marker_targets(self.y)
+        return find_markers(views, schemas, targets, names, self.groups, false_discovery_rate)
 
     @cached_property
     def conflicts(self) -> np.ndarray:
+        """[N, views], as `view_conflict` gives them."""
         return by_view.conflicts(self.network, self.outcome, self.views)
 
     @cached_property
     def scores(self) -> dict[str, Any]:
+        """By name, as `evaluate` gives them."""
         return self.outcome.scores(self.y, self.outputs)

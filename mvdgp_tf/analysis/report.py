@@ -1,4 +1,4 @@
-"""One self-contained HTML page about a fitted model and some rows. templates/report.html lays it out."""
+"""One self-contained HTML page about a fitted model and some rows. pages/templates/report.html lays it out."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -8,20 +8,25 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from mvdgp_tf.analysis import by_view, importance, plots, row_tables
-from mvdgp_tf.analysis.assessment import Assessment
-from mvdgp_tf.analysis.pages import Bar, counted, number, percent, write_page
-from mvdgp_tf.analysis.quality import MAX_ROWS, Columns, quality
+from mvdgp_tf.analysis import plots
+from mvdgp_tf.analysis.assessment import Assessment, FittedModel
+from mvdgp_tf.analysis.explaining import by_view, importance
+from mvdgp_tf.data.views import AnyViews, PerRow
 from mvdgp_tf.layers.parameters import input_width, output_width
+from mvdgp_tf.models.mvdgp import MvDGP
+from mvdgp_tf.pages.content import MAX_TABLE_ROWS, Bar, Columns, counted, number, percent
+from mvdgp_tf.pages.writing import write_page
 
-_MAX_COLUMNS, _REASONS = 10, 3
+_MAX_COLUMNS = 10
+_REASONS = 3
+_LEAST_IMPORTANCE = 0.01  # in nats per row; with less, no view is called the main one
 
 
 def write_report(
-    model: Any,
-    views: Any,
-    y: Any = None,
-    groups: Any = None,
+    model: FittedModel,
+    views: AnyViews,
+    y: PerRow = None,
+    groups: PerRow = None,
     show_rows: bool = False,
     *,
     path: str | PathLike[str],
@@ -55,9 +60,9 @@ def write_report(
         title=title,
         notice=notice,
         rows=rows,
-        quality=None if y is None else quality(rows.outcome, rows.y, rows.outputs),
+        quality=None if y is None else rows.outcome.quality(rows.y, rows.outputs),
         views=_views(rows),
-        conflict=_conflict(rows, names if show_rows else None) if len(rows.views) > 1 else None,
+        conflict=_conflict(rows, names if show_rows else None) if _has_conflicts(rows) else None,
         markers=None if y is None else _markers(rows.markers()),
         relevance=_relevance(rows),
         uncertain=_least_certain(rows, names) if show_rows else None,
@@ -80,8 +85,13 @@ def _views(rows: Assessment) -> dict[str, Any]:
     return {
         "table": table | {"Importance": list(map(number, scores.values()))},
         "figure": plots.plot_importance(scores, "Log density lost without it (nats)"),
-        "best": best if len(scores) > 1 and scores[best] > 0.01 else None,
+        "best": best if len(scores) > 1 and scores[best] > _LEAST_IMPORTANCE else None,
     }
+
+
+def _has_conflicts(rows: Assessment) -> bool:
+    """Whether any row's views could be compared. If none could, the page must not say that they agree."""
+    return len(rows.views) > 1 and not np.isnan(rows.conflicts).all()
 
 
 def _conflict(rows: Assessment, names: np.ndarray | None) -> dict[str, Any]:
@@ -95,17 +105,22 @@ def _conflict(rows: Assessment, names: np.ndarray | None) -> dict[str, Any]:
     flagged = np.flatnonzero(scores.max(1) > by_view.STRONG_CONFLICT)
     if not len(flagged) or names is None:
         return {"count": len(flagged), "table": None}
-    shown = flagged[np.argsort(-scores[flagged].max(1), kind="stable")[:MAX_ROWS]]
+    shown = flagged[np.argsort(-scores[flagged].max(1), kind="stable")[:MAX_TABLE_ROWS]]
     table = {
         "Row": list(names[shown]),
         "View": [list(rows.views)[place] for place in scores[shown].argmax(1)],
         "Conflict": list(map(number, scores[shown].max(1))),
     }
-    return {"count": len(flagged), "table": table | row_tables.answers(rows, shown)[0]}
+    return {"count": len(flagged), "table": table | _row_table(rows, shown)[0]}
+
+
+def _row_table(rows: Assessment, shown: np.ndarray) -> tuple[Columns, np.ndarray]:
+    outputs = {key: part[shown] for key, part in rows.outputs.items()}
+    return rows.outcome.row_table(None if rows.y is None else rows.y[shown], outputs)
 
 
 def _markers(found: pd.DataFrame) -> dict[str, Any]:
-    shown = found[found["selected"]][:MAX_ROWS]
+    shown = found[found["selected"]][:MAX_TABLE_ROWS]
     names = [
         f"{column} = {level}" if pd.notna(level) else f"column {column}" if isinstance(column, int) else column
         for column, level in zip(shown["column"], shown.get("category", [None] * len(shown)), strict=True)
@@ -134,8 +149,9 @@ def _relevance(rows: Assessment) -> list[tuple[Columns, str]]:
 
 
 def _least_certain(rows: Assessment, names: np.ndarray) -> Columns:
-    shown = np.argsort(-rows.outcome.uncertainty(rows.outputs), kind="stable")[:MAX_ROWS]
-    (answers, places), explanation = row_tables.answers(rows, shown), rows.explain(shown)
+    shown = np.argsort(-rows.outcome.uncertainty(rows.outputs), kind="stable")[:MAX_TABLE_ROWS]
+    answers, places = _row_table(rows, shown)
+    explanation = rows.explain(shown)
     tops = (explanation.top(row, _REASONS, rows.outcome.names[place]) for row, place in enumerate(places))
     reasons = [", ".join(f"{view}: {name} {part:+.2g}" for view, name, part in top.to_numpy() if part) for top in tops]
     table = {"Row": list(names[shown]), **answers, "Main reasons": reasons}
@@ -148,21 +164,17 @@ def _least_certain(rows: Assessment, names: np.ndarray) -> Columns:
 
 
 def _representation(rows: Assessment) -> tuple[Figure, str]:
-    embedding, outcome = rows.network.embed(rows.views), rows.outcome
-    is_actual = rows.y is not None and outcome.name != "survival"
-    predicted = rows.outputs[outcome.prediction].reshape(rows.num_rows, -1)
-    if outcome.name == "classes":
-        figure = plots.plot_embedding(embedding, labels=outcome.names[rows.y if is_actual else predicted.argmax(1)])
-    else:
-        values = (rows.y if is_actual else predicted)[:, 0]
-        figure = plots.plot_embedding(embedding, values=values, name=str(outcome.names[0]))
+    colours = rows.outcome.colouring(rows.y, rows.outputs)
+    embedding = rows.network.embed(rows.views)
+    figure = plots.plot_embedding(embedding, labels=colours.labels, values=colours.values, name=colours.name)
+    source = "actual" if colours.is_actual else "predicted"
     return figure, (
-        f"A map of {counted(min(rows.num_rows, 2000), 'row')}, coloured by the "
-        f"{'actual' if is_actual else 'predicted'} outcome. Rows that the model sees as alike lie close together."
+        f"A map of {counted(min(rows.num_rows, plots.MAX_POINTS), 'row')}, coloured by the "
+        f"{source} outcome. Rows that the model sees as alike lie close together."
     )
 
 
-def _layers(network: Any) -> Columns:
+def _layers(network: MvDGP) -> Columns:
     layers = network.stacks.layers
     return {
         "Layer": list(layers),

@@ -10,7 +10,11 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command and return its exit status."""
+    """Run a command.
+
+    :param argv: its arguments; by default the process's.
+    :return: its exit status.
+    """
     arguments = build_parser().parse_args(argv)
     try:
         with tidy_output(arguments.debug):

@@ -97,12 +97,20 @@ class Cohort:
         return holdout.is_held_out(self._row_keys(tables, groups), self.share, self.seed, self.salts)
 
     def shares_rows_with(self, tables: Tables) -> bool:
-        """:return: whether the values in `tables` clearly include rows of the fit."""
+        """Look for the fit's rows by their values.
+
+        :param tables: some rows.
+        :return: whether they clearly include rows of the fit.
+        """
         parts = self._parts(tables).items()
         return any(fingerprints.likeness(self.values[name], hashes[kept]) > _CLEAR for name, (hashes, kept) in parts)
 
     def is_all_of(self, tables: Tables) -> bool:
-        """:return: whether `tables` hold the fit's rows and no others, as far as their fingerprints show."""
+        """Look for an unchanged copy of the fit's rows.
+
+        :param tables: some rows.
+        :return: whether they are those and no others, as far as their fingerprints show.
+        """
         parts = self._parts(tables).items()
         return {fingerprints.distance(self.values[name], hashes[kept]) for name, (hashes, kept) in parts} == {0}
 
@@ -142,7 +150,7 @@ class Cohort:
         return {name: part for name, part in parts.items() if name in self.values and part[1].any()}
 
     def _row_keys(self, tables: Tables, groups: np.ndarray | None) -> np.ndarray:
-        """:return: the keys [N] of the rows in `tables`, which have these `groups`. An error names what they lack."""
+        """The keys [N] of the rows in `tables`, which have these `groups`. An error names what they lack."""
         if self.key_kind is None:
             raise ValueError("The model was fitted without --holdout, so no rows were held out.")
         lacking = [name for name in self.views if name not in tables.views]

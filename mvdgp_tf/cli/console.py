@@ -15,16 +15,27 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def say(message: str) -> None:
+    """Tell the user how the work goes, on stderr.
+
+    :param message: one line.
+    """
     print(printable(message), file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:
-    """Users' names may hold line breaks or terminal escapes."""
+    """Make text safe for a terminal. Users' names may hold line breaks or escapes.
+
+    :param text: any.
+    :return: the text with its control characters spelled out.
+    """
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """Names on the left, figures aligned right."""
+    """Print a table, with the names on the left and the figures aligned right.
+
+    :param rows: of cells, the headings first.
+    """
     rows = [[printable(cell) for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *figures in rows:
@@ -32,6 +43,11 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def describe_error(error: Exception) -> str:
+    """Put an error into one line.
+
+    :param error: any.
+    :return: its message; with its type, unless it is one that a user's mistake raises.
+    """
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}."
     message = _in_one_line(error)
@@ -46,7 +62,11 @@ def _in_one_line(problem: object) -> str:
 
 @contextmanager
 def tidy_output(debug: bool) -> Iterator[None]:
-    """Show this package's warnings in one line each, and no other library's."""
+    """Show this package's warnings in one line each, and no other library's.
+
+    :param debug: whether the user passed `--debug`, which hides nothing.
+    :return: a context for the whole command.
+    """
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
         say(f"mvdgp: warning: {_in_one_line(message)}")
@@ -74,7 +94,10 @@ def _close_progress_bars() -> None:
 
 
 def start_tensorflow(debug: bool) -> None:
-    """Import TensorFlow quietly. Call it after every check that can do without it, since it takes seconds."""
+    """Import TensorFlow quietly. Call it after every check that can do without it, since it takes seconds.
+
+    :param debug: whether the user passed `--debug`, which hides nothing.
+    """
     if debug or "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -22,16 +22,22 @@ _FOLDS = 3
 
 
 def run(arguments: Namespace) -> None:
+    """Print each method's scores, with every view and with one missing.
+
+    :param arguments: the parsed command line.
+    """
     X, y = load_breast_cancer(return_X_y=True)
     say(f"{len(y)} breast tumours, each seen in three views of its cell nuclei: {', '.join(_VIEWS)}.")
     start_tensorflow(arguments.debug)
     # For each method, the probabilities with every view, and then without each one in turn.
     answers: dict[str, np.ndarray] = defaultdict(lambda: np.empty((1 + len(_VIEWS), len(y))))
-    for fold, (train, test) in enumerate(StratifiedKFold(_FOLDS, shuffle=True, random_state=0).split(X, y), 1):
+    folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=0).split(X, y)
+    for fold, (train, test) in enumerate(folds, 1):
         say(f"Fold {fold} of {_FOLDS}")
         cases = np.vstack([X[test], *(_without(X[test], columns) for columns in _VIEWS.values())])
         for name, method in _methods().items():
-            answers[name][:, test] = method.fit(X[train], y[train]).predict_proba(cases)[:, 1].reshape(-1, len(test))
+            method.fit(X[train], y[train])
+            answers[name][:, test] = method.predict_proba(cases)[:, 1].reshape(-1, len(test))
     rows = [(name, _scores(y, answer[:1]), _scores(y, answer[1:])) for name, answer in answers.items()]
     print_table([("Accuracy (log loss)", "all views", "one view missing"), *rows])
     say("Each row was predicted by a model that had not seen it. The baselines fill a missing view with its means.")
@@ -53,5 +59,6 @@ def _without(X: np.ndarray, columns: slice) -> np.ndarray:
 
 
 def _scores(y: np.ndarray, probabilities: np.ndarray) -> str:
-    truth, positive = np.tile(y, len(probabilities)), probabilities.ravel()
+    truth = np.tile(y, len(probabilities))
+    positive = probabilities.ravel()
     return f"{accuracy_score(truth, positive > 0.5):.1%} ({log_loss(truth, positive):.3f})"

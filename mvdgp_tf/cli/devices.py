@@ -8,7 +8,9 @@ import numpy as np
 
 from mvdgp_tf.cli.console import print_table, say, start_tensorflow
 
-_BATCH_SIZE, _STEPS, _INDUCING = 2048, 16, 256
+_BATCH_SIZE = 2048
+_STEPS = 16
+_INDUCING = 256
 _TOLERANCE = 0.01
 """For the mean difference in probability. Adam enlarges float32's rounding, but a wrong product does far more."""
 
@@ -19,6 +21,10 @@ class _Run(NamedTuple):
 
 
 def run(arguments: Namespace) -> None:
+    """Print each device's speed, and fail if one disagrees with the CPU.
+
+    :param arguments: the parsed command line.
+    """
     start_tensorflow(arguments.debug)
     import tensorflow as tf
 
@@ -26,22 +32,25 @@ def run(arguments: Namespace) -> None:
 
     gpus = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices("GPU")]
     places = {name: lambda name=name: tf.device(name) for name in gpus}
-    places |= {f"{len(gpus)} GPUs": as_strategy("auto").scope} if len(gpus) > 1 else {}
+    if len(gpus) > 1:
+        places[f"{len(gpus)} GPUs"] = as_strategy("auto").scope
     if not gpus:
         say("TensorFlow sees no GPU, so only the CPU is timed. On Linux, pip install 'tensorflow[and-cuda]' adds CUDA.")
     with tf.device("CPU:0"):
-        runs = {"CPU": (reference := _fit(xla=False))}
+        reference = _fit(xla=False)
+    runs = {"CPU": reference}
     for name, place in places.items():
         for xla in (False, True):
             with place():
-                runs[name + ", XLA" * xla] = _fit(xla)
+                runs[f"{name}, XLA" if xla else name] = _fit(xla)
 
     errors = {name: np.abs(each.probabilities - reference.probabilities).mean() for name, each in runs.items()}
     table = [["device", "rows per second", "speed-up", "difference from the CPU"]]
     for name, (_, rate) in runs.items():
         table.append([name, f"{rate:,.0f}", f"{rate / reference.rows_per_second:.1f}", f"{errors[name]:.1e}"])
     print_table(table)
-    if wrong := [name for name, error in errors.items() if not error <= _TOLERANCE]:
+    wrong = [name for name, error in errors.items() if not error <= _TOLERANCE]
+    if wrong:
         raise FloatingPointError(
             f"The probabilities on {wrong[0]} differ from the CPU's by more than {_TOLERANCE} on average. "
             "Train with dtype='float64', or hide the GPU by setting CUDA_VISIBLE_DEVICES to nothing."
@@ -53,8 +62,10 @@ def _fit(xla: bool) -> _Run:
     from mvdgp_tf import MvDGP
     from mvdgp_tf.keras import optimizers
 
-    generator, rows = np.random.default_rng(0), _BATCH_SIZE * _STEPS
-    a, b = generator.normal(size=(rows, 4)), generator.normal(size=(rows, 40))
+    generator = np.random.default_rng(0)
+    rows = _BATCH_SIZE * _STEPS
+    a = generator.normal(size=(rows, 4))
+    b = generator.normal(size=(rows, 40))
     y = np.sin(2 * a[:, 0]) + a[:, 1] * b[:, 0] > 0
     design: dict[str, Any] = {"view_layers": (16,), "shared_layers": (16,), "covariance": "diagonal"}
     model = MvDGP.from_data([a, b], y, num_inducing=_INDUCING, prediction_samples=8, dtype="float32", **design)

@@ -9,6 +9,10 @@ from mvdgp_tf.cli.console import say
 
 
 def run(arguments: Namespace) -> None:
+    """Write each row's latent dimensions.
+
+    :param arguments: the parsed command line.
+    """
     lvm, tables = latent.model_and_tables(arguments)
     mean, std = lvm.transform(tables.views, return_std=True)
     for path, values in ((arguments.out, mean), (arguments.std, std)):

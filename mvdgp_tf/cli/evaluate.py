@@ -17,23 +17,34 @@ def run(arguments: Namespace) -> None:
     :param arguments: the parsed command line.
     """
     saved, tables, groups = load_with_tables(arguments)
-    rows = saved.assess(rows_to_score(tables, groups, saved.origin, arguments.rows).tables)
-    (print_json if arguments.json else print_scores)({"rows": rows.num_rows, **rows.scores})
+    chosen = rows_to_score(tables, groups, saved.origin, arguments.rows)
+    rows = saved.assess(chosen.tables)
+    show = print_json if arguments.json else print_scores
+    show({"rows": rows.num_rows, **rows.scores})
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
-    """The confusion matrix is left to the JSON and the report."""
+    """Print scores as tables. The confusion matrix is left to the JSON and the report.
+
+    :param scores: as `evaluate` gives them.
+    """
     single = {name: value for name, value in scores.items() if isinstance(value, int | float)}
     print_table(
         [(name.replace("_", " "), f"{x:.4g}" if isinstance(x, float) else str(x)) for name, x in single.items()]
     )
-    if by_target := {name: value for name, value in scores.items() if isinstance(value, dict)}:
+    by_target = {name: value for name, value in scores.items() if isinstance(value, dict)}
+    if by_target:
         print()
-        lines = [(name, *(f"{values[name]:.4g}" for values in by_target.values())) for name in by_target["rmse"]]
+        targets = next(iter(by_target.values()))
+        lines = [(target, *(f"{values[target]:.4g}" for values in by_target.values())) for target in targets]
         print_table([("target", *by_target), *lines])
 
 
 def print_json(value: Mapping[str, Any]) -> None:
+    """Print JSON, with null for what is not finite.
+
+    :param value: plain data.
+    """
     print(json.dumps(_nan_as_null(value), indent=2))
 
 

@@ -8,6 +8,10 @@ from mvdgp_tf.cli.saved import load_model
 
 
 def run(arguments: Namespace) -> None:
+    """Write a saved model as a SavedModel or an ONNX file.
+
+    :param arguments: the parsed command line.
+    """
     out = arguments.out.resolve()
     files.check_writable(out.parent, arguments.out)
     if out in arguments.model.resolve().parents:

@@ -16,10 +16,14 @@ from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import MAX_BYTES, ReadOptions, Tables, read_tables, write_table
 from mvdgp_tf.data.tables.files import plain_name, split_address
 from mvdgp_tf.data.text import listed
-from mvdgp_tf.outcomes.survival.events import as_events
+from mvdgp_tf.outcomes.reading import TargetTable
 
 
 def check_inputs(arguments: Namespace) -> None:
+    """Refuse an input file that does not exist, or is too large.
+
+    :param arguments: the parsed command line.
+    """
     for path in _input_paths(arguments):
         if not path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
@@ -27,7 +31,12 @@ def check_inputs(arguments: Namespace) -> None:
 
 
 def check_output(arguments: Namespace, suffixes: Sequence[str], out: Path | None = None) -> None:
-    """Refuse an `--out`, or another output, that can't be written or that would replace one of the inputs."""
+    """Refuse an output that can't be written, or that would replace one of the inputs.
+
+    :param arguments: the parsed command line.
+    :param suffixes: in which its name may end.
+    :param out: the file; by default `--out`.
+    """
     out = out or arguments.out
     if out.suffix.lower() not in suffixes or (out.exists() and not out.is_file()):
         raise ValueError(f"Cannot write {out}: name a file that ends in {' or '.join(suffixes)}.")
@@ -39,7 +48,11 @@ def check_output(arguments: Namespace, suffixes: Sequence[str], out: Path | None
 
 
 def check_writable(folder: Path, wanted: object) -> None:
-    """Try the folder, or the nearest one above it that exists. Permission bits do not tell the whole story."""
+    """Try the folder, or the nearest one above it that exists. Permission bits do not tell the whole story.
+
+    :param folder: which need not exist.
+    :param wanted: what was to be written, for the error.
+    """
     existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     try:
         os.rmdir(tempfile.mkdtemp(dir=existing, prefix=".partial-"))
@@ -51,6 +64,11 @@ def view_files(arguments: Namespace, known: Sequence[str] = (), *, was_one_table
     """Each `--view` by name. One without a name takes its part's or its file's, or that of a model's only view.
 
     A single file without a name gives all the views that `--columns` names, or that one table gave the model.
+
+    :param arguments: the parsed command line.
+    :param known: the names of a fitted model's views.
+    :param was_one_table: whether one table gave them all.
+    :return: each view's file, or part of a file.
     """
     files: dict[str, str] = {}
     for given, address in arguments.view:
@@ -66,7 +84,11 @@ def view_files(arguments: Namespace, known: Sequence[str] = (), *, was_one_table
 
 
 def by_view(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """The values of a repeated flag VIEW=VALUE."""
+    """Gather the values of a repeated flag VIEW=VALUE.
+
+    :param pairs: as they were parsed.
+    :return: each view's values.
+    """
     values: dict[str, list[str]] = {}
     for view, value in pairs:
         values.setdefault(view, []).append(value)
@@ -74,7 +96,11 @@ def by_view(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 def event_columns(arguments: Namespace) -> list[str] | None:
-    """Those of the time and the event, if the target is survival."""
+    """Check `--time` and `--event`.
+
+    :param arguments: the parsed command line.
+    :return: the two columns that they name; None if neither is given.
+    """
     if (arguments.time is None) != (arguments.event is None):
         raise ValueError("Survival needs both --time and --event.")
     if arguments.time is not None and (arguments.target_column or arguments.time == arguments.event):
@@ -82,14 +108,21 @@ def event_columns(arguments: Namespace) -> list[str] | None:
     return None if arguments.time is None else [arguments.time, arguments.event]
 
 
-def with_events(tables: Tables) -> Tables:
-    """With the target's two columns as the time and the event, and only the rows that have both."""
-    if tables.y is None:
+def with_targets(tables: Tables, y: TargetTable, field_names: Sequence[str] | None) -> Tables:
+    """Replace the targets by what their outcome has made of them.
+
+    :param tables: as they were read.
+    :param y: the new targets, in which an unusable row is NaN.
+    :param field_names: the outcome's, for the warning about such rows.
+    :return: the tables without such rows.
+    """
+    tables = tables._replace(y=y)
+    is_usable = pd.DataFrame(y).notna().any(axis=1).to_numpy()
+    if is_usable.all():
         return tables
-    y = as_events(tables.y.set_axis(["time", "event"], axis=1))
-    if not (known := ~np.isnan(np.asarray(y)[:, 0])).all():
-        warnings.warn(f"{(~known).sum():,} sample(s) lack the time or the event, and are left out.", stacklevel=2)
-    return take(tables._replace(y=y), np.flatnonzero(known))
+    lacking = " or the ".join(field_names or ["target"])
+    warnings.warn(f"{(~is_usable).sum():,} sample(s) lack the {lacking}, and are left out.", stacklevel=2)
+    return take(tables, np.flatnonzero(is_usable))
 
 
 def ignored_columns(schema: ViewSchema) -> list[str]:
@@ -119,6 +152,13 @@ def pop_groups(tables: Tables, column: str | None) -> np.ndarray | None:
 
 
 def write_rows(frame: pd.DataFrame, ids: Sequence[str] | None, id_column: str | None, path: Path) -> None:
+    """Write a table of results.
+
+    :param frame: a row for each sample.
+    :param ids: the samples', which become the first column; or None.
+    :param id_column: its name; by default "id".
+    :param path: the file.
+    """
     if ids is not None:
         # `write_table` has the message for an id column that is named like another.
         frame = pd.concat([pd.Series(ids, name=id_column or "id"), frame.reset_index(drop=True)], axis=1)
@@ -126,7 +166,14 @@ def write_rows(frame: pd.DataFrame, ids: Sequence[str] | None, id_column: str | 
 
 
 def read(arguments: Namespace, views: dict[str, str], kinds: Mapping[str, str] = {}, **expectations: Any) -> Tables:
-    """`kinds` are "text" or "image" for the views that have an encoder. `expectations` go to `read_tables`."""
+    """Read the views and the target.
+
+    :param arguments: the parsed command line.
+    :param views: each one's file.
+    :param kinds: "text" or "image" for the views that have an encoder.
+    :param expectations: further arguments of `read_tables`.
+    :return: the matched rows.
+    """
     expectations.setdefault("target_columns", arguments.target_column)
     tables = read_tables(
         views,

@@ -11,6 +11,7 @@ from mvdgp_tf.cli.cohort import Cohort
 from mvdgp_tf.cli.console import no_news_of_categories, say
 from mvdgp_tf.cli.evaluate import print_scores
 from mvdgp_tf.cli.task import Task, describe_task, estimator_for, read_task, schemas_of
+from mvdgp_tf.data.frames import take_rows
 
 
 def run(arguments: Namespace) -> None:
@@ -47,7 +48,7 @@ def run(arguments: Namespace) -> None:
         say("Scores on the held-out rows:")
         no_news_of_categories()
         test = origin.take(tables, held_out)
-        print_scores({"rows": len(held_out), **estimator.evaluate(test.views, test.y)})
+        print_scores({"rows": len(held_out), **estimator.evaluate(test.views, take_rows(task.y, held_out))})
 
 
 def _split(task: Task, arguments: Namespace) -> tuple[Cohort, np.ndarray]:

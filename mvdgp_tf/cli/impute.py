@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +9,14 @@ import pandas as pd
 from mvdgp_tf.cli import files, latent
 from mvdgp_tf.cli.console import say
 from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.views import Matrix
 
 
 def run(arguments: Namespace) -> None:
+    """Write the views with their gaps filled.
+
+    :param arguments: the parsed command line.
+    """
     lvm, tables = latent.model_and_tables(arguments)
     filled, std = lvm.impute(tables.views, return_std=True)
     for path, views in ((arguments.out, filled), (arguments.std, std)):
@@ -23,7 +27,7 @@ def run(arguments: Namespace) -> None:
     latent.write_report(arguments, lvm, filled_std=std)
 
 
-def _side_by_side(views: Mapping[str, Any], schemas: Sequence[ViewSchema]) -> pd.DataFrame:
+def _side_by_side(views: Mapping[str, Matrix], schemas: Sequence[ViewSchema]) -> pd.DataFrame:
     """Columns keep their names if those tell them apart, and are otherwise all called VIEW:COLUMN."""
     frames = {}
     for schema in schemas:

@@ -2,7 +2,7 @@
 
 import warnings
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mvdgp_tf
 from mvdgp_tf.cli import files
@@ -14,18 +14,30 @@ from mvdgp_tf.data.schema import describe
 from mvdgp_tf.data.tables import Tables, check_table_path
 from mvdgp_tf.data.text import listed
 
+if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
+    from mvdgp_tf.estimators.gplvm import DeepGPLVM
 
-def model_and_tables(arguments: Namespace) -> tuple[Any, Tables]:
-    """Every path is checked before the slow work starts."""
+
+def model_and_tables(arguments: Namespace) -> tuple["DeepGPLVM", Tables]:
+    """Fit a model or load one. Every path is checked before the slow work starts.
+
+    :param arguments: the parsed command line.
+    :return: the model, and the tables that were read for it.
+    """
     _check_outputs(arguments)
     files.check_inputs(arguments)
     return _load(arguments) if arguments.model else _fit(arguments)
 
 
-def write_report(arguments: Namespace, lvm: Any, **answers: Any) -> None:
-    """`answers` are further arguments of `write_latent_report`."""
+def write_report(arguments: Namespace, lvm: "DeepGPLVM", **answers: Any) -> None:
+    """Write the page that `--report` asks for, if it does.
+
+    :param arguments: the parsed command line.
+    :param lvm: the fitted model.
+    :param answers: further arguments of `write_latent_report`.
+    """
     if arguments.report:
-        from mvdgp_tf.analysis.latent_report import write_latent_report
+        from mvdgp_tf.analysis.latent.report import write_latent_report
 
         write_latent_report(lvm, arguments.report, **answers)
         say(f"Wrote the report to {arguments.report}.")
@@ -43,11 +55,12 @@ def _check_outputs(arguments: Namespace) -> None:
         raise ValueError(f"--out and --std both name {arguments.out}. Give each its own file.")
 
 
-def _fit(arguments: Namespace) -> tuple[Any, Tables]:
+def _fit(arguments: Namespace) -> tuple["DeepGPLVM", Tables]:
     views = files.view_files(arguments)
     tables = files.read(arguments, views)
     for schema in describe(tables.views):
-        if text := [schema.column_name(position) for position in schema.categories]:
+        text = [schema.column_name(position) for position in schema.categories]
+        if text:
             raise ValueError(
                 f"View {schema.name!r} has text in {listed(text, 4)}, and this model takes numbers only. "
                 "Name a column of ids with --id, and leave out others with --drop."
@@ -58,23 +71,27 @@ def _fit(arguments: Namespace) -> tuple[Any, Tables]:
     if arguments.save:
         # These belong to this run, not to a later fit of the loaded estimator.
         lvm.set_params(verbose=False, log_dir=None, checkpoint_dir=None)
-        Origin(arguments.id, is_one_table=len(set(views.values())) == 1 < len(views)).save_with(lvm, arguments.save)
+        is_one_table = len(views) > 1 and len(set(views.values())) == 1
+        Origin(arguments.id, is_one_table=is_one_table).save_with(lvm, arguments.save)
         say(f"Saved the model to {arguments.save}.")
     return lvm, tables
 
 
-def _load(arguments: Namespace) -> tuple[Any, Tables]:
-    if given := [f"--{flag}" for flag in ("components", "save", "set") if getattr(arguments, flag)]:
+def _load(arguments: Namespace) -> tuple["DeepGPLVM", Tables]:
+    given = [f"--{flag}" for flag in ("components", "save", "set") if getattr(arguments, flag)]
+    if given:
         raise ValueError(f"--model fits nothing, so it does not go with {' or '.join(given)}.")
     lvm, fitted_on = load_model(arguments.model, arguments.debug)
     if not isinstance(lvm, mvdgp_tf.DeepGPLVM):
         raise ValueError(f"{arguments.model} holds an {type(lvm).__name__}. --model takes a file that --save wrote.")
-    schemas, names = lvm.model_.schemas, list(lvm.model_.view_names)
+    schemas = lvm.model_.schemas
+    names = list(lvm.model_.view_names)
     views = files.view_files(arguments, names, was_one_table=fitted_on.is_one_table)
     tables = files.read(
         arguments, views, columns={schema.name: needed_columns(schema) for schema in schemas if schema.columns}
     )
-    if unknown := [name for name in tables.views if name not in names]:
+    unknown = [name for name in tables.views if name not in names]
+    if unknown:
         raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")
     if fitted_on.id_column and tables.ids is None and len(set(views.values())) > 1:
         message = f"Rows are matched by position, though the model was fitted with --id {fitted_on.id_column}."

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,11 @@ from scipy import sparse
 from mvdgp_tf.cli.cohort import Cohort
 from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.tables import Tables
+from mvdgp_tf.data.views import Matrix
 from mvdgp_tf.persistence import archive
+
+if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
+    from mvdgp_tf.estimators.wrapper import ModelWrapper
 
 _KEY = "origin"
 
@@ -48,32 +52,54 @@ class Origin:
         return cls(**given)
 
     def as_notes(self) -> dict[str, Any]:
-        """:return: for an export, how to read tables, and nothing about the training rows."""
+        """Make the note for an export.
+
+        :return: how to read tables, and nothing about the training rows.
+        """
         return {_KEY: asdict(replace(self, digests={}, held_out=[], cohort=None))} if self.target_names else {}
 
-    def save_with(self, estimator: Any, path: Path) -> None:
-        """An ordinary model file: `mvdgp_tf.load` passes over the extra key."""
+    def save_with(self, estimator: "ModelWrapper", path: Path) -> None:
+        """Write an ordinary model file: `mvdgp_tf.load` passes over the note.
+
+        :param estimator: fitted.
+        :param path: the file.
+        """
         config, arrays = estimator.to_archive()
         archive.write(path, type(estimator).__name__, {**config, _KEY: asdict(self)}, arrays)
 
 
 def digests(tables: Tables) -> dict[str, int]:
+    """Sum up each view's rows, in whatever order they are.
+
+    :param tables: some rows.
+    :return: a hash for each view.
+    """
     return {name: int(_row_hashes(view).sum()) for name, view in tables.views.items()}
 
 
 def canonical_order(tables: Tables) -> np.ndarray:
-    """Rows that tie are equal in every view and in the target, so either may stand for the other."""
+    """Order the rows by their values. Those that tie are equal in the target too, so either may stand for the other.
+
+    :param tables: some rows.
+    :return: their positions in that order.
+    """
     keys = [_row_hashes(tables.views[name]) for name in sorted(tables.views)]
     return np.lexsort(keys if tables.y is None else [_row_hashes(tables.y), *keys])
 
 
 def take(tables: Tables, rows: np.ndarray) -> Tables:
+    """Choose rows.
+
+    :param tables: all of them.
+    :param rows: the positions of some.
+    :return: the tables of those.
+    """
     views = {name: take_rows(view, rows) for name, view in tables.views.items()}
     ids = tables.ids and [tables.ids[row] for row in rows]
     return Tables(views, None if tables.y is None else take_rows(tables.y, rows), ids)
 
 
-def _row_hashes(values: Any) -> np.ndarray:
+def _row_hashes(values: Matrix) -> np.ndarray:
     if sparse.issparse(values):
         values = values @ np.sqrt(np.arange(2, values.shape[1] + 2))
     table = pd.DataFrame(values)

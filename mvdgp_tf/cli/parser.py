@@ -1,15 +1,12 @@
 """The command's arguments. Only the standard library is imported here, so that `--help` comes at once."""
 
-import ast
-import math
-import os
-import re
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, BooleanOptionalAction, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from mvdgp_tf import __version__
+from mvdgp_tf.cli import values
 from mvdgp_tf.serving import MAX_REQUEST_BYTES, MAX_ROWS
 
 _OVERVIEW = """\
@@ -20,7 +17,6 @@ from three files to a served model:
   mvdgp serve model.keras
 
 Each command has its own --help."""
-_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
 class _Parser(ArgumentParser):
@@ -32,12 +28,17 @@ class _Parser(ArgumentParser):
 
 
 def build_parser() -> ArgumentParser:
+    """Define the commands and their flags.
+
+    :return: the parser.
+    """
     parser = _Parser(prog="mvdgp", description="Multi-view deep Gaussian processes.", epilog=_OVERVIEW)
     parser.add_argument("--version", action="version", version=f"mvdgp {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
 
     def command(name: str, summary: str, example: str, *, takes_model: bool = False) -> ArgumentParser:
-        description, epilog = f"{summary[0].upper()}{summary[1:]}.", f"example:\n  mvdgp {name} {example}".rstrip()
+        description = f"{summary[0].upper()}{summary[1:]}."
+        epilog = f"example:\n  mvdgp {name} {example}".rstrip()
         subparser = commands.add_parser(name, help=summary, description=description, epilog=epilog)
         if takes_model:
             onnx = ", or an .onnx file, which needs no TensorFlow" if name == "predict" else ""
@@ -108,7 +109,7 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     add = parser.add_argument_group("data (text, xlsx, Parquet, npz, MATLAB, h5ad or h5mu files)").add_argument
     add(
         "--view",
-        type=_view,
+        type=values.view,
         action="append",
         required=True,
         metavar="[NAME=]FILE",
@@ -124,7 +125,7 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     add("--id", metavar="COLUMN", help="the column that matches rows across files (default: row names, else position)")
     add(
         "--columns",
-        type=_pair,
+        type=values.pair,
         action="append",
         default=[],
         metavar="VIEW=PATTERN",
@@ -133,7 +134,7 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     add("--drop", action="append", default=[], metavar="PATTERN", help="leave out such columns; may be repeated")
     add(
         "--samples",
-        type=_axis,
+        type=values.axis,
         action="append",
         default=[],
         metavar="[VIEW=]AXIS",
@@ -144,7 +145,7 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
     add("--header", action=BooleanOptionalAction, help="whether text files and sheets have a row of column names")
     add("--encoding", default="utf-8", metavar="NAME", help="of text files, such as cp1252 or utf-16 (default: utf-8)")
-    add("--max-bytes", type=_size, metavar="SIZE", help="the limit on each file, such as 2G (default: 256M)")
+    add("--max-bytes", type=values.size, metavar="SIZE", help="the limit on each file, such as 2G (default: 256M)")
 
 
 def _add_task(parser: ArgumentParser) -> None:
@@ -152,7 +153,7 @@ def _add_task(parser: ArgumentParser) -> None:
     add("--task", choices=("classification", "regression"), help="default: told from the target")
     add(
         "--text-column",
-        type=_pair,
+        type=values.pair,
         action="append",
         default=[],
         metavar="VIEW=COLUMN",
@@ -160,14 +161,14 @@ def _add_task(parser: ArgumentParser) -> None:
     )
     add(
         "--encode",
-        type=_pair,
+        type=values.pair,
         action="append",
         default=[],
         metavar="VIEW=KIND",
         help="a view of texts or of pictures' paths: text, image, text:MODEL or image:MODEL; may be repeated",
     )
     add("--groups", metavar="COLUMN", help="rows that share this column's value, such as a patient's, are never split")
-    add("--epochs", type=_number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
+    add("--epochs", type=values.number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
     _add_settings(add)
 
 
@@ -189,8 +190,8 @@ def _add_scored_rows(parser: ArgumentParser) -> Callable[..., Any]:
 
 def _add_comparison(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the comparison").add_argument
-    add("--cv", type=_number(int, 2), default=5, metavar="N", help="the number of folds (default: 5)")
-    add("--repeats", type=_number(int, 1), default=1, metavar="N", help="do it all N times, with other folds")
+    add("--cv", type=values.number(int, 2), default=5, metavar="N", help="the number of folds (default: 5)")
+    add("--repeats", type=values.number(int, 1), default=1, metavar="N", help="do it all N times, with other folds")
     add("--views-alone", action=BooleanOptionalAction, default=True, help="whether to fit each view alone too")
     add("--json", action="store_true", help="print the findings and the scores as JSON")
     add("--out", type=Path, metavar="FILE", help="also write an .html report")
@@ -201,7 +202,7 @@ def _add_training(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("training").add_argument
     add(
         "--holdout",
-        type=_number(float, 0.001, 0.9),
+        type=values.number(float, 0.001, 0.9),
         metavar="SHARE",
         help="keep this share of the rows, such as 0.2, out of training; evaluate and report then use them",
     )
@@ -213,17 +214,25 @@ def _add_latent(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the latent model").add_argument
     add("--std", type=Path, metavar="FILE", help="also write a table of each answer's standard deviation")
     add("--report", type=Path, metavar="FILE", help="also write an .html page on what the views share")
-    add("--components", type=_number(int, 1), metavar="N", help="latent dimensions (default: by the data's shape)")
+    add(
+        "--components", type=values.number(int, 1), metavar="N", help="latent dimensions (default: by the data's shape)"
+    )
     add("--save", type=Path, metavar="FILE", help="keep the fitted model in this .keras file")
     add("--model", type=Path, metavar="FILE", help="use a model that --save kept, and fit none")
     _add_settings(add)
 
 
 def _add_settings(add: Callable[..., Any]) -> None:
-    add("--seed", type=_number(int, 0, 2**31 - 1), default=0, metavar="N", help="of all random choices (default: 0)")
+    add(
+        "--seed",
+        type=values.number(int, 0, 2**31 - 1),
+        default=0,
+        metavar="N",
+        help="of all random choices (default: 0)",
+    )
     add(
         "--set",
-        type=_setting,
+        type=values.setting,
         action="append",
         default=[],
         metavar="OPTION=VALUE",
@@ -236,63 +245,12 @@ def _add_serving(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="PATH", help="a .keras or .onnx file, an export, or a folder of numbered exports")
     add("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1, this computer only)")
-    add("--port", type=_number(int, 0, 65535), default=8080, help="0 takes a free one (default: 8080)")
-    add("--name", type=_route_name, help="the model's name in the routes (default: its file's or folder's)")
+    add("--port", type=values.number(int, 0, 65535), default=8080, help="0 takes a free one (default: 8080)")
+    add("--name", type=values.route_name, help="the model's name in the routes (default: its file's or folder's)")
     add(
         "--max-request-bytes",
-        type=_size,
+        type=values.size,
         default=MAX_REQUEST_BYTES,
         metavar="SIZE",
         help=f"refuse larger requests (default: {MAX_REQUEST_BYTES >> 20}M). None may have over {MAX_ROWS:,} rows",
     )
-
-
-def _view(text: str) -> tuple[str | None, str]:
-    return (None, text) if "=" not in text or os.path.exists(text) else _pair(text)
-
-
-def _axis(text: str) -> tuple[str | None, str]:
-    view, _, axis = text.rpartition("=")
-    if axis not in ("rows", "columns"):
-        raise ArgumentTypeError(f"expected rows, columns, VIEW=rows or VIEW=columns, not {text!r}")
-    return view or None, axis
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, _, value = text.partition("=")
-    if not name or not value:
-        raise ArgumentTypeError(f"expected a name, = and a value, not {text!r}")
-    return name, value
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    name, value = _pair(text)
-    try:
-        return name.replace("-", "_"), ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
-    except (ValueError, SyntaxError):
-        return name.replace("-", "_"), value
-
-
-def _number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
-        try:
-            if low <= (value := kind(text)) <= high:
-                return value
-        except ValueError:
-            pass
-        bounds = f"from {low}" if high == math.inf else f"from {low} to {high}"
-        raise ArgumentTypeError(f"expected a {'whole ' if kind is int else ''}number {bounds}, not {text!r}")
-
-    return convert
-
-
-def _size(text: str) -> int:
-    if not (match := re.fullmatch(r"([1-9]\d*)([KMG]?)(?:I?B)?", text.upper())):
-        raise ArgumentTypeError(f"expected a number of bytes, such as 5000, 64M or 2G, not {text!r}")
-    return int(match[1]) * _UNITS[match[2]]
-
-
-def _route_name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*", text, re.ASCII):
-        raise ArgumentTypeError(f"expected ASCII letters, digits, _, . and -, not {text!r}")
-    return text

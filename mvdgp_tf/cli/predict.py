@@ -1,7 +1,6 @@
 """`mvdgp predict`."""
 
 from argparse import Namespace
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -18,15 +17,21 @@ from mvdgp_tf.serving.exported import Exported
 
 
 def run(arguments: Namespace) -> None:
+    """Write each row's prediction, its uncertainty and its views' conflicts.
+
+    :param arguments: the parsed command line.
+    """
     check_table_path(arguments.out)
     files.check_output(arguments, [arguments.out.suffix.lower()])
     saved, tables, _ = load_with_tables(arguments, takes_onnx=True)
-    outputs, conflicts = (_from_export if isinstance(saved.model, Exported) else _from_model)(saved, tables)
+    if isinstance(saved.model, Exported):
+        outputs, conflicts = _from_export(saved.model, saved, tables)
+    else:
+        outputs, conflicts = _from_model(saved, tables)
     frame = pd.DataFrame(saved.outcome.columns(outputs))
     if len(saved.schemas) > 1:
-        frame = pd.concat(
-            [frame, pd.DataFrame(conflicts, columns=[f"conflict_{s.name}" for s in saved.schemas])], axis=1
-        )
+        names = [f"conflict_{schema.name}" for schema in saved.schemas]
+        frame = pd.concat([frame, pd.DataFrame(conflicts, columns=names)], axis=1)
     files.write_rows(frame, tables.ids, arguments.id or saved.origin.id_column, arguments.out)
     say(f"Wrote {len(frame):,} prediction{'' if len(frame) == 1 else 's'} to {arguments.out}.")
 
@@ -36,14 +41,12 @@ def _from_model(saved: Saved, tables: Tables) -> tuple[Outputs, np.ndarray]:
     return rows.outputs, rows.conflicts
 
 
-def _from_export(saved: Saved, tables: Tables) -> tuple[Outputs, np.ndarray]:
+def _from_export(export: Exported, saved: Saved, tables: Tables) -> tuple[Outputs, np.ndarray]:
     views = list(encode(encoded(tables.views, saved.encoders), saved.schemas).values())
 
-    def answer(chosen: np.ndarray) -> Mapping[str, np.ndarray]:
+    def answer(chosen: np.ndarray) -> Outputs:
         pairs = zip(views, chosen, strict=True)
-        return saved.model.run(
-            [view if is_chosen else np.broadcast_to(np.nan, view.shape) for view, is_chosen in pairs]
-        )
+        return export.run([view if is_chosen else np.broadcast_to(np.nan, view.shape) for view, is_chosen in pairs])
 
     present = ~np.stack(list(map(missing_rows, views)), 1)
     return answer(np.ones(len(views), bool)), saved.outcome.conflicts(answer, present)

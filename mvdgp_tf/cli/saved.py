@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import no_news_of_categories, start_tensorflow
@@ -17,29 +16,44 @@ from mvdgp_tf.cli.origin import Origin
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import TableError, Tables
-from mvdgp_tf.data.text import as_text, listed
+from mvdgp_tf.data.text import listed
 from mvdgp_tf.outcomes import Outcome, outcome_from_description
 from mvdgp_tf.persistence import archive
 from mvdgp_tf.persistence.signature import is_onnx
 from mvdgp_tf.serving.exported import Exported
 
+if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
+    from mvdgp_tf.analysis.assessment import Assessment, FittedModel
+
 
 class Saved(NamedTuple):
     """An estimator, an `MvDGP` or an ONNX export, and what is needed to read tables for it."""
 
-    model: Any
+    model: "FittedModel | Exported"
     schemas: Sequence[ViewSchema]
     outcome: Outcome
     encoders: Mapping[str, Encoder]
     origin: Origin
 
-    def assess(self, tables: Tables) -> Any:
+    def assess(self, tables: Tables) -> "Assessment":
+        """Put some rows before the model, which must not be an export.
+
+        :param tables: as `load_with_tables` gives them.
+        :return: its answers.
+        """
         from mvdgp_tf.analysis.assessment import Assessment  # it imports TensorFlow, which an export does without
 
         return Assessment(self.model, tables.views, tables.y, self.origin.target_names)
 
 
-def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple[Any, Origin]:
+def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple["FittedModel", Origin]:
+    """Start TensorFlow and open a model, once its file has been checked.
+
+    :param path: a `.keras` file.
+    :param debug: whether the user passed `--debug`, which hides nothing.
+    :param supervised: refuse a model that has no target.
+    :return: the model, and the note on the tables of its fit.
+    """
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
     if path.is_dir() or is_onnx(path):
@@ -57,23 +71,20 @@ def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple[An
 
 def _open(arguments: Namespace, takes_onnx: bool) -> Saved:
     if takes_onnx and is_onnx(arguments.model):
-        notes = (export := Exported(arguments.model)).description
+        export = Exported(arguments.model)
+        notes = export.description
         if "outcome" not in notes:
             raise ValueError(f"{arguments.model} holds a model that has no target. mvdgp serve takes it.")
         encoders = {part["view"]: Encoder.from_config(part) for part in notes.get("takes_encoded_features", ())}
         fitted_on = Origin.from_config(notes)
-        return Saved(
-            export,
-            export.schemas,
-            outcome_from_description({"targets": fitted_on.target_names} | notes),
-            encoders,
-            fitted_on,
-        )
+        outcome = outcome_from_description({"targets": fitted_on.target_names} | notes)
+        return Saved(export, export.schemas, outcome, encoders, fitted_on)
     model, fitted_on = load_model(arguments.model, arguments.debug, supervised=True)
 
     from mvdgp_tf.analysis.assessment import network_of, outcome_of_model  # only now may TensorFlow be imported
 
-    outcome, encoders = outcome_of_model(model, fitted_on.target_names), getattr(model, "encoders_", {})
+    outcome = outcome_of_model(model, fitted_on.target_names)
+    encoders = getattr(model, "encoders_", {})
     return Saved(model, network_of(model).schemas, outcome, encoders, fitted_on)
 
 
@@ -99,18 +110,13 @@ def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple
     absent = [name for name in names if name not in tables.views]
     if absent:
         _warn(f"No file was given for {listed(absent)}: treated as missing in every row.")
-    if outcome.name == "survival":
-        tables = files.with_events(tables)
-    else:
-        tables = tables._replace(y=_match_targets(tables.y, fitted_on.target_names, _classes(outcome), arguments))
+    if tables.y is not None:
+        y = outcome.from_table(tables.y, fitted_on.target_names, arguments.target, bool(arguments.target_column))
+        tables = files.with_targets(tables, y, outcome.field_names)
     groups = files.pop_groups(tables, groups_column)
     if fitted_on.cohort and any(schema.categories for schema in saved.schemas) and fitted_on.cohort.is_all_of(tables):
         no_news_of_categories()
     return saved, tables, groups
-
-
-def _classes(outcome: Outcome) -> np.ndarray | None:
-    return outcome.names if outcome.name == "classes" else None
 
 
 def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -> tuple[Tables, str | None]:
@@ -122,11 +128,10 @@ def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -
     :return: the tables, and the name under which their views hold the groups, if they do.
     """
     outcome = saved.outcome
-    classes = _classes(outcome)
     events = files.event_columns(arguments)
-    if events and outcome.name != "survival":
+    if events and outcome.field_names is None:
         raise ValueError(f"--time and --event are for survival, but the model is for {outcome.words}.")
-    target_columns = events or arguments.target_column or saved.origin.target_columns
+    target_columns = events or arguments.target_column or saved.origin.target_columns or outcome.field_names
     raw = {schema.name: needed_columns(schema) for schema in saved.schemas}
     raw |= {name: list(encoder.columns or ()) for name, encoder in saved.encoders.items()}
 
@@ -137,8 +142,8 @@ def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -
             {name: encoder.kind for name, encoder in saved.encoders.items()},
             columns={name: columns for name, columns in raw.items() if columns},
             categorical={schema.name: _text_columns(schema) for schema in saved.schemas if schema.columns},
-            target_columns=target_columns or (["time", "event"] if outcome.name == "survival" else None),
-            target_type="numbers" if classes is None else "text" if isinstance(classes[0], str) else None,
+            target_columns=target_columns and list(target_columns),
+            target_type=outcome.fitted_cell_type,
             side_column=groups_column,
         )
         return tables, groups_column
@@ -165,28 +170,9 @@ def needed_columns(schema: ViewSchema) -> list[str]:
 
 
 def _text_columns(schema: ViewSchema) -> list[str]:
-    """:return: those of a `schema`'s `needed_columns` that need not hold numbers."""
+    """Those of a `schema`'s `needed_columns` that need not hold numbers."""
     positions = schema.ignored if len(schema.ignored) == schema.width else schema.categories
     return [schema.column_name(position) for position in positions]
-
-
-def _match_targets(y: Any, names: list[str] | None, classes: np.ndarray | None, arguments: Namespace) -> Any:
-    if classes is not None:
-        # TRUE, or a 1 that its file marks as a category, is read as text, but the model may know it as a value.
-        if y is None or y.ndim > 1 or y.dtype != object or isinstance(classes[0], str):
-            return y
-        known = {as_text(label).lower(): label for label in classes.tolist()}
-        return y.map(lambda label: known.get(label.lower(), label))
-    if not isinstance(y, pd.DataFrame) or not names:
-        return y
-    if set(names) <= set(y.columns):
-        return y[names]
-    if arguments.target_column:
-        return y
-    raise ValueError(
-        f"{arguments.target} has the columns {listed(list(y.columns))}, but the model predicts {listed(names)}. "
-        "Name them, in that order, with --target-column."
-    )
 
 
 def _warn(message: str) -> None:

@@ -67,7 +67,8 @@ def _by_rule(
     if wanted == "all":
         return None, _FLATTERED if cohort.shares_rows_with(tables) else ""
     if wanted is None and cohort.key_kind is None:
-        return None, f"{_FLATTERED} Use other rows, or fit with --holdout 0.2." * cohort.shares_rows_with(tables)
+        advice = f"{_FLATTERED} Use other rows, or fit with --holdout 0.2."
+        return None, advice if cohort.shares_rows_with(tables) else ""
     try:
         if wanted is None and cohort.recognise(tables, groups) == "new":
             return None, "These rows do not look like those of the fit, so all of them are used."

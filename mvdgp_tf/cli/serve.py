@@ -8,19 +8,27 @@ from argparse import Namespace
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.persistence.signature import input_names, is_onnx
 from mvdgp_tf.serving.exported import Exported
 from mvdgp_tf.serving.locations import bind, find_export, url_of
 
+if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
+    from mvdgp_tf.analysis.assessment import FittedModel
+
 
 def run(arguments: Namespace) -> None:
+    """Serve a model until the user stops it.
+
+    :param arguments: the parsed command line.
+    """
     if find_spec("mlserver") is None:
         raise ImportError('Serving needs MLServer. In a checkout of mvdgp_tf, run: pip install ".[serve]"')
     path = arguments.model
-    name, version = path.stem, "1"
+    name = path.stem
+    version = "1"
     encoders: dict[str, Any] = {}
     with bind(arguments.host, arguments.port) as listener:
         if path.is_dir():
@@ -33,7 +41,8 @@ def run(arguments: Namespace) -> None:
             from mvdgp_tf.cli.saved import load_model  # its imports would take a light server's memory
 
             model, _ = load_model(path, arguments.debug)
-            export, encoders = _fastest_export(model), getattr(model, "encoders_", {})
+            export = _fastest_export(model)
+            encoders = getattr(model, "encoders_", {})
         name = arguments.name or re.sub(r"[^\w.-]|^\.", "_", name, flags=re.ASCII)
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             warnings.warn("The server has no authentication: whoever can reach it can use the model.", stacklevel=1)
@@ -48,12 +57,13 @@ def run(arguments: Namespace) -> None:
             serve(export, encoders, name, version, listener, max_request_bytes=limit, on_ready=announce)
 
 
-def _fastest_export(model: Any) -> Exported:
+def _fastest_export(model: "FittedModel") -> Exported:
     """In ONNX, if its libraries are there, the model has that form, and the inputs keep their names in it."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The export takes the encoded features")  # the server encodes
+        file = Path(folder, "model.onnx")
         with suppress(ImportError, ValueError):
-            model.export(file := Path(folder, "model.onnx"))
+            model.export(file)
             export = Exported(file, threads=1)
             if list(export.inputs) == input_names([schema.name for schema in export.schemas]):
                 return export

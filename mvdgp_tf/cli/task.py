@@ -2,10 +2,9 @@
 
 import warnings
 from argparse import Namespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
-import pandas as pd
 
 import mvdgp_tf
 from mvdgp_tf.cli import files
@@ -17,70 +16,68 @@ from mvdgp_tf.data.tables import Tables, infer_task
 from mvdgp_tf.data.targets import as_groups
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import missing_rows
+from mvdgp_tf.outcomes import Outcome, outcome_for
+from mvdgp_tf.outcomes.reading import TargetTable
 
-_FEW_CLASSES = 20
+if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
+    from mvdgp_tf.estimators.base import MvDGPEstimator
+    from mvdgp_tf.estimators.wrapper import ModelWrapper
+
+Wrapper = TypeVar("Wrapper", bound="ModelWrapper")
+
 _ESTIMATORS = {"classification": "MvDGPClassifier", "regression": "MvDGPRegressor", "survival": "MvDGPSurvival"}
 
 
 class Task(NamedTuple):
-    name: str
+    """The labelled tables, the kind of their outcome, and the rows' groups [N] if they have any."""
+
+    outcome_class: type[Outcome]
     tables: Tables
     groups: np.ndarray | None
 
     @property
-    def y(self) -> Any:
+    def y(self) -> TargetTable:
+        """As the estimator takes it."""
         return self.tables.y
 
     @property
     def strata(self) -> np.ndarray:
         """What held-out rows should have even shares of."""
-        if self.name == "survival":
-            return self.y["event"].to_numpy(int)
-        is_classes = self.name == "classification" and self.y.ndim == 1
-        return pd.factorize(self.y)[0] if is_classes else np.zeros(len(self.y), int)
+        return self.outcome_class.table_strata(self.y)
 
 
 def read_task(arguments: Namespace) -> Task:
-    views, events = files.view_files(arguments), files.event_columns(arguments)
-    categorical, kinds = files.by_view(arguments.text_column), {view: parse(kind)[0] for view, kind in arguments.encode}
+    """Read the views and the target, and tell what kind of outcome that is.
+
+    :param arguments: the parsed command line.
+    :return: the task.
+    """
+    views = files.view_files(arguments)
+    events = files.event_columns(arguments)
+    categorical = files.by_view(arguments.text_column)
+    kinds = {view: parse(kind)[0] for view, kind in arguments.encode}
     for flag, named in (("--text-column", categorical), ("--encode", kinds)):
-        if unknown := [view for view in named if view not in views]:
+        unknown = [view for view in named if view not in views]
+        if unknown:
             raise ValueError(f"{flag} names the view {unknown[0]!r}, but the views are {listed(views)}.")
     if events and arguments.task:
         raise ValueError(f"--time and --event make the task survival, so it can't be {arguments.task}.")
-    name = "survival" if events else arguments.task
+    chosen = "survival" if events else arguments.task
     tables = files.read(
         arguments,
         views,
         kinds,
         categorical=categorical,
         target_columns=events or arguments.target_column,
-        target_type="text" if name == "classification" else name and "numbers",
+        target_type=chosen and outcome_for(chosen, None).cell_type,
         side_column=arguments.groups,
     )
-    y: Any = tables.y
-    if events:
-        tables = files.with_events(tables)
-    elif name == "classification" and y.ndim == 1:  # whole numbers stay numbers, unless their spelling would be lost
-        numbers = pd.to_numeric(y, errors="coerce")
-        if (numbers % 1 == 0).all() and not y.str.match(r"0\d").any():
-            tables = tables._replace(y=numbers.astype(np.int64))
+    y: TargetTable = tables.y
+    outcome_class = outcome_for(chosen or infer_task(y), y)
+    y = outcome_class.from_training_table(y, arguments.target, is_chosen=chosen is not None)
+    tables = files.with_targets(tables, y, outcome_class.field_names)
     groups = files.pop_groups(tables, arguments.groups)
-    task = Task(name or infer_task(y), tables, groups)
-    if task.name == "classification" and y.ndim == 1:
-        _check_classes(task.y, arguments.target)
-    return task
-
-
-def _check_classes(y: pd.Series, source: str) -> None:
-    count = y.nunique()
-    if count < 2:
-        raise ValueError(f"{source} has only one class, {listed(y.unique())}, so there is nothing to tell apart.")
-    if count > max(_FEW_CLASSES, len(y) / 2):
-        raise ValueError(
-            f"{source}: {y.name!r} has {count:,} different values in {len(y):,} rows, too many to be classes. "
-            "Choose another column with --target-column, or --task regression."
-        )
+    return Task(outcome_class, tables, groups)
 
 
 def schemas_of(task: Task, arguments: Namespace, rows: np.ndarray) -> dict[str, ViewSchema]:
@@ -121,28 +118,37 @@ def describe_task(task: Task, arguments: Namespace) -> None:
         say(f"View {name!r}: {', '.join(facts)}.")
     if task.groups is not None:
         say(f"Groups: {len(set(task.groups)):,} by {arguments.groups!r}.")
-    names = listed(list(pd.DataFrame(y).columns), 4)
-    if task.name == "survival":
-        line = f"survival, with {int(y['event'].sum()):,} events in {len(y):,} rows"
-    elif task.name == "regression":
-        line = f"regression on {names}"
-    elif y.ndim == 1:
-        line = f"classification of {names} into {y.nunique():,} classes: {listed(sorted(y.unique()), 6)}"
-    else:
-        line = f"classification with the labels {names}, of which a row may have several"
-    say(f"Task: {line}." + " Override it with --task." * (arguments.task is None and task.name != "survival"))
+    is_guessed = arguments.task is None and arguments.time is None
+    advice = " Override it with --task." if is_guessed else ""
+    say(f"Task: {task.outcome_class.table_words(y)}.{advice}")
 
 
-def estimator_for(task: Task, arguments: Namespace, **options: Any) -> Any:
+def estimator_for(task: Task, arguments: Namespace, **options: Any) -> "MvDGPEstimator":
+    """Start TensorFlow, and make the estimator.
+
+    :param task: the labelled tables.
+    :param arguments: the parsed command line.
+    :param options: further ones of the estimator.
+    :return: it, not yet fitted.
+    """
     start_tensorflow(arguments.debug)
-    estimator = getattr(mvdgp_tf, _ESTIMATORS[task.name])(
+    estimator_class = getattr(mvdgp_tf, _ESTIMATORS[task.outcome_class.task])
+    estimator = estimator_class(
         encoders=dict(arguments.encode) or None, epochs=arguments.epochs, random_state=arguments.seed, **options
     )
     return with_settings(estimator, arguments)
 
 
-def with_settings(estimator: Any, arguments: Namespace) -> Any:
-    settings, known = dict(arguments.set), list(estimator.get_params())
-    if unknown := [name for name in settings if name not in known]:
+def with_settings(estimator: Wrapper, arguments: Namespace) -> Wrapper:
+    """Apply `--set`.
+
+    :param estimator: which is changed.
+    :param arguments: the parsed command line.
+    :return: the estimator.
+    """
+    settings = dict(arguments.set)
+    known = list(estimator.get_params())
+    unknown = [name for name in settings if name not in known]
+    if unknown:
         raise ValueError(f"--set has no option {listed(unknown)}. The options are {', '.join(known)}.")
     return estimator.set_params(**settings)

@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from mvdgp_tf.analysis import by_view, importance
 from mvdgp_tf.analysis.assessment import Assessment, outcome_of_model
-from mvdgp_tf.analysis.contributions import Explanation, explain
+from mvdgp_tf.analysis.explaining import by_view, importance
+from mvdgp_tf.analysis.explaining.contributions import Explanation, explain
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.intake import Given
 from mvdgp_tf.data.sources import Source
@@ -24,30 +24,38 @@ class Explaining:
     encoders_: dict[str, Encoder]
     _matched: Callable[..., Given]
     _fitted_views: Callable[[AnyViews], AnyViews]
-    _scored: Callable[[AnyViews, Any], Source]
+    _scored: Callable[[AnyViews, PerRow], Source]
     _shaped: Callable[[np.ndarray], np.ndarray]
 
     def view_importance(self, X: AnyViews, y: ArrayLike | None = None, *, averaged: bool = True) -> dict[str, float]:
-        """For each view, how much the mean log density of these rows falls without it. Use held-out rows.
+        """Measure how much the mean log density of some rows falls without each view. Use held-out rows.
 
-        The fall is `averaged` over which other views are present; with False they all are.
+        :param X: the views.
+        :param y: the targets, unless X is a dataset that has them.
+        :param averaged: over which other views are present; with False they all are.
+        :return: the fall in nats, by view.
         """
         source = self._scored(X, y)
         return importance.view_importance(self.model_, source, averaged=averaged)
 
     def column_relevance(self) -> dict[str, dict[str, float]]:
-        """For each view, its columns' shares, by name, of how strongly its first layer responds to them."""
+        """Say how strongly each view's first layer responds to its columns.
+
+        :return: by view, each column's share, by name.
+        """
         check_is_fitted(self)
         return importance.column_relevance(self.model_)
 
     def column_importance(
         self, X: AnyViews, y: PerRow, *, groups: PerRow = None, false_discovery_rate: float = 0.05
     ) -> pd.DataFrame:
-        """The markers: a row per column, the one that goes most clearly with the outcome first.
+        """Find the markers: a row per column, the one that goes most clearly with the outcome first.
 
         It tests the rows that you pass, not the model's fit to them, so the training rows will do. Correlated columns
         each get full credit. Where nothing stands out, no row is `selected`.
 
+        :param X: the views.
+        :param y: the targets.
         :param groups: a label per row, such as its patient. Where the outcome differs between groups, their means are
             compared; where it varies within them, their own rows are. Either way a group counts once.
         :param false_discovery_rate: the share of the selected columns that may be expected to be false.
@@ -62,28 +70,40 @@ class Explaining:
         return Assessment(self, X, y, groups=groups).markers(false_discovery_rate)
 
     def explain(self, X: AnyViews) -> Explanation:
-        """Each view's and each column's contribution to each row's prediction. They add up to it."""
+        """Divide each row's prediction among its views and their columns.
+
+        :param X: the views, of which some may be left out.
+        :return: their contributions, which add up to the prediction.
+        """
         given = self._matched(X)
         explanation = explain(self.model_, outcome_of_model(self), given.views, self._shaped)
         return explanation.with_words(self.encoders_, given.raw or {})
 
     def predict_by_view(self, X: AnyViews) -> dict[str, np.ndarray]:
-        """For each view, what `predict_proba`, or else `predict`, says from that view alone."""
+        """Predict from each view alone.
+
+        :param X: the views, of which some may be left out.
+        :return: by view, what `predict_proba`, or else `predict`, says.
+        """
         views = self._fitted_views(X)
-        return dict(zip(self.model_.view_names, self._shaped(by_view.predictions(self.model_, views)), strict=True))
+        predictions = self._shaped(by_view.predictions(self.model_, views))
+        return dict(zip(self.model_.view_names, predictions, strict=True))
 
     def view_conflict(self, X: AnyViews) -> pd.DataFrame:
-        """[N, views]: how far each view contradicts the row's others, as after a swap of samples.
+        """Measure how far each view contradicts the row's others, as after a swap of samples.
 
-        It is the log of the odds that the view is of another sample, from an even start: below 0 it agrees, and above
-        3 it is worth a check. It is NaN for a missing view, and for a row's only one.
+        :param X: the views, of which some may be left out.
+        :return: [N, views]: the log of the odds that the view is of another sample, from an even start. Below 0 it
+            agrees, and above 3 it is worth a check. It is NaN for a missing view, and for a row's only one.
         """
         return self._table_by_view(by_view.conflicts, X)
 
     def view_value(self, X: AnyViews) -> pd.DataFrame:
-        """[N, views]: how much each row's uncertainty is expected to fall if a missing view is obtained.
+        """Estimate how much each row's uncertainty would fall if a missing view were obtained.
 
-        That is the entropy in nats, the variance of y, or the risk's standard deviation. It is NaN for a present view.
+        :param X: the views, of which some may be left out.
+        :return: [N, views]: the fall in the entropy in nats, the variance of y, or the risk's standard deviation. It is
+            NaN for a present view.
         """
         return self._table_by_view(by_view.values, X)
 

@@ -16,7 +16,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mvdgp_tf.analysis.latent_factors import dimension_kinds
+from mvdgp_tf.analysis.latent.factors import dimension_kinds
 from mvdgp_tf.data.frames import column_names, row_labels
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
@@ -294,7 +294,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         :param labels: A class or a number for each training row, which gives its colour.
         :return: A Matplotlib figure.
         """
-        from mvdgp_tf.analysis.latent_plot import plot_latent_space
+        from mvdgp_tf.analysis.latent.plots import plot_latent_space
 
         return plot_latent_space(self.embedding_, self.view_relevance_, labels)
 

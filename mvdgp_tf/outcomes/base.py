@@ -1,6 +1,6 @@
 """What every kind of outcome provides, and the register of them. N counts rows, V views and T the columns of y."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,9 +10,10 @@ import numpy as np
 from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.targets import as_names
 from mvdgp_tf.data.views import PerRow
-
-Outputs = Mapping[str, np.ndarray]
-"""A head's outputs, [N, ...] each, under the names that an export gives them."""
+from mvdgp_tf.outcomes.comparing import Comparing
+from mvdgp_tf.outcomes.outputs import Outputs
+from mvdgp_tf.outcomes.reading import Reading
+from mvdgp_tf.outcomes.reporting import Reporting
 
 TINY = 1e-300
 """Keeps a division or a logarithm finite in float64, and changes nothing else."""
@@ -24,19 +25,17 @@ _ENOUGH_TARGETS = 100_000  # of a stream, to say what its targets are
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome(ABC):
+class Outcome(Reporting, Comparing, Reading):
     """A kind of y, with what one model knows of it. Unless a method says otherwise, y is as `targets` returns it.
 
-    A class statement registers a subclass: `class Grades(Outcome, name="grades")`.
+    A class statement registers a subclass: `class Grades(Outcome, name="grades")`. It must set `task` and
+    `prediction`, and define `from_targets`, `targets`, `default_likelihood`, `words` and `columns`. All else has a
+    default, here or in the three base classes, or refuses with the outcome's name.
     """
 
     name: ClassVar[str]
     task: ClassVar[str]
     """Which estimator serves it: "classification", "regression" or "survival"."""
-    main_score: ClassVar[str]
-    """The score by which methods are compared."""
-    prediction: ClassVar[str]
-    """The output that `predict_proba`, or else `predict`, returns."""
 
     names: np.ndarray
     """Of the prediction's columns: classes, labels or targets."""
@@ -66,7 +65,7 @@ class Outcome(ABC):
         """
         return y
 
-    @classmethod  # noqa: B027
+    @classmethod
     def check_choice(cls, y: PerRow, is_chosen: bool) -> None:
         """Warn of, or refuse, training targets that were probably meant as another kind.
 
@@ -121,6 +120,14 @@ class Outcome(ABC):
         """
         raise ValueError("class_weight is for one class per row. To favour a rare label, lower its threshold.")
 
+    def with_target_names(self, names: Sequence[object]) -> "Outcome":
+        """Call the targets as a user does, if `names` stands for y's columns and not for its values.
+
+        :param names: of y's columns.
+        :return: the outcome.
+        """
+        return self
+
     # In an export.
 
     def description(self) -> dict[str, Any]:
@@ -165,23 +172,6 @@ class Outcome(ABC):
         """
         raise TypeError(f"The outcome {self.name!r} has no single score. Use evaluate.")
 
-    @abstractmethod
-    def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
-        """Score predictions.
-
-        :param y: the targets.
-        :param outputs: for the same rows.
-        :return: each score by name. One that is measured for each of several targets is a dict by target.
-        """
-
-    @abstractmethod
-    def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
-        """Lay predictions out for a file.
-
-        :param outputs: for some rows.
-        :return: the file's columns, [N] each, by name.
-        """
-
     def uncertainty(self, outputs: Outputs) -> np.ndarray:
         """Say how unsure each prediction is, to rank the rows by.
 
@@ -208,14 +198,6 @@ class Outcome(ABC):
         """
         return None
 
-    def strata(self, y: np.ndarray) -> np.ndarray | None:
-        """Label the rows with what the folds of a cross-validation should hold even shares of.
-
-        :param y: the targets.
-        :return: whole numbers [N], or None.
-        """
-        return None
-
     # For explanations.
 
     def marker_targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -226,15 +208,24 @@ class Outcome(ABC):
         """
         return y, self.names
 
-    @abstractmethod
+    def coordinates(self, outputs: Outputs) -> np.ndarray:
+        """Place the rows so that those with like predictions lie close together.
+
+        :param outputs: for some rows.
+        :return: [N, any number of dimensions].
+        """
+        prediction = outputs[self.prediction]
+        return prediction.reshape(len(prediction), -1)
+
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
         """Compute the log Bayes factor for two different samples: -log sum_y p(y | one) p(y | others) / p(y).
 
         :param one: the outputs from one view.
         :param others: those from the rows' other views.
         :param nothing: those from no view.
-        :return: [N].
+        :return: [N]; NaN if this outcome has no such measure.
         """
+        return np.full(len(one[self.prediction]), np.nan)
 
     def conflicts(self, answer: Callable[[np.ndarray], Outputs], present: np.ndarray) -> np.ndarray:
         """Compute each view's `conflict` with the others.

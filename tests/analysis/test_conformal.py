@@ -8,12 +8,12 @@ from mvdgp_tf.analysis.conformal import limits
 
 @given(st.integers(20, 60), st.floats(0.05, 0.95))
 def test_over_every_choice_of_the_new_row_the_coverage_is_at_least_what_was_asked_and_barely_more(count, coverage):
-    misfits = np.random.default_rng(count).normal(size=(count + 1, 1))
-    inside = np.mean([misfits[row] <= limits(np.delete(misfits, row, 0), coverage) for row in range(count + 1)])
+    scores = np.random.default_rng(count).normal(size=(count + 1, 1))
+    inside = np.mean([scores[row] <= limits(np.delete(scores, row, 0), coverage) for row in range(count + 1)])
     assert coverage - 1e-9 <= inside <= coverage + 1 / (count + 1)
 
 
 def test_a_target_with_too_few_known_rows_gets_no_bound():
-    misfits = np.c_[np.arange(19.0), np.r_[np.arange(5.0), np.full(14, np.nan)]]
+    scores = np.c_[np.arange(19.0), np.r_[np.arange(5.0), np.full(14, np.nan)]]
     with pytest.warns(UserWarning, match="needs 9 calibration rows, and there are 5"):
-        assert limits(misfits, 0.9).tolist() == [17, np.inf]
+        assert limits(scores, 0.9).tolist() == [17, np.inf]

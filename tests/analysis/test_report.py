@@ -74,7 +74,7 @@ def test_several_targets_are_scored_apart_and_may_be_unknown(frame, tmp_path):
     model = MvDGP.from_data(frame, y, num_inducing=4, prediction_samples=2)
     rows = Assessment(model, frame, y)
     assert rows.scores["rmse"] == pytest.approx(dict(np.sqrt(((y - model.predict(frame)) ** 2).mean())))
-    assert rows.kind.errors(rows.y, rows.outputs).mean() == pytest.approx(
+    assert rows.outcome.errors(rows.y, rows.outputs).mean() == pytest.approx(
         np.mean(((y - model.predict(frame)) / y.std(ddof=0)) ** 2), rel=0.05
     )
 

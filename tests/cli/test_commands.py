@@ -112,7 +112,7 @@ def test_an_unknown_label_and_a_forgotten_id_are_named(classified):
     (folder / "scan2.csv").write_text("volume\n1\n2\n")
     (folder / "y2.csv").write_text("outcome\n07\n7\n")
     result = folder.run("evaluate classes.keras --view scan=scan2.csv --target y2.csv --rows all")
-    assert "fitted with --id id" in result.err and "The label '7' is not one" in result.err
+    assert "fitted with --id id" in result.err and "The label '7' at row 1" in result.err
 
 
 def test_report_says_which_rows_it_shows(classified):

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from mvdgp_tf import load
-from mvdgp_tf.estimators import baselines
+from mvdgp_tf.outcomes import baselines
 from tests.cli.conftest import Folder
 from tests.helpers import censored_times, normal_views, reviews, run_python, several_labels
 

@@ -6,9 +6,10 @@ from sklearn import metrics
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, train_test_split
 
 from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, MvDGPSurvival, Views, cross_validate
-from mvdgp_tf.analysis.comparison import CHANCE, FOREST, LINEAR, OURS, Answers, Comparison
-from mvdgp_tf.analysis.kinds import Classes
-from mvdgp_tf.estimators import baselines
+from mvdgp_tf.analysis.comparing.answers import OURS, Answers
+from mvdgp_tf.analysis.comparing.comparison import Comparison
+from mvdgp_tf.outcomes import Classes, baselines
+from mvdgp_tf.outcomes.baselines import CHANCE, FOREST, LINEAR
 from tests.helpers import POOLED, censored_times, normal_views, several_labels
 
 pytestmark = pytest.mark.usefixtures("eager")

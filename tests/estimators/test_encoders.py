@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, cross_validate, load
 from mvdgp_tf.data.encoders import fit_encoders, pretrained
 from mvdgp_tf.data.schema import describe
-from mvdgp_tf.estimators import baselines
+from mvdgp_tf.outcomes import baselines
 from tests.helpers import POOLED, reviews
 
 pytestmark = pytest.mark.usefixtures("eager")

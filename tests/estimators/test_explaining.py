@@ -5,7 +5,7 @@ from scipy import integrate, stats
 from sklearn.metrics import roc_auc_score
 
 from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, MvDGPSurvival
-from mvdgp_tf.analysis.kinds.base import normal_conflict
+from mvdgp_tf.outcomes.conflict import normal_conflict
 from tests.helpers import POOLED, QUICK, censored_times, normal_views, several_labels
 
 pytestmark = pytest.mark.usefixtures("eager")

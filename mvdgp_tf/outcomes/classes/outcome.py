@@ -1,7 +1,8 @@
 """One class per row. y is each row's code [N]: the place of its class among `names`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,23 @@ from sklearn.metrics import accuracy_score, confusion_matrix
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import column_or_1d
 
-from mvdgp_tf.analysis import metrics
 from mvdgp_tf.data.sources import Source
+from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.metrics import predictions as metrics
+from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.base import Outcome, Outputs
+from mvdgp_tf.outcomes.classes.probabilities import PROBABILITY_SCORES, over_all_classes, with_ranking
 from mvdgp_tf.outcomes.conflict import discrete_conflict
+from mvdgp_tf.outcomes.reading import CellType, TargetTable
+from mvdgp_tf.outcomes.reporting import Colouring
+from mvdgp_tf.pages.content import Columns, Quality, percent
+
+if TYPE_CHECKING:
+    from mvdgp_tf.outcomes.baselines import Baseline
+
+_CALIBRATION = Score("calibration error", "the gap between confidence and accuracy", False, is_percent=True)
+_FEW_CLASSES = 20  # so many are believed, however few rows each has
 
 
 class Classes(Outcome, name="classes"):
@@ -22,6 +35,8 @@ class Classes(Outcome, name="classes"):
     task = "classification"
     main_score = "log_loss"
     prediction = "probabilities"
+    score_table = PROBABILITY_SCORES | {"calibration_error": _CALIBRATION}
+    cell_type = "text"
 
     @classmethod
     def check_choice(cls, y: PerRow, is_chosen: bool) -> None:
@@ -98,15 +113,6 @@ class Classes(Outcome, name="classes"):
             "confusion_matrix": confusion.tolist(),
         }
 
-    def errors(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
-        """Mark the mistakes.
-
-        :param y: the targets.
-        :param outputs: for the same rows.
-        :return: 1 for a wrong class and 0 for a right one, [N].
-        """
-        return (outputs["probabilities"].argmax(1) != y).astype(float)
-
     def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
         probabilities = outputs["probabilities"]
         by_class = {f"probability_{name}": column for name, column in zip(self.names, probabilities.T, strict=True)}
@@ -125,6 +131,86 @@ class Classes(Outcome, name="classes"):
 
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
         return discrete_conflict(one["probabilities"], others["probabilities"], nothing["probabilities"])
+
+    def coordinates(self, outputs: Outputs) -> np.ndarray:
+        """Those of the Hellinger distance."""
+        return np.sqrt(outputs["probabilities"])
+
+    # In a report.
+
+    def report_section(self, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+        from mvdgp_tf.outcomes.classes.report import section
+
+        return section(self.names, y, outputs["probabilities"], self.uncertainty(outputs), scores)
+
+    def row_table(self, y: np.ndarray | None, outputs: Outputs) -> tuple[Columns, np.ndarray]:
+        ranking = np.argsort(-outputs["probabilities"], axis=1, kind="stable")
+        table: Columns = {} if y is None else {"Actual": list(self.names[y])}
+        table["Predicted"] = list(self.names[ranking[:, 0]])
+        table["Probability"] = list(map(percent, outputs["probabilities"].max(1)))
+        table["Runner-up"] = list(self.names[ranking[:, 1]])
+        return table, ranking[:, 0]
+
+    def colouring(self, y: np.ndarray | None, outputs: Outputs) -> Colouring:
+        codes = outputs["probabilities"].argmax(1) if y is None else y
+        return Colouring(is_actual=y is not None, labels=self.names[codes])
+
+    # In a cross-validation.
+
+    def baseline_outputs(self, baseline: "Baseline", y: np.ndarray, y_new: np.ndarray) -> Outputs:
+        from mvdgp_tf.outcomes.classes.baselines import classify
+
+        if isinstance(baseline.class_weight, Mapping):
+            by_code = {code: baseline.class_weight.get(self.names[code], 1.0) for code in np.unique(y)}
+            baseline = replace(baseline, class_weight=by_code)
+        return {"probabilities": classify(baseline, y, len(self.names))}
+
+    def fold_outputs(self, outputs: Outputs, head: object, y: np.ndarray) -> Outputs:
+        seen = np.unique(y)
+        if len(seen) == len(self.names):
+            return outputs
+        return {**outputs, "probabilities": over_all_classes(outputs["probabilities"], seen, len(self.names), len(y))}
+
+    def join_folds(self, folds: Sequence[Outputs], chance: Sequence[Outputs]) -> Outputs:
+        return with_ranking(super().join_folds(folds, chance), chance)
+
+    # In the command.
+
+    @classmethod
+    def from_training_table(cls, y: TargetTable, source: str, is_chosen: bool) -> TargetTable:
+        if is_chosen:  # whole numbers stay numbers, unless their spelling would be lost
+            numbers = pd.to_numeric(y, errors="coerce")
+            if (numbers % 1 == 0).all() and not y.str.match(r"0\d").any():
+                y = numbers.astype(np.int64)
+        count = y.nunique()
+        if count < 2:
+            raise ValueError(f"{source} has only one class, {listed(y.unique())}, so there is nothing to tell apart.")
+        if count > max(_FEW_CLASSES, len(y) / 2):
+            raise ValueError(
+                f"{source}: {y.name!r} has {count:,} different values in {len(y):,} rows, too many to be classes. "
+                "Choose another column with --target-column, or --task regression."
+            )
+        return y
+
+    @classmethod
+    def table_strata(cls, y: TargetTable) -> np.ndarray:
+        return pd.factorize(y)[0]
+
+    @classmethod
+    def table_words(cls, y: TargetTable) -> str:
+        name = listed(list(pd.DataFrame(y).columns))
+        return f"classification of {name} into {y.nunique():,} classes: {listed(sorted(y.unique()), 6)}"
+
+    @property
+    def fitted_cell_type(self) -> CellType | None:
+        return "text" if isinstance(self.names[0], str) else None
+
+    def from_table(self, y: TargetTable, names: Sequence[str] | None, source: str, is_chosen: bool) -> TargetTable:
+        """TRUE, or a 1 that its file marks as a category, is read as text, but the model may know it as a value."""
+        if y.ndim > 1 or y.dtype != object or isinstance(self.names[0], str):
+            return y
+        known = {as_text(label).lower(): label for label in self.names.tolist()}
+        return y.map(lambda label: known.get(label.lower(), label))
 
 
 def _one_column(y: np.ndarray) -> np.ndarray:

@@ -1,16 +1,26 @@
 """Any number of labels per row. y is [N, L] of 0, 1 or NaN for unknown."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.metrics import confusion_matrix, log_loss
 
-from mvdgp_tf.analysis import metrics
 from mvdgp_tf.data.targets import check_labels, is_label_matrix, is_one_hot, numeric_targets
+from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.metrics import predictions as metrics
+from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.base import Outcome, Outputs
+from mvdgp_tf.outcomes.classes.probabilities import PROBABILITY_SCORES, with_ranking
 from mvdgp_tf.outcomes.conflict import discrete_conflict
+from mvdgp_tf.outcomes.reading import TargetTable
+from mvdgp_tf.pages.content import Columns, Quality, percent
+
+if TYPE_CHECKING:
+    from mvdgp_tf.outcomes.baselines import Baseline
+
+_HAMMING_LOSS = Score("Hamming loss", "the single labels that are wrong", False, is_percent=True)
 
 
 class Labels(Outcome, name="labels"):
@@ -20,6 +30,8 @@ class Labels(Outcome, name="labels"):
     main_score = "log_loss"
     prediction = "probabilities"
     default_likelihood = "multilabel"
+    score_table = PROBABILITY_SCORES | {"hamming_loss": _HAMMING_LOSS}
+    fold_likelihood = "multilabel"  # a fold's rows may have one label each
 
     @classmethod
     def recognises(cls, y: PerRow) -> bool:
@@ -68,15 +80,6 @@ class Labels(Outcome, name="labels"):
             "confusion_matrix": confusion.tolist(),
         }
 
-    def errors(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
-        """Measure the mistakes.
-
-        :param y: the targets.
-        :param outputs: for the same rows.
-        :return: the share of each row's known labels that are wrong, [N].
-        """
-        return np.ma.masked_invalid(np.abs(y - (outputs["probabilities"] > 0.5))).mean(1).filled(0.0)
-
     def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
         parts = {"prediction": (outputs["probabilities"] > 0.5).astype(int), "probability": outputs["probabilities"]}
         by_label = {f"{key}_{name}": part[:, i] for key, part in parts.items() for i, name in enumerate(self.names)}
@@ -89,6 +92,49 @@ class Labels(Outcome, name="labels"):
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
         no_and_yes = [np.dstack([1 - part["probabilities"], part["probabilities"]]) for part in (one, others, nothing)]
         return discrete_conflict(*no_and_yes).sum(1)
+
+    def coordinates(self, outputs: Outputs) -> np.ndarray:
+        """Those of the Hellinger distance."""
+        return np.sqrt(outputs["probabilities"])
+
+    # In a report.
+
+    def report_section(self, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+        from mvdgp_tf.outcomes.labels.report import section
+
+        return section(self.names, y, outputs["probabilities"], self.uncertainty(outputs), scores)
+
+    def row_table(self, y: np.ndarray | None, outputs: Outputs) -> tuple[Columns, np.ndarray]:
+        probabilities = outputs["probabilities"]
+        closest = np.abs(probabilities - 0.5).argmin(1)
+        table: Columns = {} if y is None else {"Actual": self._listed(y == 1)}
+        table["Predicted"] = self._listed(probabilities > 0.5)
+        table["Least certain label"] = list(self.names[closest])
+        table["Its probability"] = list(map(percent, probabilities[np.arange(len(closest)), closest]))
+        return table, closest
+
+    def _listed(self, marks: np.ndarray) -> list[str]:
+        return [", ".join(map(str, self.names[row])) or "none" for row in marks]
+
+    # In a cross-validation.
+
+    def baseline_outputs(self, baseline: "Baseline", y: np.ndarray, y_new: np.ndarray) -> Outputs:
+        from mvdgp_tf.outcomes.classes.baselines import classify
+
+        probabilities = np.empty(y_new.shape)
+        for place, label in enumerate(y.T):
+            is_known = ~np.isnan(label)
+            probabilities[:, place] = classify(baseline.on(is_known), label[is_known].astype(int), 2)[:, 1]
+        return {"probabilities": probabilities}
+
+    def join_folds(self, folds: Sequence[Outputs], chance: Sequence[Outputs]) -> Outputs:
+        return with_ranking(super().join_folds(folds, chance), chance)
+
+    # In the command.
+
+    @classmethod
+    def table_words(cls, y: TargetTable) -> str:
+        return f"classification with the labels {listed(list(y.columns), 4)}, of which a row may have several"
 
 
 def _is_wrong(y: np.ndarray, probabilities: np.ndarray) -> np.ndarray:

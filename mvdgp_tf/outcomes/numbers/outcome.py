@@ -3,18 +3,31 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import r2_score
 
-from mvdgp_tf.analysis import metrics
 from mvdgp_tf.data.targets import is_label_matrix, numeric_targets
 from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.metrics import predictions as metrics
+from mvdgp_tf.metrics.scores import LOG_DENSITY, NOT_NEGATIVE, Score
 from mvdgp_tf.outcomes.base import TINY, Outcome, Outputs
 from mvdgp_tf.outcomes.conflict import normal_conflict
 from mvdgp_tf.outcomes.survival.events import is_survival
+from mvdgp_tf.pages.content import Columns, Quality, number
+
+if TYPE_CHECKING:
+    from mvdgp_tf.outcomes.baselines import Baseline
+
+_SCORES = {
+    "rmse": Score("RMSE", "the typical error, in the target's units", False, NOT_NEGATIVE),
+    "mae": Score("mean absolute error", "in the target's units", False, NOT_NEGATIVE),
+    "r2": Score("R²", "the share of the variance that is explained", True, (-np.inf, 1.0)),
+    "coverage": Score("coverage", "the rows inside their 95% intervals", True, is_percent=True),
+    "log_density": LOG_DENSITY,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +36,7 @@ class Numbers(Outcome, name="numbers"):
 
     task = "regression"
     main_score = "r2"
+    score_table = _SCORES
     prediction = "mean"
     default_likelihood = "gaussian"
 
@@ -56,6 +70,9 @@ class Numbers(Outcome, name="numbers"):
         if y.shape[1] != len(self.names):
             raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {len(self.names)}.")
         return numeric_targets(y)
+
+    def with_target_names(self, names: Sequence[object]) -> "Numbers":
+        return self.of(self.units, names)
 
     def description(self) -> dict[str, Any]:
         return {"outcome": self.name, "classes": None, "targets": self.names.tolist(), "units": self.units.tolist()}
@@ -111,3 +128,41 @@ class Numbers(Outcome, name="numbers"):
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
         parts = (one, others, nothing)
         return normal_conflict([part["mean"] for part in parts], [part["variance"] for part in parts]).sum(1)
+
+    def coordinates(self, outputs: Outputs) -> np.ndarray:
+        return outputs["mean"] / self.units
+
+    # In a report.
+
+    def report_section(self, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
+        from mvdgp_tf.outcomes.numbers import report
+
+        names = self.names.tolist()
+        std = np.sqrt(outputs["variance"])
+        return Quality(
+            report.finding(scores, len(names)),
+            tables=report.tables(names, scores, self.score_table),
+            figures=report.figures(names, y, outputs["mean"], std, self.errors(y, outputs), self.uncertainty(outputs)),
+        )
+
+    def row_table(self, y: np.ndarray | None, outputs: Outputs) -> tuple[Columns, np.ndarray]:
+        """Each row with its least certain target."""
+        targets = np.argmax(outputs["variance"] / self.units**2, 1)
+        cells = (np.arange(len(targets)), targets)
+        mean = outputs["mean"][cells]
+        std = np.sqrt(outputs["variance"][cells])
+        # Enough digits to see the uncertainty, however far from zero the values lie.
+        digits = int(np.clip(3 + np.log10(max(np.max(np.abs(mean) / std), 1)), 3, 15))
+        table: Columns = {"Least certain target": list(self.names[targets])} if len(self.names) > 1 else {}
+        if y is not None:
+            table["Actual"] = [number(value, digits) for value in y[cells]]
+        table["Predicted"] = [number(value, digits) for value in mean]
+        table["Standard deviation"] = list(map(number, std))
+        return table, targets
+
+    # In a cross-validation.
+
+    def baseline_outputs(self, baseline: "Baseline", y: np.ndarray, y_new: np.ndarray) -> Outputs:
+        from mvdgp_tf.outcomes.numbers.baselines import regress
+
+        return regress(baseline, y, y_new)

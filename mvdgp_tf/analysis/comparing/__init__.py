@@ -1,0 +1,1 @@
+"""From several methods' answers out of fold to their scores, how sure those are, and what they amount to."""
