@@ -1,14 +1,18 @@
-import re
-
 import pytest
 
 import mvdgp_tf
-from tests.helpers import ROOT, run_python
+from tests.helpers import run_python
 
 
 def test_importing_the_package_and_its_data_modules_does_not_import_tensorflow():
     modules = "mvdgp_tf, mvdgp_tf.data.sources, mvdgp_tf.data.datasets, mvdgp_tf.data.tables"
     assert run_python("-c", f"import sys, {modules}; print('tensorflow' in sys.modules)").strip() == "False"
+
+
+def test_what_an_export_needs_to_predict_imports_no_tensorflow_plots_or_baselines():
+    heavy = {"tensorflow", "matplotlib", "jinja2", "sklearn.ensemble"}
+    code = f"import sys, mvdgp_tf.outcomes, mvdgp_tf.cli.predict; print(sys.modules.keys() & {heavy})"
+    assert run_python("-c", code).strip() == "set()"
 
 
 def test_the_public_names_are_these_and_resolve():
@@ -35,12 +39,3 @@ def test_no_class_is_more_than_two_steps_from_a_keras_model():
     children = [child for kind in ours for child in kind.__subclasses__()]
     assert len(ours) == 1 and len(children) >= 4
     assert [kind for child in children for kind in child.__subclasses__() if "mvdgp_tf." in kind.__module__] == []
-
-
-def test_imports_point_up_the_list_of_packages():
-    order = ["data", "layers", "heads", "engine", "inference", "persistence", "models", "training", "analysis"]
-    order += ["estimators", "serving", "cli"]
-    for place, package in enumerate(order):
-        for path in (ROOT / "mvdgp_tf" / package).rglob("*.py"):
-            imported = re.findall(r"^from mvdgp_tf\.(\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
-            assert set(imported) <= {"keras", *order[: place + 1]}, path
