@@ -4,10 +4,11 @@ python -m experiments.speed.race            # needs the `benchmark` extra and a 
 """
 
 import argparse
+from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -51,17 +52,19 @@ def run_peer(task: str, peer: str, rate: float, limit: float) -> dict[str, Any]:
     ours = MvDGP.from_data(views, y)
     shape = DataShape(len(y), [scaler.width for scaler in ours.scalers], ours.head.width, type(ours.head))
     design = Architecture.default(shape)
-    schedule = Schedule.default(shape)
+    schedule = Schedule.for_model(ours, len(y))
     train, test = (
         [s.call(part[s.schema.name].astype(float)).numpy() for s in ours.scalers] for part in (views, test_views)
     )
     problem = Problem(
-        tuple(shape.widths.values()),
+        tuple(shape.view_widths),
         len(np.unique(y)),
         schedule.batch_size,
-        **{name: design[name] for name in ("num_inducing", "view_layers", "shared_layers")},
+        num_inducing=design.num_inducing,
+        view_layers=tuple(cast(Sequence[int], design.view_layers)),
+        shared_layers=tuple(design.shared_layers),
         prediction_samples=_SAMPLES,
-        is_diagonal=design["covariance"] == "diagonal",
+        is_diagonal=design.covariance == "diagonal",
     )
     module, dtype = PEERS[peer]
     contender = import_module(f"experiments.speed.{module}").Contender

@@ -44,7 +44,7 @@ def _slot_names(
     by_kind: dict[str, list[tf.Variable]] = defaultdict(list)
     for slot in slots:  # named like "m/Variable:0"
         by_kind[slot.name.partition("/")[0]].append(slot)
-    names: dict[str, tf.Variable] = {}
+    names: dict[int, str] = {}
     for name, variable in trained.items():
         if isinstance(optimizer, keras.optimizers.legacy.Optimizer):
             owned = {kind: optimizer.get_slot(variable, kind) for kind in optimizer.get_slot_names()}
