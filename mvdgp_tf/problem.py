@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 from gpflow.likelihoods import Likelihood
 
 from mvdgp_tf.data.sources import Rows, Source, training_rows
+from mvdgp_tf.data.sources.batches import stacked
 from mvdgp_tf.data.views import PerRow
 from mvdgp_tf.outcomes import Outcome, outcome_for
 from mvdgp_tf.outcomes.head import Head
 from mvdgp_tf.outcomes.likelihoods import head_class, is_auto
 
+_MOST_STREAM_CELLS = 5e7  # 400 MB
 _ESTIMATORS = {"classification": "MvDGPClassifier", "regression": "MvDGPRegressor", "survival": "MvDGPSurvival"}
 
 
@@ -74,14 +76,28 @@ class Problem:
         """Of the training rows."""
         return training_rows(self.source)
 
-    def in_memory(self) -> "Problem":
-        """Read a stream of training rows whole.
+    def in_memory(self, seed: int) -> "Problem":
+        """Read a stream of training rows: whole if it fits in memory, and otherwise a uniform sample that does.
 
+        :param seed: of that sample.
         :return: the problem, with `Rows` as its source.
         """
-        if isinstance(self.source, Rows):
+        source = self.source
+        if isinstance(source, Rows):
             return self
-        return replace(self, source=reduce(Rows.append, self.source.parts(self.source.chunk_size)))
+        generator = np.random.default_rng(seed)
+        parts = []
+        share = None
+        for part in source.parts(source.chunk_size):
+            if share is None:  # the first part tells how many cells a row stores, if the views are sparse
+                share = (
+                    _MOST_STREAM_CELLS / max(sum(view.size for view in part.views), 1) * part.num_rows / self.num_rows
+                )
+            parts.append(part.take(np.flatnonzero(generator.random(part.num_rows) < share)))
+        views = tuple(map(stacked, zip(*(part.views for part in parts), strict=True)))
+        y = np.concatenate([part.y for part in parts])
+        weights = np.concatenate([part.weights for part in parts])
+        return replace(self, source=Rows(source.schemas, views, y, weights))
 
 
 def choose_outcome(task: str, likelihood: str | Likelihood, y: PerRow) -> type[Outcome]:

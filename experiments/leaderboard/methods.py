@@ -14,8 +14,8 @@ import mvdgp_tf
 from experiments.leaderboard import automl, encoding, logistic, regressors, survival, svm, trees
 from experiments.leaderboard.sets import Data, Views
 from experiments.leaderboard.tuning import CALIBRATION_FOLDS, frequencies
-from mvdgp_tf.analysis.conformal import limits
 from mvdgp_tf.analysis.metrics import classification_scores, coverage
+from mvdgp_tf.metrics.conformal import limits
 
 
 class Normal(NamedTuple):

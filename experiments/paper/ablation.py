@@ -15,10 +15,11 @@ from mvdgp_tf import MvDGPClassifier
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
-    "no DNN: always pooled": {"pretrain": "pooled", "dnn_epochs": 1},
+    "no DNN": {"dnn_epochs": 0},
+    "keep_rows": {"keep_rows": True},
     "no fine-tuning": {"epochs": 0},
-    "always guided": {"pretrain": "closed_form"},
-    "guided, no pre-training": {"pretrain": False},
+    "the paper's model": {"pretrain": "closed_form"},
+    "the paper's model, no pre-training": {"pretrain": False},
 }
 ONE_LAYER = "no depth: one pooled GP on all columns"
 SETS = ("Wisconsin", "cll", "product")
@@ -34,7 +35,7 @@ def measure(variant: str, name: str, fold: int) -> dict[str, float]:
     train, test = (product(500) if name == "product" else sets.load(name, sets.default_folder())).split(fold, seed=0)
     if variant == ONE_LAYER:
         old, new = ({"all": np.hstack(list(part.views.values()))} for part in (train, test))
-        model = MvDGPClassifier(pretrain="pooled", dnn_epochs=1, epochs=0).fit(old, train.y, groups=train.groups)
+        model = MvDGPClassifier(dnn_epochs=0, epochs=0).fit(old, train.y, groups=train.groups)
     else:
         model = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y, groups=train.groups)
         new = test.views

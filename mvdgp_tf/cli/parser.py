@@ -169,6 +169,7 @@ def _add_task(parser: ArgumentParser) -> None:
     )
     add("--groups", metavar="COLUMN", help="rows that share this column's value, such as a patient's, are never split")
     add("--epochs", type=values.number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
+    add("--keep-rows", action="store_true", help="let the model hold training rows: more accurate, but unsafe to share")
     _add_settings(add)
 
 

@@ -134,7 +134,11 @@ def estimator_for(task: Task, arguments: Namespace, **options: Any) -> "MvDGPEst
     start_tensorflow(arguments.debug)
     estimator_class = getattr(mvdgp_tf, _ESTIMATORS[task.outcome_class.task])
     estimator = estimator_class(
-        encoders=dict(arguments.encode) or None, epochs=arguments.epochs, random_state=arguments.seed, **options
+        encoders=dict(arguments.encode) or None,
+        epochs=arguments.epochs,
+        keep_rows=arguments.keep_rows,
+        random_state=arguments.seed,
+        **options,
     )
     return with_settings(estimator, arguments)
 

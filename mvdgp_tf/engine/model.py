@@ -111,6 +111,12 @@ class ViewModel(keras.Model):
         :param rows: the global batch's `Terms.rows`.
         """
 
+    def after_fit(self, source: Source) -> None:
+        """Do what follows the last step of a `fit`.
+
+        :param source: the rows that it trained on.
+        """
+
     def unguarded_variables(self) -> list[tf.Variable]:
         """Spare the guard against divergence some copying.
 
@@ -435,6 +441,7 @@ class ViewModel(keras.Model):
             self.runtime.feed = None
             self.train_function = None
         feed.guard.check_weights(trainer.free_variables())
+        self.after_fit(source)
         return history
 
     def _count_rows(self, source: Source, batch_size: int) -> None:

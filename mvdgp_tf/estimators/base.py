@@ -13,7 +13,6 @@ from gpflow.likelihoods import Likelihood
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from mvdgp_tf.analysis import conformal
 from mvdgp_tf.analysis.assessment import Assessment
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.intake import Given, Intake, Training, training_data
@@ -25,6 +24,7 @@ from mvdgp_tf.data.views import AnyViews, PerRow, is_stream
 from mvdgp_tf.estimators.explaining import Explaining
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
+from mvdgp_tf.metrics import conformal
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.outcomes import Outcome
 from mvdgp_tf.persistence import archive, migrations
@@ -70,18 +70,19 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     :param prediction_samples: the components of the predictive mixture.
     :param kl_weight: tempers the training loss; 1 is the paper's bound.
     :param num_data: the number of rows, for a stream of unknown length.
-    :param pretrain: which model you get. "pooled" is the pooled model, and "closed_form" the paper's. True gives the
-        first unless held-out rows clearly prefer the second. "adam" is the paper's model with the paper's minibatch
-        training of the SVGPs, and False is that model without pre-training.
+    :param keep_rows: let the model hold training rows, as exact GPs do. That is a little more accurate, but whoever
+        gets the file gets the rows.
+    :param pretrain: which model you get. True or "pooled" is the pooled model, and "closed_form" the paper's. "adam" is
+        the paper's model with the paper's minibatch training of the SVGPs, and False is that without pre-training.
     :param inference: "variational" or "sghmc".
     :param natural_gradient: train q(u) by natural gradients.
     :param batch_size: the rows in a step, over all devices.
     :param epochs: of fine-tuning; 0 stops after pre-training.
-    :param dnn_epochs: of the DNN.
+    :param dnn_epochs: of the DNN; 0 leaves it out of the pooled model.
     :param svgp_epochs: of the SVGPs, with `pretrain="adam"`.
     :param learning_rate: the peak of fine-tuning's cosine schedule.
     :param early_stopping: True holds rows out and ends fine-tuning on the weights that predict them best.
-        "auto" holds out fewer, and only if `epochs` is left out or the two models are compared.
+        "auto" holds out fewer, and only if `epochs` is left out.
     :param validation_fraction: the share of rows that is held out, up to 4,096 rows.
     :param strategy: a `tf.distribute` strategy, or "auto" to mirror over several GPUs.
     :param log_dir: a folder for TensorBoard.
@@ -95,7 +96,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     """Which outcomes it serves, as `Outcome.task` names them."""
     _fitted_attributes = (
         *ModelWrapper._fitted_attributes,
-        *("classes_", "_target_names", "_y_dtype", "_y_is_vector", "_nonconformity"),
+        *("classes_", "_target_names", "_y_dtype", "_y_is_vector", "_limit_table"),
     )
 
     _: KW_ONLY
@@ -114,6 +115,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     prediction_samples: int | None = None
     kl_weight: float | None = None
     num_data: int | None = None
+    keep_rows: bool = False
     pretrain: bool | str = True
     inference: str = "variational"
     natural_gradient: bool = False
@@ -147,8 +149,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         :param sample_weight: how many rows each row counts as.
         :param groups: a label per row, such as its patient. Near copies of a row flatter every score that the fit takes
             out of sample, unless they are left out together.
-        :param validation_data: `(views, y)` or a dataset, to stop early on. Some rows of X may still be held out
-            of the DNN's training, to choose between the pooled model and the paper's.
+        :param validation_data: `(views, y)` or a dataset, to stop fine-tuning early on.
         :param callbacks: Keras callbacks for fine-tuning.
         :return: the estimator itself.
         """
@@ -164,7 +165,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         self.model_ = fitted.model
         self.history_ = fitted.history
         self.dnn_ = fitted.dnn
-        self._nonconformity = fitted.calibration and self.outcome_.nonconformity(*fitted.calibration)
+        self._set_limits(fitted.calibration and self.outcome_.nonconformity(*fitted.calibration))
         return self
 
     def _problem(
@@ -292,13 +293,18 @@ class MvDGPEstimator(Explaining, ModelWrapper):
 
     def _calibrate(self: Estimator, X: AnyViews, y: ArrayLike) -> Estimator:
         rows = Assessment(self, X, y)
-        self._nonconformity = rows.outcome.nonconformity(rows.y, rows.outputs)
+        self._set_limits(rows.outcome.nonconformity(rows.y, rows.outputs))
         return self
+
+    def _set_limits(self, nonconformity: np.ndarray | None) -> None:
+        self._limit_table: tuple[Any, ...] | None = (
+            None if nonconformity is None else tuple(conformal.LimitTable.of(nonconformity))
+        )
 
     def _conformal_limits(self, coverage: float) -> np.ndarray | None:
         conformal.check_coverage(coverage)
-        if self._nonconformity is not None:
-            return conformal.limits(self._nonconformity, coverage)
+        if self._limit_table is not None:
+            return conformal.LimitTable(*self._limit_table).at(coverage)
         warnings.warn(
             "This fit held no rows out, so the coverage rests on the model's own uncertainty, with no guarantee. "
             "Call calibrate with rows that it has not seen.",

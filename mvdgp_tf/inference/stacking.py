@@ -5,6 +5,7 @@ On the views' outputs for their own training rows it would learn to be sure of n
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol, cast
 
 import numpy as np
 import tensorflow as tf
@@ -26,11 +27,17 @@ def rows_of_outputs(rows: Rows, outputs: Sequence[np.ndarray]) -> Rows:
 
     :param rows: whose targets, weights and groups are kept.
     :param outputs: for each view, the means and then the variance from a layer that has not seen the row, [N, Q + 1];
-        NaN where the view is missing.
+        NaN where the view is missing. Those of the joint term's layer come last, if the model has one.
     :return: the rows, with those in the views' places.
     """
-    schemas = [OutputSchema(schema.name, part.shape[1]) for schema, part in zip(rows.schemas, outputs, strict=True)]
+    schemas = [OutputSchema(f"layer {place}", part.shape[1]) for place, part in enumerate(outputs)]
     return replace(rows, schemas=tuple(schemas), views=tuple(outputs))
+
+
+class PooledForward(Protocol):
+    """The pooled model's forward pass, from the outputs of the layers below the shared one."""
+
+    def pooled(self, moments: Sequence[tf.Tensor], present: tf.Tensor | None) -> tuple[Latent, list[tf.Tensor]]: ...
 
 
 class Stacking(Variational):
@@ -45,8 +52,8 @@ class Stacking(Variational):
             )
 
     def latent(self, forward: Forward, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
-        outputs = [tf.where(tf.math.is_nan(view), tf.zeros_like(view), view)[None] for view in shard.views]
-        return forward.join(outputs, shard.present), outputs
+        moments = [tf.where(tf.math.is_nan(part), tf.zeros_like(part), part) for part in shard.views]
+        return cast(PooledForward, forward).pooled(moments, shard.present)
 
     def total_penalty(self, layers: Sequence[GPLayer]) -> tf.Tensor:
         return self.penalty(layers[-1])

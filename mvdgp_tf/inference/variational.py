@@ -18,11 +18,9 @@ from mvdgp_tf.outcomes.head import Head, Latent
 
 
 class Forward(Protocol):
-    """A model's forward pass: whole, or from the outputs of the views' own layers on."""
+    """A model's forward pass."""
 
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]: ...
-
-    def join(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> Latent: ...
 
 
 class Variational(Inference):

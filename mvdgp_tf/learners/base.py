@@ -11,6 +11,10 @@ from typing import ClassVar
 import numpy as np
 from gpflow.mean_functions import MeanFunction
 
+from mvdgp_tf.keras import keras
+from mvdgp_tf.layers.fusion.joint_term import GapCosts
+from mvdgp_tf.layers.network import Network
+from mvdgp_tf.learners.gp.prior import LayerPrior
 from mvdgp_tf.learners.targets import TargetRows
 from mvdgp_tf.learners.task import LearningTask, TunedView
 
@@ -20,7 +24,7 @@ LEARNERS: dict[str, "Learner"] = {}
 
 @dataclass(frozen=True)
 class ViewFit:
-    """A view's term in a learner's prediction. For a new scaled row x it is k(x, Z) alpha + x A + function(x).
+    """A view's term in a learner's prediction. For a new scaled row x it is k(x, Z) alpha + x A + b + function(x).
 
     k and Z are the view's tuned kernel and inducing points. All learners' terms therefore add up to one GP layer.
     """
@@ -29,6 +33,7 @@ class ViewFit:
     """[n, Q]: the term for each training row, from a fit that has not seen that row's group."""
     alpha: np.ndarray  # [M, Q]
     A: np.ndarray  # [D, Q]
+    b: np.ndarray  # [Q]
     make_function: Callable[[], MeanFunction] | None = None
     """Builds any further function. It is called where the model's variables are made."""
 
@@ -52,9 +57,27 @@ class ViewFit:
         :return: the term.
         """
         width = outputs.shape[1]
-        alpha = np.zeros((view.num_inducing, width)) if alpha is None else alpha
+        alpha = np.zeros((len(view.Z), width)) if alpha is None else alpha
         A = np.zeros((view.x.shape[1], width)) if A is None else A
-        return cls(outputs, alpha, A, make_function)
+        return cls(outputs, alpha, A, np.zeros(width), make_function)
+
+
+@dataclass(frozen=True)
+class JointFit:
+    """A term that reads all views at once: a GP layer with the mean h A + b, on a network's activations h."""
+
+    outputs: np.ndarray
+    """[N, Q]: the term for each of the task's rows, from a fit that has not seen that row's group."""
+    network: Network
+    features: list[np.ndarray]
+    """What the network takes from each view of those rows."""
+    prior: LayerPrior
+    """Of the layer, over those rows' activations."""
+    A: np.ndarray  # [activations, Q]
+    b: np.ndarray  # [Q]
+    gap_costs: GapCosts
+    model: keras.Model
+    """That trained the network."""
 
 
 class Learner(ABC):
@@ -71,11 +94,11 @@ class Learner(ABC):
         LEARNERS[name] = cls()
 
     @abstractmethod
-    def fit(self, task: LearningTask) -> list[ViewFit] | None:
+    def fit(self, task: LearningTask) -> list[ViewFit] | JointFit | None:
         """Fit the task's working targets.
 
         :param task: the views and the targets.
-        :return: a term for each view, or None if the learner has nothing to add on this data.
+        :return: a term for each view, or one for all; or None if the learner has nothing to add on this data.
         """
 
 
@@ -94,6 +117,7 @@ def fit_known_outputs(fit: Callable[[TargetRows], list[ViewFit]], targets: Targe
             outputs=np.hstack([term.outputs for term in terms])[:, order],
             alpha=np.hstack([term.alpha for term in terms])[:, order],
             A=np.hstack([term.A for term in terms])[:, order],
+            b=np.hstack([term.b for term in terms])[order],
         )
 
     return [side_by_side(terms) for terms in zip(*map(fit, parts), strict=True)]

@@ -33,6 +33,8 @@ class NearestNeighbours(Learner, name="nearest_neighbours"):
     """A view gets a term only if that clearly beats the view's own GP, since it stores every row."""
 
     def fit(self, task: LearningTask) -> list[ViewFit] | None:
+        if not task.options.keep_rows:
+            return None
         terms = [_view_term(task, place) for place in range(len(task.views))]
         if all(term is None for term in terms):
             return None
@@ -70,7 +72,7 @@ def _beats_own_gp(outputs: np.ndarray, view: TunedView) -> bool:
     def squared_errors(predicted: np.ndarray) -> np.ndarray:
         return view.targets.weights * np.nansum(np.square(predicted - view.targets.y), 1)
 
-    own = squared_errors(view.regression.mean)
+    own = squared_errors(view.regression[0])
     return is_clear_gain((own - squared_errors(outputs)) / (own.mean() + _LEAST_SQUARES))
 
 

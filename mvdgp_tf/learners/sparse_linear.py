@@ -32,15 +32,23 @@ class SparseLinear(Learner, name="sparse_linear"):
         for view, span in zip(task.views, spans, strict=True):
             x[view.rows, span] = view.x
         scale = np.sqrt(len(x) / (np.einsum("nd,nd->d", x, x) + _LEAST_SQUARES))
+        varies = x.any(0)
         x *= scale
+        candidates = x if varies.all() else x[:, varies]
+        share = task.targets.effective_share(candidates)
+
+        def coefficients_for(targets: TargetRows, weights: np.ndarray) -> np.ndarray:
+            coefficients = np.zeros((x.shape[1], targets.y.shape[1]))
+            coefficients[varies] = spike_and_slab(candidates, targets.y, share * weights)
+            return coefficients
 
         def fit(targets: TargetRows) -> list[ViewFit]:
             # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
             outputs = np.zeros((len(spans), *targets.y.shape))
             for held in targets.folds(_FOLDS):
-                coefficients = spike_and_slab(x, targets.y, targets.weights * ~held)
+                coefficients = coefficients_for(targets, targets.weights * ~held)
                 outputs[:, held] = [x[held, span] @ coefficients[span] for span in spans]
-            A = scale[:, None] * spike_and_slab(x, targets.y, targets.weights)
+            A = scale[:, None] * coefficients_for(targets, targets.weights)
             return [
                 ViewFit.of(view, term[view.rows], A=A[span])
                 for view, span, term in zip(task.views, spans, outputs, strict=True)
@@ -60,7 +68,7 @@ def spike_and_slab(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndar
     D = x.shape[1]
     coefficients = np.zeros((D, y.shape[1]))
     total_weight = weights.sum()
-    if total_weight == 0:
+    if total_weight == 0 or D == 0:
         return coefficients
     y = y - weights @ y / total_weight
     residual = y

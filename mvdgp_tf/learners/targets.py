@@ -49,6 +49,29 @@ class TargetRows:
             sets.append((outputs, TargetRows(np.nan_to_num(self.y[:, outputs]), weights, self.groups)))
         return sets
 
+    def effective_share(self, x: np.ndarray) -> float:
+        """Say how many independent rows each row is worth: 1 over the groups' design effect (Moulton, 1986).
+
+        A hundred recordings of one patient say little more about new patients than one does, if both the target and
+        the predictors hardly vary within a patient.
+
+        :param x: the predictors, [N, D].
+        :return: from 1 over the typical size of a group to 1.
+        """
+        _, groups, sizes = np.unique(self.groups, return_inverse=True, return_counts=True)
+        if not 1 < len(sizes) < len(self):
+            return 1.0
+        membership = sparse.csr_array((np.ones(len(self)), (groups, np.arange(len(self)))))  # [groups, N]
+
+        def intraclass_correlation(values: np.ndarray) -> float:
+            centred = values - values.mean(0)
+            total = np.sum(np.square(centred))
+            within = total - np.sum(np.square(membership @ centred) / sizes[:, None])
+            return max(1 - within / (len(self) - len(sizes)) / (total / (len(self) - 1)), 0.0) if total > 0 else 0.0
+
+        typical_size = sizes @ sizes / len(self)
+        return 1 / (1 + (typical_size - 1) * intraclass_correlation(x) * intraclass_correlation(np.nan_to_num(self.y)))
+
     def folds(self, count: int) -> np.ndarray:
         """Deal the groups into folds for cross-fitting.
 

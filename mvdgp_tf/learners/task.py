@@ -3,18 +3,27 @@
 N counts the sample's rows, V views, T the columns of y and Q the outputs.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
+import tensorflow as tf
+from scipy import sparse
 
 from mvdgp_tf.data.sources import Rows, Source
 from mvdgp_tf.data.views import missing_rows
-from mvdgp_tf.layers.scaler import one_hot
+from mvdgp_tf.layers.scaler import ViewScaler, one_hot
 from mvdgp_tf.learners.targets import TargetRows
 from mvdgp_tf.learners.tuned_view import TunedView
 from mvdgp_tf.models.defaults import clip
 from mvdgp_tf.outcomes.head import Head, WorkingTargets
 
+NO_FOLD = -1
+"""Marks a row that no fit leaves out."""
+
+_MOST_FOLDS = 5
 _MOST_ROWS = 10_000
 _MOST_CELLS = 5e7  # the sample is held densely
 _MOST_COVARIANCE_CELLS = 2.5e7  # each view's layer stores M^2 numbers, which this keeps to 200 MB in all
@@ -42,6 +51,34 @@ def default_inducing(num_views: int) -> int:
     return clip(np.sqrt(_MOST_COVARIANCE_CELLS / num_views), _FEWEST, _MOST_INDUCING)
 
 
+class LearnerOptions(Protocol):
+    """The user's options that learners follow, as `MvDGPEstimator` documents them."""
+
+    @property
+    def keep_rows(self) -> bool: ...
+    @property
+    def num_inducing(self) -> int | None: ...
+    @property
+    def dtype(self) -> str | None: ...
+    @property
+    def batch_size(self) -> int | None: ...
+    @property
+    def dnn_epochs(self) -> int | None: ...
+    @property
+    def early_stopping(self) -> bool | str: ...
+    @property
+    def seed(self) -> int: ...
+
+
+class Runner(Protocol):
+    """Trains a learner's Keras model with the fit's progress bars, logs and checkpoints, as `StageRunner` does."""
+
+    strategy: tf.distribute.Strategy
+
+    @property
+    def fit(self) -> Callable[..., object]: ...
+
+
 @dataclass(frozen=True)
 class LearningTask:
     """The sample is in random order, so that its first rows are a fair sample too."""
@@ -57,20 +94,22 @@ class LearningTask:
     """The problem's rows, with their targets as the likelihood sees them, for a learner that can use more."""
     priority: np.ndarray
     """The places of all rows, in the order in which to take more of them. The sample comes first."""
-    max_inducing: int
-    seed: int
+    head: Head
+    options: LearnerOptions
+    runner: Runner
 
     @classmethod
-    def of(cls, rows: Rows, head: Head, wanted: np.ndarray, max_inducing: int | None, seed: int) -> "LearningTask":
+    def of(cls, rows: Rows, head: Head, wanted: np.ndarray, options: LearnerOptions, runner: Runner) -> "LearningTask":
         """Sample the rows, and tune each view.
 
         :param rows: the training rows, with targets that the head has checked.
         :param head: turns the targets into working targets.
         :param wanted: marks rows that the sample should have, up to half of it.
-        :param max_inducing: the most inducing points of a view; None chooses them by the number of views.
-        :param seed: of the sample and its order.
+        :param options: the user's.
+        :param runner: of this fit's stages.
         :return: the task.
         """
+        seed = options.seed
         size = sample_size(rows)
         priority = _priority(rows, wanted, size, seed)
         all_rows = replace(rows, y=_as_the_likelihood_sees(head, rows.y))
@@ -87,9 +126,55 @@ class LearningTask:
         targets = TargetRows(working.encode(sample.y), weights, groups)
 
         num_views = len(rows.views)
-        max_inducing = max_inducing or default_inducing(num_views)
-        views = [TunedView.of(dense_view(sample, view), targets, num_views, max_inducing) for view in range(num_views)]
-        return cls(tuple(views), targets, working, places, all_rows, priority, max_inducing, seed)
+        max_inducing = options.num_inducing or default_inducing(num_views)
+        views = [
+            TunedView.of(dense_view(sample, view), targets, num_views, max_inducing, options.keep_rows, seed)
+            for view in range(num_views)
+        ]
+        return cls(tuple(views), targets, working, places, all_rows, priority, head, options, runner)
+
+    @property
+    def seed(self) -> int:
+        """The user's."""
+        return self.options.seed
+
+    def all_rows_scaled(self, place: int) -> tuple[np.ndarray | sparse.csr_array, np.ndarray]:
+        """Scale a view of all rows, without making a sparse one dense.
+
+        :param place: of the view.
+        :return: the scaled rows less an offset, [rows, D] in float32; and that offset, [D].
+        """
+        rows = self.all_rows
+        raw = rows.views[place]
+        schema = rows.schemas[place]
+        scaling = self.views[place].scaling
+        if sparse.issparse(raw) and not schema.categories:
+            cells = sparse.csr_array(raw).tocoo()
+            cells.sum_duplicates()
+            tensor = tf.SparseTensor(
+                np.c_[cells.row, cells.col].astype(np.int64), cells.data.astype(float), cells.shape
+            )
+            scaled = ViewScaler.of(schema, scaling).of_sparse(tensor, has_gaps=True)
+            matrix = sparse.csr_array((scaled.values.numpy(), (cells.row, cells.col)), cells.shape, np.float32)
+            return matrix, scaled.offset.numpy()
+        chunks = (slice(start, start + rows.chunk_size) for start in range(0, rows.num_rows, rows.chunk_size))
+        parts = [scaling.apply(dense_view(rows, place, chunk)).astype(np.float32) for chunk in chunks]
+        return np.concatenate(parts), np.zeros(len(scaling.fill))
+
+    def folds_of_all_rows(self) -> np.ndarray:
+        """Deal the sample's groups into folds, for a learner that is fitted to all rows once without each fold.
+
+        No fold is much over a fifth of all rows, so a sample of large data needs only one.
+
+        :return: for each of all rows, its fold from 0; or `NO_FOLD` if its group has no row in the sample.
+        """
+        rows = self.all_rows
+        groups = np.arange(rows.num_rows) if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
+        is_sampled = np.isin(groups, groups[self.places])
+        count = math.ceil(_MOST_FOLDS * is_sampled.mean())
+        fold_of_group = np.full(groups.max() + 1, NO_FOLD)
+        fold_of_group[groups[self.places]] = self.targets.groups % count
+        return fold_of_group[groups]
 
     @property
     def y(self) -> np.ndarray:

@@ -3,40 +3,44 @@
 N counts the task's rows, n those that have the view, M its inducing points, D its scaled columns and Q the outputs.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS, anonymous_points
 from mvdgp_tf.data.scaling import Scaling
-from mvdgp_tf.layers.kernels import ViewKernel
 from mvdgp_tf.learners.gp.hyperparameters import search_rows, tune_view
-from mvdgp_tf.learners.gp.leave_one_out import LeaveOneOut, leave_one_out
+from mvdgp_tf.learners.gp.prior import Coefficients, LayerPrior
+from mvdgp_tf.learners.gp.regression import FeatureRegression, fitc_noises
 from mvdgp_tf.learners.targets import TargetRows
 
 _LEAST_SCALE = 1e-8  # for targets that are fitted without error
+# Random points around each cluster's centre let the kernel bend there. They are added up to these limits.
+_POINTS_PER_CLUSTER = 4
+_MOST_POINTS_WITH_RANDOM = 1024
+_MOST_CELLS_WITH_RANDOM = 500_000
 
 
 @dataclass(frozen=True)
-class TunedView:
-    """The first M of the rows that have the view are its inducing points."""
+class TunedView(LayerPrior):
+    """Its x is scaled, and has only the rows that have the view."""
 
     rows: np.ndarray  # [n], ascending numbers among the task's rows
-    x: np.ndarray  # [n, D], scaled
-    targets: TargetRows  # of those rows
     scaling: Scaling
-    kernel: ViewKernel
-    noise: float
-    Kuu: np.ndarray  # [M, M]
 
     @classmethod
-    def of(cls, raw: np.ndarray, targets: TargetRows, num_views: int, max_inducing: int) -> "TunedView":
+    def of(
+        cls, raw: np.ndarray, targets: TargetRows, num_views: int, max_inducing: int, keep_rows: bool, seed: int
+    ) -> "TunedView":
         """Tune a view's GP on its own.
 
         :param raw: the view, [N, D], in random order. A row of NaN lacks it.
         :param targets: of all N rows.
         :param num_views: how many views share the time for tuning.
         :param max_inducing: the most inducing points.
+        :param keep_rows: take the first rows as inducing points, in place of averages of rows.
+        :param seed: of the inducing points.
         :return: the view.
         """
         rows = np.flatnonzero(~np.isnan(raw).all(1))
@@ -44,43 +48,38 @@ class TunedView:
         searched = rows[: search_rows(len(targets), num_views)]
         scaling, kernel, noise = tune_view(observed, targets[searched])
         x = scaling.apply(observed)
-        return cls(rows, x, targets[rows], scaling, kernel, noise, kernel(x[:max_inducing]))
-
-    @property
-    def num_inducing(self) -> int:
-        """M."""
-        return len(self.Kuu)
-
-    @property
-    def Z(self) -> np.ndarray:
-        """The inducing points, [M, D]."""
-        return self.x[: self.num_inducing]
-
-    def Kfu(self) -> np.ndarray:
-        """Evaluate the kernel between the rows and the inducing points. It is not kept, since it can take 160 MB.
-
-        :return: [n, M].
-        """
-        further = self.x[self.num_inducing :]
-        return np.r_[self.Kuu, self.kernel(further, self.Z)] if len(further) else self.Kuu
+        Z = x[:max_inducing]
+        if not keep_rows:
+            # Columns that never varied get no random numbers, so that they change nothing.
+            varies = x.any(0) if x.any() else slice(None)
+            u = (x / kernel.lengthscales)[:, varies]
+            points = anonymous_points(u, targets.groups[rows], min(_anonymous_count(*u.shape), max_inducing), seed)
+            Z = np.zeros((len(points), x.shape[1]))
+            Z[:, varies] = points * kernel.lengthscales[varies]
+        return cls(x, targets[rows], kernel, noise, Z, keep_rows, rows, scaling)
 
     @cached_property
-    def regression(self) -> LeaveOneOut:
-        """The view's GP by least squares. Its variances are those of the view's layer, whatever the learners add."""
-        Kfu = self.Kfu()
-        Kff_diagonal = self.kernel.diagonal(self.x)
-        alpha = np.zeros((self.num_inducing, self.targets.y.shape[1]))
+    def regression(self) -> tuple[np.ndarray, Coefficients]:
+        """The view's GP by least squares: its leave-one-out means [n, Q], and its function for new rows."""
+        features = self.features()
+        regression = FeatureRegression(features.matrix)
+        w = np.zeros((features.matrix.shape[1], self.targets.y.shape[1]))
         mean = np.zeros_like(self.targets.y)
         for outputs, known in self.targets.by_known_rows():
-            fit = leave_one_out(Kfu, Kff_diagonal, self.noise, known)
-            alpha[:, outputs] = fit.alpha
+            fit = regression.leave_one_out(known, fitc_noises(features.unexplained, self.noise, known.weights))
+            w[:, outputs] = fit.w
             mean[:, outputs] = fit.mean
-        if np.isnan(self.targets.y).any():  # the layer's outputs share one variance: that given all the rows
-            fit = leave_one_out(Kfu, Kff_diagonal, self.noise, replace(self.targets, y=mean[:, :1]))
-        return LeaveOneOut(alpha, mean, np.maximum(fit.variance, 0.0))
+        return mean, self.coefficients(features, w)
 
     @property
     def variance_scale(self) -> float:
         """The factor on the kernel and the noise at which the leave-one-out variances fit the residuals."""
-        variance = self.regression.variance + self.noise / self.targets.weights
-        return np.nanmean(np.square(self.targets.y - self.regression.mean) / variance[:, None]) + _LEAST_SCALE
+        mean, _ = self.regression
+        variance = self.variance + self.noise / self.targets.weights
+        return np.nanmean(np.square(self.targets.y - mean) / variance[:, None]) + _LEAST_SCALE
+
+
+def _anonymous_count(rows: int, columns: int) -> int:
+    clusters = max(rows // CLUSTER_ROWS, 1)
+    with_random = min(_POINTS_PER_CLUSTER * clusters, _MOST_POINTS_WITH_RANDOM, _MOST_CELLS_WITH_RANDOM // columns)
+    return max(clusters, with_random)

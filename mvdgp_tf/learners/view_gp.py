@@ -5,6 +5,7 @@ Source: Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, 
 
 from mvdgp_tf.learners.base import Learner, ViewFit
 from mvdgp_tf.learners.gp.laplace import laplace
+from mvdgp_tf.learners.gp.regression import FeatureRegression
 from mvdgp_tf.learners.task import LearningTask
 from mvdgp_tf.learners.tuned_view import TunedView
 
@@ -24,10 +25,11 @@ class ViewGP(Learner, name="view_gp"):
     def fit(self, task: LearningTask) -> list[ViewFit]:
         if task.working.link == "logistic":
             return [_logistic_fit(view, task.working.intercept[0]) for view in task.views]
-        return [ViewFit.of(view, view.regression.mean, alpha=view.regression.alpha) for view in task.views]
+        return [ViewFit(view.regression[0], *view.regression[1]) for view in task.views]
 
 
 def _logistic_fit(view: TunedView, intercept: float) -> ViewFit:
+    features = view.features()
     noise = view.noise / _LOGITS_PER_UNIT**2
-    fit = laplace(view.Kfu(), view.kernel.diagonal(view.x), noise, view.targets, intercept)
-    return ViewFit.of(view, fit.mean / _LOGITS_PER_UNIT, alpha=fit.alpha / _LOGITS_PER_UNIT)
+    fit = laplace(FeatureRegression(features.matrix), features.unexplained, noise, view.targets, intercept)
+    return ViewFit(fit.mean / _LOGITS_PER_UNIT, *view.coefficients(features, fit.w / _LOGITS_PER_UNIT))

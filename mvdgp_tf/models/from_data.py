@@ -22,7 +22,7 @@ from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models import initial_values
 from mvdgp_tf.models.defaults import KERNELS, Architecture, DataShape
-from mvdgp_tf.models.initial_values import Projection
+from mvdgp_tf.models.initial_values import Placement, Projection
 
 ARCHITECTURE_OPTIONS = tuple(field.name for field in fields(Architecture))
 
@@ -64,7 +64,7 @@ class LayerBuilder:
 
     architecture: Architecture
     shape: DataShape
-    seed: int
+    placement: Placement
 
     def build(self, sample: Rows, scalers: Sequence[ViewScaler], concatenate: ViewConcatenate) -> BuiltLayers:
         """Build all stacks, each from the outputs of those below it.
@@ -92,11 +92,12 @@ class LayerBuilder:
         self, widths: Sequence[int], x: np.ndarray, is_present: np.ndarray
     ) -> tuple[list[FusedGPLayer], np.ndarray]:
         """The layers, and their starting output for all rows x [N, D]."""
+        counted = is_present if is_present.any() else ~is_present
+        builder = replace(self, placement=self.placement.of_rows(counted))
         layers = []
         for width in widths:
-            observed = x[is_present] if is_present.any() else x
-            projection = initial_values.principal_projection(observed, width, self.seed)
-            layers.append(self._hidden_layer(observed, width, projection))
+            projection = initial_values.principal_projection(x[counted], width, self.placement.seed)
+            layers.append(builder._hidden_layer(x[counted], width, projection))
             x = projection(x)
         return layers, x
 
@@ -114,7 +115,7 @@ class LayerBuilder:
         return layer
 
     def _layer(self, x: np.ndarray, width: int, mean: Projection | None = None) -> FusedGPLayer:
-        Z = initial_values.inducing_points(x, self.architecture.num_inducing, self.seed)
+        Z = self.placement.inducing_points(x, self.architecture.num_inducing)
         with precision(self.architecture.dtype):
             kernel = self._kernel(x, 1.0 if mean is None else _VARIANCE_BESIDE_A_MEAN)
             return FusedGPLayer(
@@ -146,7 +147,7 @@ class LayerBuilder:
         # relu(h) - relu(-h) = h, so the network too starts as the projection.
         width = A.shape[1]
         spare_units = max(_NETWORK_UNITS - 2 * width, 0)
-        random = np.random.default_rng(self.seed).standard_normal((len(A), spare_units)) / spread
+        random = np.random.default_rng(self.placement.seed).standard_normal((len(A), spare_units)) / spread
         return NetworkMean(
             A_hidden=np.hstack([A, -A, random]),
             b_hidden=np.concatenate([b, -b, np.zeros(spare_units)]),

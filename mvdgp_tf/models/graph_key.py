@@ -29,6 +29,8 @@ def describe_parts(stacks: LayerStacks, training: bool) -> dict[str, object] | N
             return None
         route = (layer.jitter, has_many_rows(layer, layer.expected_rows)) if training else ()
         parts[f"{key}/"] = (described, *route)
+    if stacks.joint is not None:
+        parts[f"{stacks.joint_name}/network/"] = _as_json(stacks.joint.network)
     for scaler in stacks.scalers:
         parts[f"{scaler.schema.name}/scaler/"] = (scaler.form, scaler.sources.tobytes(), *scaler.schema.categories)
     return parts

@@ -10,6 +10,8 @@ from scipy.cluster.vq import kmeans2
 from sklearn.utils.extmath import randomized_svd
 from threadpoolctl import ThreadpoolController
 
+from mvdgp_tf.data.privacy.microaggregation import anonymous_points
+
 _SAMPLE_CELLS = 8_000_000
 _SAMPLE_ROWS = 4096
 _NUDGE = 0.3  # of a column's typical spread: it parts inducing points that must start from the same row
@@ -62,14 +64,36 @@ def spread(x: np.ndarray) -> float:
     return float(np.sqrt(x.var(0).sum())) or 1.0
 
 
-def inducing_points(x: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Place distinct points among rows, by a few rounds of k-means.
+class Placement(NamedTuple):
+    """How inducing points are placed among a sample of rows."""
 
-    :param x: [N, D].
-    :param count: of the points.
-    :param seed: of the rows that they start from.
-    :return: [count, D].
-    """
+    seed: int
+    keep_rows: bool
+    groups: np.ndarray | None = None
+    """Of the sample's rows."""
+
+    def inducing_points(self, x: np.ndarray, count: int) -> np.ndarray:
+        """Place distinct points.
+
+        :param x: the sample's inputs of a layer, [N, D].
+        :param count: of the points.
+        :return: [count, D].
+        """
+        if self.keep_rows:
+            return _k_means(x, count, self.seed)
+        return anonymous_points(x, self.groups, count, self.seed)
+
+    def of_rows(self, chosen: np.ndarray) -> "Placement":
+        """Narrow the sample.
+
+        :param chosen: a mask of its rows.
+        :return: the placement among those.
+        """
+        return self if self.groups is None else self._replace(groups=self.groups[chosen])
+
+
+def _k_means(x: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """A few rounds, from rows. A centre may well stay on its row."""
     generator = np.random.default_rng(seed)
     _, distinct = np.unique(x @ generator.standard_normal(x.shape[1]), return_index=True)
     points = x[generator.permutation(distinct)[:count]]

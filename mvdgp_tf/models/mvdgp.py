@@ -14,6 +14,7 @@ from gpflow.likelihoods import Likelihood
 from gpflux.layers import GPLayer
 from numpy.typing import ArrayLike
 
+from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS, Clusters
 from mvdgp_tf.data.sources import SPARSE_WIDTH, Source, as_source, training_rows
 from mvdgp_tf.data.summary import summarise
 from mvdgp_tf.data.views import AnyViews
@@ -29,13 +30,14 @@ from mvdgp_tf.inference.stacking import Stacking
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers import parameters
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
+from mvdgp_tf.layers.fusion.memory import MEMORY_ROWS
 from mvdgp_tf.layers.gp_layer import cells_per_row, is_stationary
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.models import graph_key, initial_values
 from mvdgp_tf.models.defaults import DataShape
 from mvdgp_tf.models.forward import FUSIONS, PASSES, ForwardPass, check_passes_moments
 from mvdgp_tf.models.from_data import ARCHITECTURE_OPTIONS, LayerBuilder, choose_architecture
-from mvdgp_tf.models.stacks import Draws, LayerStacks
+from mvdgp_tf.models.stacks import Draws, JointBranch, LayerStacks
 from mvdgp_tf.outcomes.head import HEADS, Latent
 from mvdgp_tf.outcomes.likelihoods import head_class, make_likelihood
 from mvdgp_tf.persistence import migrations
@@ -59,6 +61,7 @@ class MvDGP(KerasFiles, ViewModel):
     :param likelihood: any GPflow likelihood.
     :param num_data: the number of rows that the KL is spread over; by default, those that `fit` trains on.
     :param concatenate: the layer that joins the views; by default a plain `ViewConcatenate`.
+    :param joint: the pooled model's DNN with its layer, which only an estimator can make.
     :param num_samples: per row in a training step.
     :param prediction_samples: the number of components of the predictive mixture, the paper's K.
     :param kl_weight: tempers the training loss. `elbo` always uses 1.
@@ -68,6 +71,10 @@ class MvDGP(KerasFiles, ViewModel):
         which only an estimator can train.
     :param prediction_dtype: what the layers predict in; by default their own dtype.
     :param scalers: one per view; by default the views are used as they come.
+    :param column_spreads: each view's scaled columns' standard deviations, for their relevance; by default those of the
+        inducing points.
+    :param keep_rows: False keeps training rows out of the model, as the estimators do: `from_data` and `pretrain` place
+        inducing points at averages of rows, and each `fit` ends with `forget_rows`.
     :param class_weight: a factor on each class's predicted probability. Training and `log_density` ignore it.
     :param seed: of all noise, in training and in prediction.
     :param name: as in Keras.
@@ -81,6 +88,7 @@ class MvDGP(KerasFiles, ViewModel):
         num_data: int | None = None,
         *,
         concatenate: ViewConcatenate | None = None,
+        joint: Sequence[Any] | None = None,
         num_samples: int = 1,
         prediction_samples: int = 32,
         kl_weight: float = 1.0,
@@ -89,6 +97,8 @@ class MvDGP(KerasFiles, ViewModel):
         propagation: str = "samples",
         prediction_dtype: str | None = None,
         scalers: Sequence[ViewScaler] | None = None,
+        column_spreads: Sequence[np.ndarray] | None = None,
+        keep_rows: bool = True,
         class_weight: Sequence[float] | np.ndarray | None = None,
         seed: int = 0,
         name: str = "mvdgp",
@@ -96,7 +106,10 @@ class MvDGP(KerasFiles, ViewModel):
         _check_counts(num_samples=num_samples, prediction_samples=prediction_samples, num_data=num_data)
         if not kl_weight >= 0:
             raise ValueError(f"kl_weight must not be negative, but is {kl_weight}.")
-        stacks = LayerStacks(view_layers, shared_layers, scalers, _fusion_for(propagation, concatenate))
+        if joint is not None and propagation != "moments":
+            raise ValueError("Only a model that passes moments on can have a joint branch.")
+        branch = None if joint is None else JointBranch(*joint)
+        stacks = LayerStacks(view_layers, shared_layers, scalers, _fusion_for(propagation, concatenate), branch)
         super().__init__([scaler.schema for scaler in stacks.scalers], seed, num_data, dtype=stacks.dtype, name=name)
         self.stacks = stacks
         self.num_data = num_data or shared_layers[-1].num_data
@@ -105,6 +118,8 @@ class MvDGP(KerasFiles, ViewModel):
         self.kl_weight = float(kl_weight)
         self.propagation = propagation
         self.prediction_dtype = prediction_dtype or stacks.dtype
+        self.keep_rows = bool(keep_rows)
+        self.column_spreads = column_spreads and [np.atleast_1d(part) for part in column_spreads]
 
         self.head = head_class(likelihood)(likelihood, parameters.output_width(shared_layers[-1]))
         self.class_weight = None if class_weight is None else tuple(map(float, class_weight))
@@ -118,6 +133,7 @@ class MvDGP(KerasFiles, ViewModel):
         self.likelihood = likelihood
         self.target_scaler = self.head.targets
         self.gp_layers = list(stacks.layers.values())
+        self.joint_parts = [] if branch is None else [branch.network, branch.term]
         self.inference: Variational = self._inference_for(natural_gradient, sampler)
 
     def _inference_for(self, natural_gradient: bool, sampler: Sampler | Mapping[str, Any] | None) -> Variational:
@@ -157,7 +173,8 @@ class MvDGP(KerasFiles, ViewModel):
         architecture = choose_architecture(shape, {name: options.pop(name, None) for name in ARCHITECTURE_OPTIONS})
         sample = source.sample(initial_values.sample_size(shape.columns, architecture.num_inducing), seed)
         concatenate = options.get("concatenate") or ViewConcatenate()
-        built = LayerBuilder(architecture, shape, seed).build(sample, scalers, concatenate)
+        placement = initial_values.Placement(seed, options.get("keep_rows", True), sample.groups)
+        built = LayerBuilder(architecture, shape, placement).build(sample, scalers, concatenate)
 
         options |= {"num_samples": architecture.num_samples, "prediction_samples": architecture.prediction_samples}
         model = cls(built.view_layers, built.shared_layers, likelihood, scalers=scalers, seed=seed, **options)
@@ -185,6 +202,8 @@ class MvDGP(KerasFiles, ViewModel):
         :return: each under a name such as "words/layer_0/lengthscales".
         """
         named = parameters.named_parameters(self.stacks.layers)
+        for name, part in zip(("network", "term"), self.joint_parts, strict=False):
+            named |= parameters.module_parameters(part, f"{self.stacks.joint_name}/{name}/")
         return named | parameters.module_parameters(self.likelihood, "likelihood/")
 
     def named_variables(self) -> dict[str, tf.Variable]:
@@ -212,7 +231,39 @@ class MvDGP(KerasFiles, ViewModel):
         """
         return {key: float(self.inference.penalty(layer)) for key, layer in self.stacks.distinct_layers().items()}
 
+    def remembered_views(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """Recall some typical rows, from which the value of a missing view is estimated.
+
+        :return: each view's outputs for K rows, as the forward pass's `by_view` gives them, [K, width]; and which views
+            those rows have, [K, V].
+        """
+        outputs, present = self.concatenate.remembered_views()
+        joint = self.stacks.joint
+        if joint is None:
+            return outputs, present
+        features = np.split(joint.term.examples.numpy(), np.cumsum(joint.network.widths)[:-1], 1)
+        return [np.hstack(parts) for parts in zip(outputs, features, strict=True)], present
+
     # Training, as the engine asks for it.
+
+    def after_fit(self, source: Source) -> None:
+        self.forget_rows(source)
+
+    def forget_rows(self, source: Source) -> None:
+        """Unless the model may keep rows, clear what training steps have left of them.
+
+        The memory for missing views gets averages of rows, and the optimiser loses its running means of the gradients.
+
+        :param source: the training rows.
+        """
+        if self.keep_rows:
+            return
+        if self.propagation == "samples":
+            self.concatenate.memory.replace_with(_average_outputs(self, source))
+        if self.optimizer is not None:
+            _, *moments = self.trainer().build_optimizer()
+            for moment in moments:
+                moment.assign(tf.zeros_like(moment))
 
     def check_training_data(self, x: object) -> None:
         self.inference.check_training_data(x)
@@ -282,6 +333,8 @@ class MvDGP(KerasFiles, ViewModel):
     @property
     def prediction_rows(self) -> int:  # type: ignore[override]
         in_layers = [self._samples_at(key) * cells_per_row(layer) for key, layer in self.stacks.layers.items()]
+        if self.stacks.joint is not None:
+            in_layers.append(self.stacks.joint.network.cells_per_row)
         in_head = 4 * self.prediction_samples * self.head.width
         return max(_CELLS_PER_BATCH // max(*in_layers, in_head), _FEWEST_ROWS_PER_BATCH)
 
@@ -394,6 +447,9 @@ class MvDGP(KerasFiles, ViewModel):
         config = {name: getattr(self, name) for name in ("view_layers", "shared_layers", "likelihood", *_PLAIN_OPTIONS)}
         config |= {
             "class_weight": self.class_weight and tuple(self.class_weight),
+            "joint": self.stacks.joint and tuple(self.stacks.joint),
+            "column_spreads": self.column_spreads and list(self.column_spreads),
+            "keep_rows": self.keep_rows,
             "num_data": self.given_num_data,
             "noise_variance": self.concatenate.noise_variance,
             "scalers": [scaler.get_config() for scaler in self.scalers],
@@ -427,6 +483,18 @@ class MvDGP(KerasFiles, ViewModel):
             export_predictions(model, model.posterior(for_export=True), filepath, classes, notes)
 
         on_chief(self, write)
+
+
+def _average_outputs(model: MvDGP, source: Source) -> np.ndarray:
+    """The views' joined outputs for clusters of distinct training rows, [clusters, W]."""
+    rows = source.sample(CLUSTER_ROWS * MEMORY_ROWS, model.seed)
+
+    def read(forward: ForwardPass, shard: Shard) -> tf.Tensor:
+        return tf.concat(forward(shard)[1], -1)[0]
+
+    joined = map_rows(model, "first sample", read, model.inputs_only(rows))
+    centres = Clusters.of(joined, rows.groups, MEMORY_ROWS, model.seed).centres(joined)
+    return centres if len(centres) else joined.mean(0, keepdims=True)
 
 
 def _check_counts(**counts: int | None) -> None:

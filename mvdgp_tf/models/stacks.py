@@ -3,8 +3,9 @@
 S counts samples and N rows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import tensorflow as tf
 from gpflux.layers import GPLayer
@@ -13,6 +14,8 @@ from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
 from mvdgp_tf.layers.fusion.donors import Donors, ExactDonors
+from mvdgp_tf.layers.fusion.joint_term import JointTerm
+from mvdgp_tf.layers.network import Network
 from mvdgp_tf.layers.parameters import input_width, output_width
 from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.layers.sparse import Input
@@ -38,6 +41,15 @@ def through(keys: Sequence[str], x: Input, step: Step) -> tf.Tensor:
     return x
 
 
+class JointBranch(NamedTuple):
+    """The pooled model's way from all views at once to one more input of its shared layer."""
+
+    network: Network
+    layer: GPLayer
+    """It reads the network's hidden activations."""
+    term: JointTerm
+
+
 class LayerStacks:
     """The layers by key, such as "words/layer_0" or "shared/layer_1", in the order of a forward pass.
 
@@ -45,6 +57,7 @@ class LayerStacks:
     :param shared_layers: the stack after the concatenation.
     :param scalers: one per view; None leaves the views as they come.
     :param concatenate: the layer that joins the views.
+    :param joint: a branch that reads all views at once.
     """
 
     def __init__(
@@ -53,18 +66,19 @@ class LayerStacks:
         shared_layers: Sequence[GPLayer],
         scalers: Sequence[ViewScaler] | None,
         concatenate: ViewConcatenate,
+        joint: JointBranch | None = None,
     ) -> None:
         if not isinstance(view_layers, Mapping):
             view_layers = {f"view{index}": stack for index, stack in enumerate(view_layers)}
         if not view_layers or not shared_layers:
             raise ValueError("A model needs at least one view, and at least one shared layer: its output.")
-        shared = "shared"
-        while shared in view_layers:
-            shared += "_"
 
         self.layers: dict[str, GPLayer] = {}
         self.view_keys = {name: self._add(name, stack) for name, stack in view_layers.items()}
-        self.shared_keys = self._add(shared, shared_layers)
+        self.joint = joint
+        self.joint_name = _unused("dnn", view_layers)
+        self.joint_keys = self._add(self.joint_name, [joint.layer] if joint else [])
+        self.shared_keys = self._add(_unused("shared", view_layers), shared_layers)
         self.first_keys = [keys[0] for keys in self.view_keys.values() if keys]
         """Of the layers that read a view. They see the same input in every sample, so they run once per row."""
         dtypes = {key: layer.dtype for key, layer in self.layers.items()}
@@ -76,7 +90,8 @@ class LayerStacks:
         stacks = zip(self.view_keys.values(), self.scalers, strict=True)
         self.view_widths = [self._checked_output_width(keys, scaler.width) for keys, scaler in stacks]
         self.concatenate = concatenate
-        joined = concatenate.join_samples([tf.zeros([1, 1, width], self.dtype) for width in self.view_widths])
+        widths = [*self.view_widths, *(output_width(self.layers[key]) for key in self.joint_keys)]
+        joined = concatenate.join_samples([tf.zeros([1, 1, width], self.dtype) for width in widths])
         self._checked_output_width(self.shared_keys, joined.shape[-1])
 
     def view_outputs(
@@ -181,3 +196,9 @@ class LayerStacks:
                 )
             width = output_width(self.layers[key])
         return width
+
+
+def _unused(name: str, view_names: Collection[str]) -> str:
+    while name in view_names:
+        name += "_"
+    return name

@@ -6,7 +6,7 @@ Decoding builds nothing but the classes and functions that are listed here.
 import inspect
 from collections.abc import Mapping
 from os import PathLike, fspath
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import gpflow
 import numpy as np
@@ -15,15 +15,19 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflux.layers import GPLayer
 
+from mvdgp_tf.layers.fusion.joint_term import JointTerm
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.kernels import LinearPlusMatern
 from mvdgp_tf.layers.mean_functions import NetworkMean
 from mvdgp_tf.layers.neighbour_mean import NeighbourMean
+from mvdgp_tf.layers.network import Components, Network, NormalScores
 from mvdgp_tf.layers.parameters import TransposedTriangle
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.stacked_mean import StackedMean
 from mvdgp_tf.outcomes.likelihoods import HEADS
 from mvdgp_tf.private import replace_part
+
+Module = TypeVar("Module", bound=tf.Module)
 
 _FUNCTIONS = {
     "exp": tf.exp,
@@ -43,7 +47,10 @@ _NAMESPACES = {
 }
 _OWN = {
     kind.__name__: kind
-    for kind in (GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, StackedMean, TransposedTriangle)
+    for kind in (
+        *(GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, StackedMean, TransposedTriangle),
+        *(Network, NormalScores, Components, JointTerm),
+    )
 }
 _LAYER_ARGUMENTS = (
     *("kernel", "inducing_variable", "num_data", "mean_function", "num_latent_gps", "whiten"),
@@ -241,3 +248,14 @@ def decode_all(parts: Mapping[str, Any]) -> dict[str, Any]:
     """
     reader = JSONReader()
     return {name: reader.decode(part) for name, part in parts.items()}
+
+
+def copy_of(module: Module) -> Module:
+    """Build a module again, so that its variables belong to the current strategy.
+
+    :param module: of the classes that are listed here.
+    :return: a copy with the same values.
+    """
+    copied = JSONReader().decode(JSONWriter().encode(module, "the module"))
+    gpflow.utilities.multiple_assign(copied, gpflow.utilities.read_values(module))
+    return copied

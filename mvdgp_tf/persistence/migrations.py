@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mvdgp_tf.metrics.conformal import LimitTable
+
 OLD_KINDS = {"SampledMvDGP": "MvDGP"}
 
 _OLD_VARIABLES = {
@@ -94,14 +96,21 @@ def estimator_attributes(stored: Mapping[str, Any]) -> dict[str, Any]:
     """
     attributes = dict(stored)
     label_dtype = attributes.pop("_label_dtype", None)  # which only several labels had
+    scores = attributes.pop("_misfits", None)
     defaults = {
         "encoders_": {},
-        "_nonconformity": attributes.pop("_misfits", None),
+        "_limit_table": None if scores is None else tuple(_limit_table(scores)),
         "_y_dtype": label_dtype,
         "_y_is_vector": False,
         "_target_names": list(attributes["classes_"]) if label_dtype else None,
     }
     return defaults | attributes
+
+
+def _limit_table(scores: np.ndarray) -> LimitTable:
+    """Version 2 stored each calibration row's scores [N, T]. The table has every coverage at which a limit changes."""
+    counts = np.unique(np.sum(~np.isnan(scores), 0))
+    return LimitTable.of(scores, np.unique(np.concatenate([np.arange(1, count + 1) / (count + 1) for count in counts])))
 
 
 def _version_1_scaler(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:

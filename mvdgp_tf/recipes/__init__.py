@@ -2,6 +2,5 @@
 
 default.py     the pooled model: learners, then a shared layer on their out-of-sample outputs. Its stages: stacking/
 paper.py       the paper's model: a DNN, SVGPs on its activations, then fine-tuning. Its stages: pretraining/
-contest.py     lets held-out rows choose between those two
 running/       progress bars, TensorBoard, checkpoints and early stopping, for any stage
 """

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from mvdgp_tf.data.privacy.lone_rows import without_lone_rows
 from mvdgp_tf.engine.strategies import as_strategy
 from mvdgp_tf.keras import keras
-from mvdgp_tf.models.dnn import MultiViewDNN
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.outcomes import Outputs
 from mvdgp_tf.problem import Problem
@@ -34,7 +34,7 @@ class Fitted(NamedTuple):
     history: dict[str, History]
     """Each stage's logs."""
     calibration: Calibration | None
-    dnn: MultiViewDNN | None = None
+    dnn: keras.Model | None = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,14 @@ class Recipe(ABC):
         :param callbacks: the user's, for fine-tuning.
         :return: the model, with what the fit found on the way.
         """
+
+    def rows_to_learn_from(self, problem: Problem) -> Problem:
+        """Set aside what no model could learn from without showing it, unless the user allows that.
+
+        :param problem: as the user gave it.
+        :return: the problem to fit.
+        """
+        return problem if self.options.keep_rows else replace(problem, source=without_lone_rows(problem.source))
 
     def stage_runner(self, problem: Problem) -> StageRunner:
         """Set up the logs and the checkpoints of one fit.

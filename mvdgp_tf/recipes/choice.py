@@ -1,10 +1,7 @@
 """Which recipe a user's options ask for."""
 
-from mvdgp_tf.data.sources import Rows
-from mvdgp_tf.learners.task import sample_size
 from mvdgp_tf.problem import Problem
 from mvdgp_tf.recipes.base import Recipe
-from mvdgp_tf.recipes.contest import Contest
 from mvdgp_tf.recipes.default import DefaultRecipe
 from mvdgp_tf.recipes.options import FitOptions
 from mvdgp_tf.recipes.paper import PaperRecipe
@@ -18,17 +15,18 @@ def choose_recipe(problem: Problem, options: FitOptions) -> Recipe:
 
     :param problem: what is to be learned.
     :param options: the user's.
-    :return: the paper's recipe if anything asks for its model; the default one alone if `pretrain` is "pooled"; and
-        otherwise the default one, unless the paper's clearly beats it.
+    :return: the paper's recipe if anything asks for its model, and otherwise the default one.
     """
     reasons = _reasons_for_the_papers_model(problem, options)
-    if options.pretrain == "pooled":
-        if reasons:
-            raise ValueError(f"pretrain='pooled' can't be combined with {reasons[0]}.")
-        return DefaultRecipe(options)
-    if reasons or isinstance(options.pretrain, str) or not options.pretrain:
+    if options.pretrain == "pooled" and reasons:
+        raise ValueError(f"pretrain='pooled' can't be combined with {reasons[0]}.")
+    if reasons or options.pretrain not in (True, "pooled"):
+        if options.dnn_epochs == 0:
+            raise ValueError(
+                "dnn_epochs must be at least 1 for the paper's model. pretrain=False does without its DNN."
+            )
         return PaperRecipe(options)
-    return Contest(options)
+    return DefaultRecipe(options)
 
 
 def _reasons_for_the_papers_model(problem: Problem, options: FitOptions) -> list[str]:
@@ -39,6 +37,4 @@ def _reasons_for_the_papers_model(problem: Problem, options: FitOptions) -> list
         reasons.append("likelihood")
     if options.inference != "variational":
         reasons.append("inference")
-    if not isinstance(problem.source, Rows) and problem.num_rows > sample_size(problem.source):
-        reasons.append("a stream of this length")
     return reasons

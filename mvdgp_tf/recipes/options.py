@@ -11,6 +11,7 @@ from gpflow.kernels import Kernel
 
 _CHOICES = {
     "pretrain": (True, False, "closed_form", "adam", "pooled"),
+    "keep_rows": (True, False),
     "inference": ("variational", "sghmc"),
     "early_stopping": (True, False, "auto"),
     "natural_gradient": (True, False, None),
@@ -21,7 +22,7 @@ _LEAST_COUNTS = {
     "prediction_samples": 1,
     "batch_size": 1,
     "epochs": 0,
-    "dnn_epochs": 1,
+    "dnn_epochs": 0,
     "svgp_epochs": 1,
 }
 _NOT_OF_THE_RESULT = ("strategy", "verbose", "log_dir", "checkpoint_dir")
@@ -42,6 +43,7 @@ class FitOptions:
     prediction_samples: int | None = None
     kl_weight: float | None = None
     num_data: int | None = None
+    keep_rows: bool = False
     pretrain: bool | str = True
     inference: str = "variational"
     natural_gradient: bool = False

@@ -23,18 +23,13 @@ class PaperRecipe(Recipe):
     """Every stage reads batches, so it fits a stream of any length."""
 
     def fit(self, problem: Problem, callbacks: Callbacks = ()) -> Fitted:
+        problem = self.rows_to_learn_from(problem)
         holdout = Holdout.of(problem, self.options, is_required=False)
-        stages = self.start(problem, holdout, self.stage_runner(problem))
-        return self.finish(stages, holdout, callbacks)
+        stages = self._start(problem, holdout, self.stage_runner(problem))
+        return self._finish(stages, holdout, callbacks)
 
-    def start(self, problem: Problem, holdout: Holdout, runner: StageRunner) -> Pretrainer:
-        """Build the model, and train its DNN.
-
-        :param problem: what to learn from.
-        :param holdout: the rows that no stage trains on.
-        :param runner: of this fit's stages.
-        :return: the model with its rows and its schedule, after the first stage.
-        """
+    def _start(self, problem: Problem, holdout: Holdout, runner: StageRunner) -> Pretrainer:
+        """Build the model, and train its DNN."""
         model = self._build(problem)
         train, held = split(problem.source.map(model.check_rows), holdout.is_held)
         if isinstance(train, Rows):
@@ -50,14 +45,8 @@ class PaperRecipe(Recipe):
             stages.fit_dnn()
         return stages
 
-    def finish(self, stages: Pretrainer, holdout: Holdout, callbacks: Callbacks) -> Fitted:
-        """Fit the SVGPs, copy them in, and fine-tune every layer.
-
-        :param stages: from `start`.
-        :param holdout: as there.
-        :param callbacks: the user's, for fine-tuning.
-        :return: the paper's model.
-        """
+    def _finish(self, stages: Pretrainer, holdout: Holdout, callbacks: Callbacks) -> Fitted:
+        """Fit the SVGPs, copy them in, and fine-tune every layer."""
         options = self.options
         model = stages.model
         schedule = stages.schedule
@@ -78,6 +67,8 @@ class PaperRecipe(Recipe):
             decay=is_variational,
             callbacks=callbacks,
         )
+        if not schedule.epochs:  # `fit` would have done it
+            model.forget_rows(stages.source)
         calibration = None
         if stages.validation is not None:
             rows = model.check_rows(stages.validation.sample(MOST_HELD, options.seed))
@@ -94,6 +85,7 @@ class PaperRecipe(Recipe):
                 class_weight=problem.class_weight,
                 sampler=Sampler() if options.inference == "sghmc" else None,
                 prediction_dtype="float64",
+                keep_rows=options.keep_rows,
                 seed=options.seed,
                 **options.given(*ARCHITECTURE_OPTIONS, "kl_weight", "natural_gradient", "num_data"),
             )

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mvdgp_tf.analysis.conformal import limits
+from mvdgp_tf.metrics.conformal import limits
 
 
 @given(st.integers(20, 60), st.floats(0.05, 0.95))

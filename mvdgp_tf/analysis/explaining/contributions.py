@@ -19,12 +19,14 @@ from mvdgp_tf.analysis.explaining.shapley import antithetic_orders, shapley_valu
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.encoders.ngrams import NGrams
 from mvdgp_tf.data.views import AnyViews, Matrix
+from mvdgp_tf.models.forward import with_means_only
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.models.stacks import through
 from mvdgp_tf.outcomes import Outcome
 
 _LEAST_SIZE = 1e-200  # columns that all add nothing then share the rest evenly
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(2)  # of the integral along the way
+# Of the integral along the way. A DNN's slopes change more abruptly than a GP's.
+_NODES = 2
+_NODES_WITH_A_DNN = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,20 +143,17 @@ def _integrated_gradients(parts: Parts, directions: np.ndarray) -> list[np.ndarr
     forward = parts.forward
     scalers = forward.stacks.scalers
     dtype = forward.draws["head"].dtype
-    layers = {key: layer.mean_only() if hasattr(layer, "mean_only") else layer for key, layer in forward.layers.items()}
-    no_noise = {key: 0 * draws[:1] for key, draws in forward.draws.items()}
-    means_only = forward._replace(layers=layers, draws=no_noise)
+    means_only = with_means_only(forward)
 
     # The scalers centre the training rows, and put a missing cell at that centre.
     scaled = [tf.cast(scaler.call(tf.constant(raw)), dtype) for scaler, raw in zip(scalers, parts.raw, strict=True)]
     slopes: list[Any] = [0.0] * len(scaled)
-    for node, weight in zip((_NODES + 1) / 2, _WEIGHTS / 2, strict=True):
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES_WITH_A_DNN if forward.stacks.joint else _NODES)
+    for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
         inputs = [node * x for x in scaled]
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(inputs)
-            stacks = zip(forward.stacks.view_keys.values(), inputs, strict=True)
-            outputs = [through(keys, x[None], lambda key, x: layers[key](x)[0]) for keys, x in stacks]
-            mean = means_only.mean_of(outputs)
+            mean = means_only.mean_of(inputs)
         by_direction = [tape.gradient(mean, inputs, tf.cast(direction, dtype)) for direction in directions]
         for view, gradients in enumerate(zip(*by_direction, strict=True)):
             slopes[view] = slopes[view] + weight * np.stack(gradients, 2)

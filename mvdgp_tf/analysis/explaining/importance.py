@@ -11,7 +11,8 @@ from gpflux.layers import GPLayer
 from mvdgp_tf.analysis.explaining.shapley import shapley_values, stratified_orders
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.views import AnyViews, PerRow
-from mvdgp_tf.layers.kernels import LinearPlusMatern
+from mvdgp_tf.engine.prediction import current_posterior
+from mvdgp_tf.models.forward import with_means_only
 from mvdgp_tf.models.mvdgp import MvDGP
 
 _MAX_ROWS = 4096
@@ -58,7 +59,7 @@ def column_relevance(model: MvDGP) -> dict[str, dict[str, float]]:
     """Share out the inverse ARD lengthscales of the first layer that reads each view.
 
     Lengthscales are on the scaled columns, so they are comparable. In the pooled model, whose lengthscales are equal on
-    wide views, it is the layer's response to each column instead.
+    wide views, it is the model's response to each column instead.
 
     :param model: the fitted model.
     :return: by view, each column's share. A text column adds up its categories, a constant one has 0, and a view whose
@@ -66,11 +67,13 @@ def column_relevance(model: MvDGP) -> dict[str, dict[str, float]]:
     """
     relevance = {}
     start = 0
-    for scaler, stack, width in zip(model.scalers, model.view_layers.values(), model.stacks.view_widths, strict=True):
+    slopes = _mean_slopes(model) if model.propagation == "moments" else None
+    views = zip(model.scalers, model.view_layers.values(), model.stacks.view_widths, strict=True)
+    for place, (scaler, stack, width) in enumerate(views):
         layer = stack[0] if stack else model.shared_layers[0]
         columns = slice(None) if stack else slice(start, start + width)
         start += width
-        by_input = _input_relevance(layer)
+        by_input = slopes[place] if slopes else _inverse_lengthscales(layer)
         if by_input is None:
             continue
         varies = scaler.multiplier.numpy() != 0
@@ -81,22 +84,24 @@ def column_relevance(model: MvDGP) -> dict[str, dict[str, float]]:
     return relevance
 
 
-def _input_relevance(layer: GPLayer) -> np.ndarray | None:
+def _inverse_lengthscales(layer: GPLayer) -> np.ndarray | None:
     """[D]; None if the kernel has no lengthscale for each input."""
     kernel: Kernel = getattr(layer.kernel, "kernel", None)
     if not hasattr(kernel, "lengthscales") or not kernel.ard or not isinstance(kernel.active_dims, slice):
         return None
-    return _mean_slopes(layer) if isinstance(kernel, LinearPlusMatern) else 1.0 / kernel.lengthscales.numpy()
+    return 1.0 / kernel.lengthscales.numpy()
 
 
-def _mean_slopes(layer: GPLayer) -> np.ndarray:
-    """The typical change of a layer's mean per standard deviation of each input, at its inducing points; [D]."""
-    Z = layer.Z.numpy()  # [M, D]
-    x = tf.constant(Z[np.arange(_SLOPE_ROWS) % len(Z)])
+def _mean_slopes(model: MvDGP) -> list[np.ndarray]:
+    """The typical change of f per standard deviation of each scaled column, at the views' inducing points; [D] each."""
+    generator = np.random.default_rng(0)
+    points = [stack[0].Z.numpy() for stack in model.view_layers.values()]
+    scaled = [tf.constant(generator.permutation(Z)[np.arange(_SLOPE_ROWS) % len(Z)]) for Z in points]
+    forward = with_means_only(current_posterior(model))
     with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(x)
-        mean = layer.predict(x)[0]
+        tape.watch(scaled)
+        mean = forward.mean_of(scaled)
     # Random signs on the outputs give every output's squared slope, on average, from one gradient.
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], mean.shape)
-    slopes = tape.gradient(mean, x, tf.constant(signs)).numpy()
-    return np.sqrt(np.mean(slopes**2, 0)) * Z.std(0)
+    slopes = tape.gradient(mean, scaled, tf.constant(generator.choice([-1.0, 1.0], mean.shape)))
+    spreads = model.column_spreads or [Z.std(0) for Z in points]
+    return [np.sqrt(np.mean(np.square(slope), 0)) * spread for slope, spread in zip(slopes, spreads, strict=True)]

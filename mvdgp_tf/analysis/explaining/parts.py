@@ -51,12 +51,12 @@ class Parts:
 
     @classmethod
     def remembered(cls, network: MvDGP) -> "Parts":
-        """Get the training rows that a model keeps.
+        """Get the typical rows that a model remembers.
 
         :param network: the fitted model.
         :return: those rows.
         """
-        outputs, present = network.concatenate.remembered_views()
+        outputs, present = network.remembered_views()
         tensors = [tf.cast(output[None], network.prediction_dtype) for output in outputs]
         return cls(network, current_posterior(network), tensors, present)
 

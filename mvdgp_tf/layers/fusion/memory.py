@@ -33,6 +33,14 @@ class ViewMemory(keras.layers.Layer):
         self.rows.assign(tf.concat([tf.cast(joined, self.dtype), self.rows], 0)[:MEMORY_ROWS])
         self.rows_seen.assign_add(tf.shape(joined, tf.int64)[0])
 
+    def replace_with(self, points: np.ndarray) -> None:
+        """Forget every row, and hold these points in their place.
+
+        :param points: [at most `MEMORY_ROWS`, W].
+        """
+        self.rows.assign(np.resize(points, self.rows.shape).astype(self.dtype))
+        self.rows_seen.assign(len(points))
+
     def remembered(self) -> tf.Tensor:
         """Read the memory.
 

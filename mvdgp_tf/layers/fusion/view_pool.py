@@ -7,13 +7,15 @@ import tensorflow as tf
 
 from mvdgp_tf.layers.equations import Moments
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
-from mvdgp_tf.layers.parameters import own_variables
+from mvdgp_tf.layers.fusion.joint_term import JointTerm
+from mvdgp_tf.layers.parameters import own_variables, value
 
 _EXAMPLES = 2048
 _NO_EXAMPLE = -1.0  # in the place of a variance
 _FREEDOM = 6.0  # of the Student's t by which an output is judged: views that belong together still disagree at times
 _MOST_LOG_ODDS = 200.0
 _LEAST_AGREEMENT = 1e-100
+_LEAST_VARIANCE = 1e-30  # its root must have a gradient
 
 
 class _Conditional(NamedTuple):
@@ -24,6 +26,14 @@ class _Conditional(NamedTuple):
     weights: tf.Tensor  # [N, V], with which they reach the sum, directly or by standing in for a missing view
     unknown: tf.Tensor  # [N, 1], the variance of the sum that they leave
     residual_variance: tf.Tensor  # [N, V], of each view given the row's others
+
+
+class JointMoments(NamedTuple):
+    """The output of the layer that reads the DNN's activations."""
+
+    mean: tf.Tensor  # [N, Q]
+    variance: tf.Tensor  # [N, 1]
+    term: JointTerm
 
 
 class ViewPool(ViewConcatenate):
@@ -50,7 +60,7 @@ class ViewPool(ViewConcatenate):
         """The prior odds that one of a row's views comes from another sample."""
         no_examples = tf.fill([_EXAMPLES, views, outputs + 1], _NO_EXAMPLE)
         self.examples = tf.Variable(no_examples, trainable=False, name="examples")
-        """Some training rows' means and variance by view, out of sample."""
+        """The means and variance by view of some typical rows, out of sample."""
 
     def assign(self, covariance: np.ndarray, view_weights: np.ndarray, intercept: np.ndarray) -> None:
         """Set how the views vary together, and how the next layer adds them up.
@@ -65,7 +75,7 @@ class ViewPool(ViewConcatenate):
         self.intercept.assign(intercept)
 
     def keep_examples(self, examples: np.ndarray) -> None:
-        """Store the first few thousand of some rows, for `remembered_views`.
+        """Store the first few thousand of some examples, for `remembered_views`.
 
         :param examples: each view's means and then their variance, [N, V, Q + 1]; NaN where a view is missing.
         """
@@ -85,13 +95,17 @@ class ViewPool(ViewConcatenate):
         is_used = is_present.any(1)
         return list(examples[is_used].swapaxes(0, 1)), is_present[is_used]
 
-    def pool(self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None) -> Moments:
+    def pool(
+        self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None, joint: JointMoments | None = None
+    ) -> Moments:
         """Fill in missing views, and partly set aside one that contradicts the others.
 
         :param means: the views' outputs, [N, V, Q]. Those of a missing view may hold any finite number.
         :param variances: theirs, [N, V].
         :param present: which views each row has, [N, V]; None if all.
-        :return: the means to join, [N, V, Q]; and the variance of their weighted sum, [N, 1].
+        :param joint: the term that reads all views at once, if the model has one.
+        :return: the means to join, [N, V, Q], with the joint term's as one more; and the variance of their weighted
+            sum, [N, 1].
         """
         given = self._condition(present)
         # What the row's other views did not foresee of each view.
@@ -107,12 +121,24 @@ class ViewPool(ViewConcatenate):
         within = tf.reduce_sum(by_view, 1, keepdims=True)
 
         means -= swapped[..., None] * residuals
+        from_gaps = 0.0
         if present is not None:
             seen = given.seen[..., None]
             expected = tf.matmul(self.covariance[None], tf.matmul(given.precision, means))
             means = seen * means + (1.0 - seen) * expected
-            means += (given.unknown / self._total_variance())[..., None] * self.prior_means
-        return means, within + between + given.unknown
+            from_gaps = (given.unknown / self._total_variance())[..., None] * self.prior_means
+        if joint is None:
+            return means + from_gaps, within + between + given.unknown
+
+        # The joint term has read a swapped view too. As far as that is likely, the views' sum stands in for it.
+        trust = (1.0 - tf.reduce_sum(swapped, 1, keepdims=True)) * tf.reduce_max(given.seen, 1, keepdims=True)
+        stand_in = value(joint.term.slope) * tf.reduce_sum(self.view_weights[:, None] * means, 1)
+        joint_mean = trust * joint.mean + (1.0 - trust) * stand_in
+        weight = value(joint.term.weight)
+        # What the missing views would have told the two is much the same, so the standard deviations add up.
+        unknown = tf.square(_root(given.unknown) + weight * _root(joint.term.gap_costs.variance(given.seen)))
+        variance = within + between + unknown + tf.square(weight) * joint.variance
+        return tf.concat([means + from_gaps, joint_mean[:, None]], 1), variance
 
     def _covariance_with_sum(self) -> tf.Tensor:
         return tf.reduce_sum(self.covariance * self.view_weights, 1)  # [V]
@@ -199,6 +225,10 @@ def marginal_precision(precision: tf.Tensor, seen: tf.Tensor) -> tf.Tensor:
     by_row = 0.0 * seen[..., None] + precision
     by_row, _ = tf.while_loop(lambda _, pending: tf.reduce_sum(pending) > 0.5, drop_one, (by_row, 1.0 - seen))
     return by_row * seen[..., None] * seen[:, None]
+
+
+def _root(variance: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(variance + _LEAST_VARIANCE)
 
 
 def _diagonal(matrix: tf.Tensor) -> tf.Tensor:

@@ -52,27 +52,34 @@ def tune_view(raw: np.ndarray, targets: TargetRows) -> tuple[Scaling, ViewKernel
     scaling, log_noise = _best_start(sample, propose(raw), targets)
     scaling = scaling.normalised(raw)
 
-    column_std = _COLUMN_STD * np.exp(-_ROWS_PER_COLUMN * columns / len(targets))
+    share = targets.effective_share(scaling.apply(sample))
+    independent_rows = share * len(targets)
+    column_std = _COLUMN_STD * np.exp(-_ROWS_PER_COLUMN * np.count_nonzero(scaling.multiplier) / independent_rows)
     own_lengthscales = columns if column_std > _LEAST_COLUMN_STD else 0
     means = np.r_[_PRIOR_MEANS, np.zeros(own_lengthscales)]
     stds = np.r_[_PRIOR_STDS, np.full(own_lengthscales, column_std)]
-    loss = _summed_over_outputs(lambda rows, known: view_loss(scaling.apply(sample[rows]), known), targets)
+    loss = _summed_over_outputs(lambda rows, known: view_loss(scaling.apply(sample[rows]), known), targets, share)
     logs = _most_probable(loss, means, stds, log_noise, evaluations=10 + round(12 * column_std))
     return scaling, view_kernel(logs, columns), np.exp(logs[0])
 
 
-def tune_sum(kernels: Sequence[np.ndarray], noises: Sequence[float], targets: TargetRows) -> tuple[np.ndarray, float]:
+def tune_sum(
+    kernels: Sequence[np.ndarray], noises: Sequence[float], targets: TargetRows, share: float = 1.0
+) -> tuple[np.ndarray, float]:
     """Choose the settings of a GP with a weighted sum of the V views' kernels.
 
     :param kernels: their matrices, [N, N] each.
     :param noises: those that were chosen for the views alone.
     :param targets: of the N rows.
+    :param share: how many independent rows each is worth.
     :return: the kernels' weights [V], and the noise variance.
     """
     V = len(kernels)
     means = np.r_[np.log(noises).mean(), np.full(V, -np.log(V))]
     stds = np.r_[_PRIOR_STDS[0], np.full(V, _KERNEL_WEIGHT_STD)]
-    loss = _summed_over_outputs(lambda rows, known: sum_loss([K[np.ix_(rows, rows)] for K in kernels], known), targets)
+    loss = _summed_over_outputs(
+        lambda rows, known: sum_loss([K[np.ix_(rows, rows)] for K in kernels], known), targets, share
+    )
     values = np.exp(_most_probable(loss, means, stds, means[0], evaluations=12))
     return values[1:], values[0]
 
@@ -101,12 +108,13 @@ def _output_sets(targets: TargetRows) -> list[tuple[np.ndarray, TargetRows]]:
     return sets
 
 
-def _summed_over_outputs(loss_of: Callable[[np.ndarray, TargetRows], Loss], targets: TargetRows) -> Loss:
+def _summed_over_outputs(loss_of: Callable[[np.ndarray, TargetRows], Loss], targets: TargetRows, share: float) -> Loss:
+    """Each row counts as `share` independent ones."""
     losses = [loss_of(rows, known) for rows, known in _output_sets(targets)]
 
     def total(logs: np.ndarray) -> tuple[float, np.ndarray]:
         values, gradients = zip(*(loss(logs) for loss in losses), strict=True)
-        return sum(values), np.sum(gradients, 0)
+        return share * sum(values), share * np.sum(gradients, 0)
 
     return total
 

@@ -15,6 +15,7 @@ from mvdgp_tf.layers.precision import exact_products
 from mvdgp_tf.layers.svgp_twin import copy_into, svgp_parameters
 from mvdgp_tf.models import initial_values
 from mvdgp_tf.models.dnn import MultiViewDNN, Regularisation
+from mvdgp_tf.models.initial_values import Placement
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.recipes.holdout import FEWEST_HELD, choose_held, enough_held, split
 from mvdgp_tf.recipes.pretraining.schedule import Schedule
@@ -23,6 +24,7 @@ from mvdgp_tf.recipes.running.checkpoints import model_fingerprint
 from mvdgp_tf.recipes.running.runner import History, StageRunner
 
 METHODS = ("closed_form", "adam")
+LayerSamples = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class Pretraining(dict[str, History]):
@@ -30,7 +32,7 @@ class Pretraining(dict[str, History]):
 
     dnn: MultiViewDNN
     svgps: dict[str, SVGP]
-    data: dict[str, tuple[np.ndarray, np.ndarray]]
+    data: LayerSamples
     """For each SVGP, a sample of the inputs and targets that it was fitted to, as its `elbo` takes them."""
 
 
@@ -148,30 +150,34 @@ class Pretrainer:
         result = self.result
         stacks = self.model.stacks
         with self.model.distribute_strategy.scope(), initial_values.one_blas_thread(), exact_products():
-            result.data = self._sample_activations(result.dnn)
+            result.data, placements = self._sample_activations(result.dnn)
             result.svgps = {}
             for key, layer in stacks.distinct_layers().items():
                 is_output = key == stacks.shared_keys[-1]
                 least_noise = self.schedule.output_noise if is_output else self.schedule.hidden_noise
                 x, y = result.data[key]
-                result.svgps[key] = start_svgp(layer, result.dnn.blocks[key], x, y, least_noise, self.model.seed)
+                result.svgps[key] = start_svgp(layer, result.dnn.blocks[key], x, y, least_noise, placements[key])
             result["svgp"] = self._fit_svgps(result.dnn, result.svgps, method)
         for key, svgp in result.svgps.items():
             copy_into(stacks.layers[key], svgp)
         synchronise(self.model)
 
-    def _sample_activations(self, dnn: MultiViewDNN) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    def _sample_activations(self, dnn: MultiViewDNN) -> tuple[LayerSamples, dict[str, Placement]]:
         model = self.model
         most_points = max(layer.q_mu.shape[0] for layer in model.gp_layers)
         size = initial_values.sample_size(sum(scaler.width for scaler in model.scalers), most_points)
-        shard = Shard.whole(self.source.sample(size, model.seed).dense().views, has_gaps=True)
+        rows = self.source.sample(size, model.seed)
+        shard = Shard.whole(rows.dense().views, has_gaps=True)
         _, joined = dnn.activations(shard)
         model.concatenate.remember(joined)
         samples = {}
+        placements = {}
         for key, tensors in layer_data(dnn, shard).items():
             x, y, counts = map(np.asarray, tensors)
-            samples[key] = (x[counts], y[counts]) if counts.any() else (x, y)
-        return samples
+            counts = counts if counts.any() else ~counts
+            samples[key] = (x[counts], y[counts])
+            placements[key] = Placement(model.seed, model.keep_rows, rows.groups).of_rows(counts)
+        return samples, placements
 
     def _fit_svgps(self, dnn: MultiViewDNN, svgps: dict[str, SVGP], method: str) -> History:
         layers = self.model.stacks.layers

@@ -29,8 +29,8 @@ from mvdgp_tf.layers.parameters import Parameters
 from mvdgp_tf.layers.posterior import shares_a_kernel
 from mvdgp_tf.layers.sparse import Input, SparseRows
 from mvdgp_tf.layers.svgp_twin import svgp_parameters, twin_of
-from mvdgp_tf.models import initial_values
 from mvdgp_tf.models.dnn import Block, MultiViewDNN
+from mvdgp_tf.models.initial_values import Placement
 from mvdgp_tf.recipes.pretraining.kernel_search import ridge, search_kernel
 
 _SEARCH_ROWS = 1024
@@ -58,7 +58,9 @@ def is_solvable(layer: GPLayer) -> bool:
     return shares_a_kernel(layer) and has_profile(layer.kernel.kernel)
 
 
-def start_svgp(layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, least_noise: float, seed: int) -> SVGP:
+def start_svgp(
+    layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, least_noise: float, placement: Placement
+) -> SVGP:
     """Make a layer's twin, and set all but its q(u) from the DNN.
 
     :param layer: that is to be pre-trained.
@@ -66,7 +68,7 @@ def start_svgp(layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, least
     :param x: a sample of the block's inputs, [N, D].
     :param y: its outputs for them, [N, Q].
     :param least_noise: as a share of their variance.
-    :param seed: of the inducing points.
+    :param placement: of the inducing points among x.
     :return: the SVGP.
     """
     svgp = twin_of(layer)
@@ -79,7 +81,7 @@ def start_svgp(layer: GPLayer, block: Block, x: np.ndarray, y: np.ndarray, least
     sensitivity = block.sensitivity(x)
     guidance = len(x) / (len(x) + _ROWS_PER_COLUMN * x.shape[1])
     relevance = (sensitivity / (sensitivity.mean() or 1.0) + _LEAST_RELEVANCE) ** guidance  # [D]
-    Z = initial_values.inducing_points(x * relevance, layer.q_mu.shape[0], seed) / relevance
+    Z = placement.inducing_points(x * relevance, layer.q_mu.shape[0]) / relevance
     for points in svgp.inducing_variable.inducing_variables:
         points.Z.assign(Z)
 

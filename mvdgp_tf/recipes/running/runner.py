@@ -50,6 +50,9 @@ class StageRunner:
         log_dir: str | PathLike[str] | None,
         checkpoint_dir: str | PathLike[str] | None,
     ) -> None:
+        self.strategy = strategy
+        self.histories: dict[str, History] = {}
+        """The logs of the stages that have run."""
         self.verbose = bool(verbose) and is_chief(strategy)
         self.log_dir = Path(log_dir) if log_dir is not None and is_chief(strategy) else None
         self.checkpoint_dir = None if checkpoint_dir is None else Path(checkpoint_dir)
@@ -90,15 +93,14 @@ class StageRunner:
         steps = epochs * source.num_batches(batch_size)
         self._compile(model, learning_rate, steps, is_validated=validation_rows is not None, by_step=bool(callbacks))
         if not epochs:  # which Keras would refuse
-            return {"loss": []}
+            return self.histories.setdefault(stage, {"loss": []})
 
         stopping = None
         if stop_early and validation is not None:
             stopping = EarlyStopping(model, _PATIENCE, validation_loss() if validation_loss else np.inf)
         checkpoint = None
         if self.checkpoint_dir is not None:
-            # One fit may fine-tune two models, each with its own method of inference.
-            path = self.checkpoint_dir / f"{stage}-{type(model.inference).__name__}.checkpoint"
+            path = self.checkpoint_dir / f"{stage}.checkpoint"
             checkpoint = Checkpoint(path, self.fingerprint, model, stopping)
         validated_epochs = list(range(epochs, 0, -max(epochs // _VALIDATIONS, 1)))
         listeners = [
@@ -120,7 +122,9 @@ class StageRunner:
             validation_data=validation_rows,
             validation_freq=validated_epochs,
         ).history
-        return checkpoint.history if checkpoint else {name: list(map(float, part)) for name, part in history.items()}
+        as_floats = {name: list(map(float, part)) for name, part in history.items()}
+        self.histories[stage] = checkpoint.history if checkpoint else as_floats
+        return self.histories[stage]
 
     def record(self, stage: str, history: History, parameters: Mapping[str, Any]) -> History:
         """Report a stage that was solved in one go.
@@ -130,6 +134,7 @@ class StageRunner:
         :param parameters: the values that it found, by name.
         :return: the history.
         """
+        self.histories[stage] = history
         (loss,) = history["loss"]
         if self.verbose:
             tqdm(total=1, initial=1, desc=_TITLES[stage], unit="pass", postfix={"loss": f"{loss:.3f}"}).close()

@@ -8,14 +8,13 @@ import numpy as np
 from mvdgp_tf.learners.optimise import minimise
 from mvdgp_tf.learners.targets import TargetRows
 from mvdgp_tf.recipes.stacking.loss import StackingLoss
-from mvdgp_tf.recipes.stacking.weights import StackingWeights
 
 _FOLDS = 5
 _PRIOR_ROW_LENGTH = 0.8  # the root mean square length of a row of the matrix
 
 
 def fit_mixing(
-    loss: StackingLoss, terms: np.ndarray, plain: StackingWeights, targets: TargetRows
+    loss: StackingLoss, terms: np.ndarray, plain: np.ndarray, noise: np.ndarray, targets: TargetRows
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit a matrix whose product with the views' terms corrects their plain sum.
 
@@ -23,21 +22,21 @@ def fit_mixing(
 
     :param loss: has the targets.
     :param terms: the views' weighted outputs side by side, [N, V Q].
-    :param plain: the fit of their plain sum, whose intercept and noise are kept.
+    :param plain: the mean of f that is corrected, [N, Q].
+    :param noise: the likelihood's, which is kept.
     :param targets: has the groups, for cross-fitting.
     :return: the matrix, [V Q, Q]; and its correction for each row, out of fold, [N, Q].
     """
-    Q = len(plain.intercept)
+    Q = plain.shape[1]
     shape = (terms.shape[1], Q)
     prior_std = _PRIOR_ROW_LENGTH / np.sqrt(Q)
-    plain_sum = terms.reshape(len(terms), -1, Q).sum(1) + plain.intercept
-    corrections = np.zeros_like(plain_sum)
+    corrections = np.zeros_like(plain)
     if Q == 1:
         return np.zeros(shape), corrections
 
     def fit(weights: np.ndarray) -> np.ndarray:
         def negative_log_posterior(z: np.ndarray) -> tuple[float, np.ndarray]:
-            rows = loss.gradients(plain_sum + terms @ (prior_std * z.reshape(shape)), None, plain.noise)
+            rows = loss.gradients(plain + terms @ (prior_std * z.reshape(shape)), None, noise)
             gradient = terms.T @ (prior_std * weights[:, None] * rows.by_mean)
             return 0.5 * z @ z - weights @ rows.log_density, z - gradient.ravel()
 
@@ -45,5 +44,5 @@ def fit_mixing(
         return prior_std * best.reshape(shape)
 
     for held in targets.folds(_FOLDS):
-        corrections[held] = terms[held] @ fit(targets.weights * ~held)
-    return fit(targets.weights), corrections
+        corrections[held] = terms[held] @ fit(loss.weights * ~held)
+    return fit(loss.weights), corrections

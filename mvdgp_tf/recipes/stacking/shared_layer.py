@@ -23,7 +23,7 @@ from mvdgp_tf.outcomes.head import Latent
 from mvdgp_tf.recipes.base import Calibration, Callbacks
 from mvdgp_tf.recipes.holdout import MOST_HELD, Holdout, split
 from mvdgp_tf.recipes.options import FitOptions
-from mvdgp_tf.recipes.running.runner import History, StageRunner, epochs_for, even_batch_size
+from mvdgp_tf.recipes.running.runner import StageRunner, epochs_for, even_batch_size
 from mvdgp_tf.recipes.stacking.layers import SHARED_VARIANCE
 from mvdgp_tf.recipes.stacking.stack import Stack
 
@@ -58,30 +58,21 @@ class OutOfSample(NamedTuple):
         order = np.argsort(task.places)
         places = task.places[order]
         moments = np.dstack([stack.means, stack.variances])[order]  # [N, V, Q + 1]
-        rows = rows_of_outputs(all_rows.take(places), list(moments.swapaxes(0, 1)))
+        outputs = list(moments.swapaxes(0, 1))
+        if stack.joint is not None:
+            outputs.append(np.c_[stack.joint.mean, stack.joint.variance][order])
+        rows = rows_of_outputs(all_rows.take(places), outputs)
         return cls(rows, holdout.is_held[places], stack.in_sample_shift[order])
-
-    @property
-    def moments(self) -> np.ndarray:
-        """Each view's means and then their variance, [N, V, Q + 1]; NaN where it is missing."""
-        return np.stack(self.rows.views, 1)
-
-    @property
-    def view_means(self) -> np.ndarray:
-        """[N, V, Q]; 0 where a view is missing."""
-        return np.nan_to_num(self.moments[..., :-1])
 
 
 def start_fusion(model: MvDGP, stack: Stack, sample: OutOfSample) -> None:
-    """Tell the model's `ViewPool` how to fill in missing views, and whether to doubt one that contradicts the rest.
+    """Tell the model's `ViewPool` what a row with no view gets, and whether to doubt one that contradicts the rest.
 
     :param model: as `build_model` gives it.
     :param stack: has the views' covariance and weights.
     :param sample: the training rows, which are taken to have no swapped view.
     """
     pool = cast(ViewPool, model.concatenate)
-    pool.assign(stack.covariance, stack.view_weights, stack.b)
-    pool.keep_examples(np.random.default_rng(model.seed).permutation(sample.moments))
     pool.prior_means.assign(_means_for_no_view(model, stack, model.check_rows(sample.rows)))
 
     rows = sample.rows.sample(_SWAP_TEST_ROWS, model.seed)
@@ -100,7 +91,7 @@ def fine_tune(
     options: FitOptions,
     runner: StageRunner,
     callbacks: Callbacks,
-) -> History:
+) -> None:
     """Train the GP of the shared layer. With early stopping, it stays at its start unless it helps.
 
     :param model: after `start_fusion`.
@@ -110,14 +101,13 @@ def fine_tune(
     :param options: the user's.
     :param runner: of this fit's stages.
     :param callbacks: the user's.
-    :return: the stage's logs.
     """
     train, held = split(sample.rows, sample.is_held & (holdout.stops_fine_tuning and validation is None))
     if validation is not None:
         held = _outputs_for_new_rows(model, validation.sample(sample_size(validation) // 2, model.seed))
     batch_size = options.batch_size or even_batch_size(train.num_rows, _BATCH_SIZE)
     steps = 50 + train.num_rows / 10
-    return runner.fit(
+    runner.fit(
         "fine_tuning",
         model,
         train,
@@ -147,6 +137,8 @@ def calibration(model: MvDGP, sample: OutOfSample) -> Calibration:
 def _means_for_no_view(model: MvDGP, stack: Stack, rows: Rows) -> np.ndarray:
     """The views' means [V, Q] at which a row with no view is predicted like the training rows as a whole."""
     variance = stack.view_weights @ stack.covariance @ stack.view_weights
+    if stack.joint is not None:
+        variance = np.square(np.sqrt(variance) + stack.joint.weight * np.sqrt(stack.joint.gap_costs.total))
     f = Latent(
         mean=tf.constant(stack.b[None, None]),
         variance=tf.constant([[[variance + SHARED_VARIANCE]]], tf.float64),
@@ -160,8 +152,11 @@ def _means_for_no_view(model: MvDGP, stack: Stack, rows: Rows) -> np.ndarray:
 
 def _outputs_for_new_rows(model: MvDGP, rows: Rows) -> Rows:
     shard = Shard.whole(rows.dense().views, has_gaps=True)
-    by_view = zip(model.posterior().by_view(shard), shard.present.numpy().T, strict=True)  # type: ignore[union-attr]
-    return rows_of_outputs(rows, [np.where(is_present[:, None], part[0], np.nan) for part, is_present in by_view])
+    forward = cast(MomentPass, model.posterior())
+    moments = forward.moments(forward.by_view(shard), shard.present)
+    present = [*np.asarray(shard.present).T, np.ones(rows.num_rows, bool)]  # the joint term is never missing
+    by_layer = zip(moments, present, strict=False)
+    return rows_of_outputs(rows, [np.where(is_present[:, None], part, np.nan) for part, is_present in by_layer])
 
 
 def _loss(model: MvDGP, rows: Rows) -> float:
