@@ -5,35 +5,30 @@ use_directory_urls: false # so that the built pages also work without a server
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Survival tutorial: survival.md
-  - Using the library:
-      - guide.md
-      - files.md
-      - outcomes.md
+  - Tutorials:
+      - tutorial.md
+      - survival.md
+  - How-to guides:
+      - data.md
       - text-and-images.md
-      - missing-views.md
+      - uncertainty.md
       - comparing.md
       - explaining.md
-      - report.md
-      - command-line.md
       - saving.md
+      - sharing.md
       - serving.md
       - scale.md
       - gplvm.md
-  - Look-up:
+      - keras.md
+  - How the model works: model.md
+  - Reference:
       - reference.md
+      - command-line.md
+      - files.md
       - api.md
-      - defaults.md
-      - datasets.md
-  - Measurements:
-      - results.md
-      - leaderboard.md
-      - speed.md
-  - Inside:
-      - notation.md
-      - natural-gradients.md
-      - contributing.md
+  - Benchmarks: benchmarks.md
+  - Data sets and credits: datasets.md
+  - Contributing: contributing.md
 
 theme:
   name: material

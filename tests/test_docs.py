@@ -2,10 +2,12 @@
 
 import os
 import re
+import shlex
 
 import pytest
 
 import mvdgp_tf
+from mvdgp_tf.cli.parser import build_parser
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,3 +43,41 @@ def test_the_api_reference_has_every_public_name():
     """The site is built without importing the package, so it can't follow the lazy names by itself."""
     documented = re.findall(r"^::: (\S+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.MULTILINE)
     assert [name for name, home in mvdgp_tf._HOMES.items() if f"{home}.{name}" not in documented] == []
+
+
+def read(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("estimator", "page"),
+    [
+        ("MvDGPClassifier", "reference.md"),
+        ("MvDGPRegressor", "reference.md"),
+        ("MvDGPSurvival", "reference.md"),
+        ("DeepGPLVM", "gplvm.md"),
+    ],
+)
+def test_the_manual_has_every_option(estimator, page):
+    named = re.findall(r"`(\w+)[`=]", read(page))
+    assert [option for option in getattr(mvdgp_tf, estimator)().get_params() if option not in named] == []
+
+
+def test_the_manual_has_every_flag():
+    flags = re.findall(r'"(--[a-z-]+)"', (ROOT / "mvdgp_tf" / "cli" / "parser.py").read_text(encoding="utf-8"))
+    text = (read("command-line.md") + read("serving.md")).replace("--no-views-alone", "--views-alone")
+    assert set(flags) - set(re.findall(r"--[a-z-]+", text)) == set()
+
+
+def test_every_command_that_is_shown_is_accepted():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", " ")
+    commands = re.findall(r"^mvdgp (.+)", text, re.MULTILINE)
+    assert commands
+    for command in commands:
+        build_parser().parse_args(shlex.split(command, comments=True))
+
+
+def test_the_contributors_page_gives_every_part_of_the_package_a_job():
+    parts = [path for path in (ROOT / "mvdgp_tf").iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()]
+    names = {path.name + "/" * path.is_dir() for path in parts if not path.name.startswith("_")}
+    assert set(re.findall(r"^\| `(\S+)` \|", read("contributing.md"), re.MULTILINE)) == names
