@@ -13,6 +13,7 @@ import numpy as np
 CLUSTER_ROWS = 5
 """The fewest rows behind a point. With five, a point correlates at about 0.5 with each, if the columns are many."""
 
+_NOISE_STREAM = 7919  # any number that a user is unlikely to spawn
 _SEEDS_AT_ONCE = 256  # whose distances to all rows take one product
 _LEAST_NUDGE = 0.1  # of a column's standard deviation: it parts points that start from the same centre
 
@@ -75,7 +76,9 @@ def anonymous_points(x: np.ndarray, groups: np.ndarray | None, count: int, seed:
     centres = centres[np.sort(first)]
 
     around = centres[np.arange(count - len(centres)) % len(centres)]
-    noise = np.random.default_rng(seed).standard_normal(around.shape)
+    # A stream of its own: rows that were simulated from the same seed would otherwise come back as the noise.
+    stream = np.random.SeedSequence(seed, spawn_key=(_NOISE_STREAM,))
+    noise = np.random.default_rng(stream).standard_normal(around.shape)
     return np.concatenate([centres, around + (spread if spread.any() else _LEAST_NUDGE) * noise])
 
 
