@@ -64,10 +64,12 @@ class TargetRows:
         membership = sparse.csr_array((np.ones(len(self)), (groups, np.arange(len(self)))))  # [groups, N]
 
         def intraclass_correlation(values: np.ndarray) -> float:
+            """By the analysis of variance, averaged over the columns that vary."""
             centred = values - values.mean(0)
-            total = np.sum(np.square(centred))
-            within = total - np.sum(np.square(membership @ centred) / sizes[:, None])
-            return max(1 - within / (len(self) - len(sizes)) / (total / (len(self) - 1)), 0.0) if total > 0 else 0.0
+            total = np.einsum("nd,nd->d", centred, centred)
+            within = total - np.sum(np.square(membership @ centred) / sizes[:, None], 0)
+            shares_within = within[total > 0] / total[total > 0] * (len(self) - 1) / (len(self) - len(sizes))
+            return max(1 - shares_within.mean(), 0.0) if len(shares_within) else 0.0
 
         typical_size = sizes @ sizes / len(self)
         return 1 / (1 + (typical_size - 1) * intraclass_correlation(x) * intraclass_correlation(np.nan_to_num(self.y)))
