@@ -1,1 +1,1 @@
-"""The defaults beside tuned baselines, on the same folds of many real data sets. See docs/leaderboard.md."""
+"""The defaults beside tuned baselines, on the same folds of many real data sets. See docs/benchmarks.md."""

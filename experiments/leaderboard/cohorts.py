@@ -1,6 +1,6 @@
 """Sets that come as users have them: a table for each view, with categories, gaps and missing views.
 
-docs/datasets.md credits them, and describes the folder that holds one.
+docs/datasets.md credits them, and docs/benchmarks.md describes the folder that holds one.
 """
 
 import os

@@ -72,13 +72,13 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     :param num_data: the number of rows, for a stream of unknown length.
     :param keep_rows: let the model hold training rows, as exact GPs do. That is a little more accurate, but whoever
         gets the file gets the rows.
-    :param pretrain: which model you get. True or "pooled" is the pooled model, and "closed_form" the paper's. "adam" is
+    :param pretrain: which model you get. True or "pooled" is the default, and "closed_form" the paper's. "adam" is
         the paper's model with the paper's minibatch training of the SVGPs, and False is that without pre-training.
     :param inference: "variational" or "sghmc".
     :param natural_gradient: train q(u) by natural gradients.
     :param batch_size: the rows in a step, over all devices.
     :param epochs: of fine-tuning; 0 stops after pre-training.
-    :param dnn_epochs: of the DNN; 0 leaves it out of the pooled model.
+    :param dnn_epochs: of the DNN; 0 leaves it out of the default model.
     :param svgp_epochs: of the SVGPs, with `pretrain="adam"`.
     :param learning_rate: the peak of fine-tuning's cosine schedule.
     :param early_stopping: True holds rows out and ends fine-tuning on the weights that predict them best.

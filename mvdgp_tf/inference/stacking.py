@@ -1,4 +1,4 @@
-"""How the pooled model trains: its shared layer learns from the views' out-of-sample outputs (Wolpert, 1992).
+"""How the default model trains: its shared layer learns from the views' out-of-sample outputs (Wolpert, 1992).
 
 On the views' outputs for their own training rows it would learn to be sure of noise. N counts rows and Q outputs.
 """
@@ -23,7 +23,7 @@ class OutputSchema(ViewSchema):
 
 
 def rows_of_outputs(rows: Rows, outputs: Sequence[np.ndarray]) -> Rows:
-    """Make the rows that the pooled model trains on.
+    """Make the rows that the default model trains on.
 
     :param rows: whose targets, weights and groups are kept.
     :param outputs: for each view, the means and then the variance from a layer that has not seen the row, [N, Q + 1];
@@ -35,7 +35,7 @@ def rows_of_outputs(rows: Rows, outputs: Sequence[np.ndarray]) -> Rows:
 
 
 class PooledForward(Protocol):
-    """The pooled model's forward pass, from the outputs of the layers below the shared one."""
+    """The default model's forward pass, from the outputs of the layers below the shared one."""
 
     def pooled(self, moments: Sequence[tf.Tensor], present: tf.Tensor | None) -> tuple[Latent, list[tf.Tensor]]: ...
 
@@ -46,7 +46,7 @@ class Stacking(Variational):
     def check_training_data(self, x: object) -> None:
         if not isinstance(x, Rows) or not isinstance(x.schemas[0], OutputSchema):
             raise ValueError(
-                "The pooled model can't be trained further: its views' layers were solved for all its training rows "
+                "The default model can't be trained further: its views' layers were solved for all its training rows "
                 "at once, and its shared layer learned from their out-of-sample outputs. Fit the estimator again, to "
                 "the old rows and the new. With pretrain='closed_form' you get the paper's model, which does train on."
             )

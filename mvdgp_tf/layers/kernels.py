@@ -1,4 +1,4 @@
-"""The kernel of a view in the pooled model: constant + linear + Matern 3/2 (Rasmussen and Williams, 2006, section 4.2).
+"""A view's kernel in the default model: constant + linear + Matern 3/2 (Rasmussen and Williams, 2006, section 4.2).
 
 The formulas take `xp`, which is NumPy for the learners and TensorFlow for the layers.
 N counts rows, M inducing points and D columns.

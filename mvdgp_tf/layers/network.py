@@ -1,4 +1,4 @@
-"""The default model's DNN, from the scaled views to its hidden activations, which a GP layer then reads.
+"""The default model's DNN, from the views to its hidden activations, which a GP layer then reads.
 
 It is an ensemble of K multilayer perceptrons that run as one (Gorishniy, Kotelnikov and Babenko, 2025), on
 piecewise-linear embeddings of their inputs (Gorishniy, Rubachev and Babenko, 2022).
@@ -33,6 +33,8 @@ def fixed(values: np.ndarray | float) -> gpflow.Parameter:
 class NormalScores(tf.Module):
     """A narrow view's features: each column's rank as a normal score, by interpolation, and a flag for its gaps.
 
+    They come from the raw columns, since the scaling that suits the view's GP may mix them.
+
     :param knots: ascending values of each column, [D, B].
     :param slopes: between them, [D, B - 1].
     :param lowest: the scores at the first knot, [D].
@@ -47,21 +49,44 @@ class NormalScores(tf.Module):
         self.flagged = tuple(flagged)
         self.width = self.knots.shape[0] + len(self.flagged)
 
-    def __call__(self, x: tf.Tensor, gaps: tf.Tensor) -> tf.Tensor:
-        """Compute the features.
+    def columns(self, raw: tf.Tensor, scaled: tf.Tensor) -> tf.Tensor:
+        """Transform each column on its own.
 
-        :param x: the scaled view, [N, D].
-        :param gaps: 1 where a cell was missing and otherwise 0, [N, D].
-        :return: [N, F].
+        :param raw: the view with a column for each value of a category, and NaN for the gaps, [N, D].
+        :param scaled: not used.
+        :return: the scores, with 0 for a gap; [N, D].
         """
         knots = value(self.knots)
-        passed = tf.minimum(tf.maximum(x[..., None], knots[:, :-1]), knots[:, 1:]) - knots[:, :-1]  # [N, D, B - 1]
+        is_gap = tf.math.is_nan(raw)
+        x = tf.where(is_gap, tf.zeros_like(raw), raw)[..., None]
+        passed = tf.minimum(tf.maximum(x, knots[:, :-1]), knots[:, 1:]) - knots[:, :-1]  # [N, D, B - 1]
         scores = value(self.lowest) + tf.reduce_sum(passed * value(self.slopes), 2)
-        return tf.concat([scores, tf.gather(gaps, self.flagged, axis=1)], 1) if self.flagged else scores
+        return tf.where(is_gap, tf.zeros_like(scores), scores)
+
+    def features(self, columns: tf.Tensor, gaps: tf.Tensor) -> tf.Tensor:
+        """Make the features.
+
+        :param columns: as `columns` gives them.
+        :param gaps: 1 where a cell is missing and otherwise 0, [N, D].
+        :return: [N, F].
+        """
+        return tf.concat([columns, tf.gather(gaps, self.flagged, axis=1)], 1) if self.flagged else columns
+
+    def typical_columns(self, scaled: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows of `columns` without any data.
+
+        :param scaled: typical rows of the scaled view, [N, D].
+        :param spreads: not used.
+        :return: as many rows, with each column at one of its knots; and the columns' standard deviations, [D].
+        """
+        knots = self.knots.numpy()
+        places = np.random.default_rng(0).integers(knots.shape[1], size=scaled.shape)
+        scores = self.columns(tf.constant(knots[np.arange(len(knots)), places]), scaled).numpy()
+        return scores, scores.std(0)
 
 
 class Components(tf.Module):
-    """A wide view's features: its leading components.
+    """A wide view's features: its leading components. The methods are those of `NormalScores`.
 
     :param directions: [D, F].
     """
@@ -71,14 +96,32 @@ class Components(tf.Module):
         self.directions = fixed(directions)
         self.width = self.directions.shape[1]
 
-    def __call__(self, x: tf.Tensor, gaps: tf.Tensor) -> tf.Tensor:
-        """Compute the features.
+    def columns(self, raw: tf.Tensor, scaled: tf.Tensor) -> tf.Tensor:
+        """Take the columns as the view's GP does.
 
-        :param x: the scaled view, [N, D].
+        :param raw: not used.
+        :param scaled: the view after its scaler, [N, D].
+        :return: the same.
+        """
+        return scaled
+
+    def features(self, columns: tf.Tensor, gaps: tf.Tensor) -> tf.Tensor:
+        """Make the features.
+
+        :param columns: as `columns` gives them.
         :param gaps: not used.
         :return: [N, F].
         """
-        return tf.matmul(x, value(self.directions))
+        return tf.matmul(columns, value(self.directions))
+
+    def typical_columns(self, scaled: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give rows of `columns` without any data.
+
+        :param scaled: typical rows of the scaled view, [N, D].
+        :param spreads: its columns' standard deviations, [D].
+        :return: the same two.
+        """
+        return scaled, spreads
 
 
 ViewFeatures = NormalScores | Components

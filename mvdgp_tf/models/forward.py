@@ -86,10 +86,11 @@ class SampledPass(NamedTuple):
         zeros = tf.zeros_like(self.draws["donor"])
         return self.shared(self.donors.fill([output + zeros for output in outputs], present))
 
-    def mean_of(self, scaled: Sequence[tf.Tensor]) -> tf.Tensor:
+    def mean_of(self, scaled: Sequence[tf.Tensor], for_dnn: Sequence[tf.Tensor] = ()) -> tf.Tensor:
         """Run the model as if each layer passed only its mean on.
 
         :param scaled: every view, after its scaler, [N, D].
+        :param for_dnn: none, since this model has no DNN.
         :return: the last layer's mean, [N, Q].
         """
         stacks = zip(self.stacks.view_keys.values(), scaled, strict=True)
@@ -114,7 +115,7 @@ class SampledPass(NamedTuple):
 
 
 class MomentPass(NamedTuple):
-    """The pooled model's way, for one layer per view under an output layer whose linear mean weighs them.
+    """The default model's way, for one layer per view under an output layer whose linear mean weighs them.
 
     The output layer reads the views' means, and the variance of their weighted sum is added to its own.
     Samples would give a target with little noise a density of spikes. A DNN's layer may give it one more input.
@@ -195,14 +196,15 @@ class MomentPass(NamedTuple):
         mean, own_variance = self._shared(outputs)
         return _with_draws((mean, own_variance + variance_below), self.draws["head"]), outputs
 
-    def mean_of(self, scaled: Sequence[tf.Tensor]) -> tf.Tensor:
+    def mean_of(self, scaled: Sequence[tf.Tensor], for_dnn: Sequence[tf.Tensor] = ()) -> tf.Tensor:
         """Run the model on the layers' means, with no view set aside.
 
         :param scaled: every view, after its scaler, [N, D].
+        :param for_dnn: every view as `LayerStacks.dnn_columns` gives it, [N, D].
         :return: the last layer's mean, [N, Q].
         """
         means = [self.layers[key](x[None])[0] for key, x in zip(self.stacks.first_keys, scaled, strict=True)]
-        features = self._features(scaled, [tf.zeros_like(x) for x in scaled])
+        features = self._features(for_dnn, [tf.zeros_like(x) for x in for_dnn])
         means += [part[None, :, :-1] for part in self._joint_moments(features, None)]
         return self._shared(means)[0][0]
 
@@ -216,11 +218,11 @@ class MomentPass(NamedTuple):
             return moments, []
         is_gap = [tf.cast(tf.math.is_nan(raw), raw.dtype) for raw in shard.views]
         gaps = [tf.gather(part, scaler.sources, axis=1) for scaler, part in zip(scalers, is_gap, strict=True)]
-        return moments, self._features(scaled, gaps)
+        return moments, self._features(self.stacks.dnn_columns(shard.views, scaled), gaps)
 
-    def _features(self, scaled: Sequence[tf.Tensor], gaps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def _features(self, columns: Sequence[tf.Tensor], gaps: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         by_view = self.stacks.joint.network.features if self.stacks.joint else []
-        return [features(x, is_gap) for features, x, is_gap in zip(by_view, scaled, gaps, strict=False)]
+        return [part.features(x, is_gap) for part, x, is_gap in zip(by_view, columns, gaps, strict=True)]
 
     def _joint_moments(self, features: Sequence[tf.Tensor], present: tf.Tensor | None) -> list[tf.Tensor]:
         """The joint layer's means and variance, [N, Q + 1], as a list that is empty if there is no such layer."""

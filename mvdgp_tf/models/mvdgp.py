@@ -61,13 +61,13 @@ class MvDGP(KerasFiles, ViewModel):
     :param likelihood: any GPflow likelihood.
     :param num_data: the number of rows that the KL is spread over; by default, those that `fit` trains on.
     :param concatenate: the layer that joins the views; by default a plain `ViewConcatenate`.
-    :param joint: the pooled model's DNN with its layer, which only an estimator can make.
+    :param joint: the default model's DNN with its layer, which only an estimator can make.
     :param num_samples: per row in a training step.
     :param prediction_samples: the number of components of the predictive mixture, the paper's K.
     :param kl_weight: tempers the training loss. `elbo` always uses 1.
     :param natural_gradient: train q(u) by natural gradients with an adaptive rate, the rest by the optimiser.
     :param sampler: the settings of SGHMC, which then takes the place of q(u).
-    :param propagation: what the views pass on: "samples"; or their "moments", as in the estimators' pooled model,
+    :param propagation: what the views pass on: "samples"; or their "moments", as in the estimators' default model,
         which only an estimator can train.
     :param prediction_dtype: what the layers predict in; by default their own dtype.
     :param scalers: one per view; by default the views are used as they come.

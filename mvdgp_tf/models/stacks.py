@@ -17,7 +17,7 @@ from mvdgp_tf.layers.fusion.donors import Donors, ExactDonors
 from mvdgp_tf.layers.fusion.joint_term import JointTerm
 from mvdgp_tf.layers.network import Network
 from mvdgp_tf.layers.parameters import input_width, output_width
-from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.layers.scaler import ViewScaler, one_hot
 from mvdgp_tf.layers.sparse import Input
 from mvdgp_tf.outcomes.head import Head
 
@@ -42,7 +42,7 @@ def through(keys: Sequence[str], x: Input, step: Step) -> tf.Tensor:
 
 
 class JointBranch(NamedTuple):
-    """The pooled model's way from all views at once to one more input of its shared layer."""
+    """The default model's way from all views at once to one more input of its shared layer."""
 
     network: Network
     layer: GPLayer
@@ -125,6 +125,18 @@ class LayerStacks:
         samples = max(output.shape[0] for output in outputs)
         outputs = [output if output.shape[0] == samples else tf.tile(output, [samples, 1, 1]) for output in outputs]
         return donors.fill(outputs, shard.present) if donors is not None and has_gaps else outputs
+
+    def dnn_columns(self, raw: Sequence[tf.Tensor], scaled: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Transform the views' columns for the joint branch.
+
+        :param raw: every view, [N, raw width].
+        :param scaled: the same after its scaler, [N, D].
+        :return: for each view [N, D], which is 0 at a typical row; or none, if there is no such branch.
+        """
+        if self.joint is None:
+            return []
+        views = zip(self.joint.network.features, self.scalers, raw, scaled, strict=True)
+        return [part.columns(one_hot(scaler.schema, as_given), x) for part, scaler, as_given, x in views]
 
     def draws_per_sample(self, head: Head) -> int:
         """Count the random numbers of a forward pass.

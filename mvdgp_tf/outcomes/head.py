@@ -355,7 +355,7 @@ class Head(ABC):
         :param weights: [N].
         :return: the encoding, and where f and the noise start.
         """
-        raise TypeError(f"{type(self).__name__} gives no working targets, so the pooled model can't use it.")
+        raise TypeError(f"{type(self).__name__} gives no working targets, so the default model can't use it.")
 
     def stacking_log_density(
         self, mean: tf.Tensor, std: tf.Tensor | None, noise: tf.Tensor, y: np.ndarray, smoothing: float

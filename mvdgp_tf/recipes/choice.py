@@ -6,7 +6,7 @@ from mvdgp_tf.recipes.default import DefaultRecipe
 from mvdgp_tf.recipes.options import FitOptions
 from mvdgp_tf.recipes.paper import PaperRecipe
 
-# The pooled model has a shape of its own, and is solved in closed form.
+# The default model has a shape of its own, and is solved in closed form.
 _PAPERS_OPTIONS = ("view_layers", "shared_layers", "covariance", "mean_function", "kernel")
 
 

@@ -1,4 +1,4 @@
-"""The default recipe, which gives the pooled model: stacked generalisation (Wolpert, 1992) as a two-layer deep GP.
+"""The default recipe, which pools the learners: stacked generalisation (Wolpert, 1992) as a two-layer deep GP.
 
 1. Each learner, the DNN among them, is fitted so that every training row gets an out-of-sample output.
 2. Stacking weights say how far to trust each learner and each view.

@@ -146,22 +146,25 @@ def _integrated_gradients(parts: Parts, directions: np.ndarray) -> list[np.ndarr
     means_only = with_means_only(forward)
 
     # The scalers centre the training rows, and put a missing cell at that centre.
-    scaled = [tf.cast(scaler.call(tf.constant(raw)), dtype) for scaler, raw in zip(scalers, parts.raw, strict=True)]
-    slopes: list[Any] = [0.0] * len(scaled)
+    raw = [tf.constant(view) for view in parts.raw]
+    scaled = [tf.cast(scaler.call(view), dtype) for scaler, view in zip(scalers, raw, strict=True)]
+    ends = [*scaled, *forward.stacks.dnn_columns(raw, scaled)]  # a DNN reads each view's columns in its own way
+    views = len(scaled)
+    added: list[Any] = [0.0] * views
     nodes, weights = np.polynomial.legendre.leggauss(_NODES_WITH_A_DNN if forward.stacks.joint else _NODES)
     for node, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
-        inputs = [node * x for x in scaled]
+        inputs = [node * x for x in ends]
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(inputs)
-            mean = means_only.mean_of(inputs)
+            mean = means_only.mean_of(inputs[:views], inputs[views:])
         by_direction = [tape.gradient(mean, inputs, tf.cast(direction, dtype)) for direction in directions]
-        for view, gradients in enumerate(zip(*by_direction, strict=True)):
-            slopes[view] = slopes[view] + weight * np.stack(gradients, 2)
+        for place, gradients in enumerate(zip(*by_direction, strict=True)):
+            added[place % views] += weight * np.stack(gradients, 2) * ends[place].numpy()[..., None]
 
     by_column = []
-    for slope, x, scaler in zip(slopes, scaled, scalers, strict=True):
+    for of_view, scaler in zip(added, scalers, strict=True):
         starts = np.unique(scaler.sources, return_index=True)[1]  # a text column's categories lie side by side
-        by_column.append(np.add.reduceat(slope * x.numpy()[..., None], starts, 1))
+        by_column.append(np.add.reduceat(of_view, starts, 1))
     return by_column
 
 

@@ -58,7 +58,7 @@ def _mean_log_density(model: MvDGP, rows: Rows, kept: frozenset[int]) -> float:
 def column_relevance(model: MvDGP) -> dict[str, dict[str, float]]:
     """Share out the inverse ARD lengthscales of the first layer that reads each view.
 
-    Lengthscales are on the scaled columns, so they are comparable. In the pooled model, whose lengthscales are equal on
+    Lengthscales are on the scaled columns, so they are comparable. In the default model, where they are equal on
     wide views, it is the model's response to each column instead.
 
     :param model: the fitted model.
@@ -96,12 +96,20 @@ def _mean_slopes(model: MvDGP) -> list[np.ndarray]:
     """The typical change of f per standard deviation of each scaled column, at the views' inducing points; [D] each."""
     generator = np.random.default_rng(0)
     points = [stack[0].Z.numpy() for stack in model.view_layers.values()]
-    scaled = [tf.constant(generator.permutation(Z)[np.arange(_SLOPE_ROWS) % len(Z)]) for Z in points]
+    spreads = list(model.column_spreads or [Z.std(0) for Z in points])
+    rows = [generator.permutation(Z)[np.arange(_SLOPE_ROWS) % len(Z)] for Z in points]
+    views = len(rows)
+    for view, features in enumerate(model.stacks.joint.network.features if model.stacks.joint else []):
+        columns, spread = features.typical_columns(rows[view], spreads[view])
+        rows.append(columns)
+        spreads.append(spread)
+
+    inputs = [tf.constant(part) for part in rows]
     forward = with_means_only(current_posterior(model))
     with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(scaled)
-        mean = forward.mean_of(scaled)
+        tape.watch(inputs)
+        mean = forward.mean_of(inputs[:views], inputs[views:])
     # Random signs on the outputs give every output's squared slope, on average, from one gradient.
-    slopes = tape.gradient(mean, scaled, tf.constant(generator.choice([-1.0, 1.0], mean.shape)))
-    spreads = model.column_spreads or [Z.std(0) for Z in points]
-    return [np.sqrt(np.mean(np.square(slope), 0)) * spread for slope, spread in zip(slopes, spreads, strict=True)]
+    slopes = tape.gradient(mean, inputs, tf.constant(generator.choice([-1.0, 1.0], mean.shape)))
+    changes = [slope.numpy() * spread for slope, spread in zip(slopes, spreads, strict=True)]
+    return [np.sqrt(np.mean(np.square(sum(changes[view::views])), 0)) for view in range(views)]

@@ -47,8 +47,8 @@ class Clusters(NamedTuple):
     def centres(self, x: np.ndarray) -> np.ndarray:
         """Average each cluster, without each column's extremes. A value that only one row has never shows.
 
-        :param x: any columns of the rows that were clustered, [N, D].
-        :return: [C, D].
+        :param x: any values of the rows that were clustered, [N, ...].
+        :return: [C, ...].
         """
         ordered = np.sort(x[self.members], 1)  # [C, size, D]
         return ordered[:, self.trimmed : -self.trimmed].mean(1)

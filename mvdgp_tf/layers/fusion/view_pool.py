@@ -1,4 +1,4 @@
-"""The pooled model's way of joining views that all predict the same Q things. N counts rows and V views."""
+"""The default model's way of joining views that all predict the same Q things. N counts rows and V views."""
 
 from typing import NamedTuple
 

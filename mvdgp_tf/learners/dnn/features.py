@@ -16,7 +16,7 @@ MOST_COLUMNS = 150
 
 _COMPONENTS = 64
 _ROWS_AT_ONCE = 1024
-_MOST_KNOTS = 32
+_KNOTS = 32
 _LEAST_STD = 1e-9  # of the largest: a component beyond the view's rank is left at zero
 
 
@@ -31,11 +31,13 @@ def choose_features(task: LearningTask, place: int) -> tuple[ViewFeatures, np.nd
     if view.x.shape[1] > MOST_COLUMNS:
         components = _components(view, task.seed)
         return components, np.zeros(components.width, bool)
-    gaps = np.isnan(dense_view(task.all_rows, place, task.places[view.rows]))
-    flagged = np.flatnonzero((gaps.sum(0) >= CLUSTER_ROWS) & view.x.any(0))
-    knots, scores = _knots(view.x)
+    raw = dense_view(task.all_rows, place, task.places[view.rows])
+    varies = view.scaling.multiplier != 0
+    flagged = np.flatnonzero((np.isnan(raw).sum(0) >= CLUSTER_ROWS) & varies)
+    columns = [column[~np.isnan(column)] for column in np.where(varies, raw, 0.0).T]
+    knots, scores = map(np.array, zip(*map(_knots, columns), strict=True))  # [D, B] each
     # A column of two values gets a step of 1, since a score would blow up a rare category.
-    is_continuous = ((view.x > view.x.min(0)) & (view.x < view.x.max(0))).any(0)
+    is_continuous = np.array([len(np.unique(column)) > 2 for column in columns])
     ranges = np.ptp(scores, axis=1)
     scores /= np.where(is_continuous | (ranges == 0), 1.0, ranges)[:, None]
     rises = np.diff(scores)
@@ -61,21 +63,20 @@ def features_of_all_rows(task: LearningTask, place: int, features: ViewFeatures)
     parts = []
     for start in range(0, rows.num_rows, _ROWS_AT_ONCE):
         raw = dense_view(rows, place, slice(start, start + _ROWS_AT_ONCE))
-        x = tf.constant(task.views[place].scaling.apply(raw))
-        parts.append(features(x, tf.constant(np.isnan(raw), tf.float64)).numpy().astype(np.float32))
+        columns = features.columns(tf.constant(raw), None)
+        parts.append(features.features(columns, tf.constant(np.isnan(raw), tf.float64)).numpy().astype(np.float32))
     return np.concatenate(parts), is_present
 
 
-def _knots(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The means of equal runs of each sorted column, and the normal scores of their ranks; [D, B] each."""
-    count = int(np.clip(len(x) // CLUSTER_ROWS, 1, _MOST_KNOTS))
-    runs = np.array_split(np.sort(x, 0), count)
+def _knots(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means of equal runs of the sorted values, and the normal scores of their ranks; [B] each."""
+    count = int(np.clip(len(column) // CLUSTER_ROWS, 1, _KNOTS))
     # Equal values must give equal knots, whatever the rounding of their mean.
-    knots = np.array([np.clip(run.mean(0), run[0], run[-1]) for run in runs]).T
-    is_tied = knots[:, :, None] == knots[:, None]  # [D, B, B]
-    scores = is_tied @ ndtri((np.arange(count) + 0.5) / count) / is_tied.sum(2)
-    # The last is there twice, so that even a single knot has a slope.
-    return np.c_[knots, knots[:, -1]], np.c_[scores, scores[:, -1]]
+    knots = np.array([np.clip(run.mean(), run[0], run[-1]) for run in np.array_split(np.sort(column), count)])
+    is_tied = knots[:, None] == knots
+    scores = is_tied @ ndtri((np.arange(count) + 0.5) / count) / is_tied.sum(1)
+    repeated = np.arange(_KNOTS) * count // _KNOTS  # so that a column of few rows has as many as the others
+    return knots[repeated], scores[repeated]
 
 
 def _components(view: TunedView, seed: int) -> Components:

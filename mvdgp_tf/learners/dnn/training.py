@@ -30,7 +30,10 @@ _SCALE_RATE = 20.0  # the features' scales learn this much faster than the weigh
 # For the shortest schedule. Per pass over the rows they stay the same in a longer one.
 _DROPOUT = 0.3
 _WEIGHT_DECAY = 3.0
-_SCALE_DECAYS = (0.3, 0.9)  # at the start and at the end: a lasso path, on which early stopping picks a point
+_SCALE_DECAY = 0.25
+# With few rows that decay rises as training goes on: a lasso path, on which early stopping picks a point.
+_MOST_SCALE_DECAY = 0.9
+_ROWS_FOR_MOST_DECAY = 400
 _LEAST_STEPS = 500
 _PASSES = 30
 _MOST_ROWS_SEEN = 2e7
@@ -43,6 +46,7 @@ class DNNSchedule:
     units: int
     batch_size: int
     steps: int
+    last_scale_decay: float
     learning_rate: float = 5e-3
 
     @classmethod
@@ -55,7 +59,10 @@ class DNNSchedule:
         units = 32 * round(np.clip(3 * (rows / 5000) ** 0.25, 3, 8))
         batch_size = int(np.clip(rows // 100, 256, 1024))
         rows_seen = min(_PASSES * rows, _MOST_ROWS_SEEN)
-        return cls(units, batch_size, max(_LEAST_STEPS, math.ceil(rows_seen / batch_size)))
+        steps = max(_LEAST_STEPS, math.ceil(rows_seen / batch_size))
+        # Rounded, so that the folds of a cross-validation share a graph.
+        decay = round(_MOST_SCALE_DECAY * math.sqrt(_ROWS_FOR_MOST_DECAY / rows), 1)
+        return cls(units, batch_size, steps, float(np.clip(decay, _SCALE_DECAY, _MOST_SCALE_DECAY)))
 
     @property
     def regularisation(self) -> float:
@@ -196,8 +203,7 @@ class CrossFittedDNN(ViewModel):
         for matrix in self.matrices:
             matrix.assign(matrix * (1 - _WEIGHT_DECAY * rate))
         progress = tf.minimum(tf.cast(self.step, self.dtype) / self.schedule.steps, 1.0)
-        first, last = _SCALE_DECAYS
-        threshold = (first + (last - first) * progress) * rate
+        threshold = (_SCALE_DECAY + (self.schedule.last_scale_decay - _SCALE_DECAY) * progress) * rate
         self.scales.assign(tf.sign(self.scales) * tf.nn.relu(tf.abs(self.scales) - threshold))
 
     def graph_key(self, training: bool) -> GraphKey | None:

@@ -78,7 +78,7 @@ def pretrain(
         raise ValueError(f"The pre-training method must be one of {METHODS}, not {method!r}.")
     if model.propagation != "samples":
         raise ValueError(
-            "A pooled model was solved for its training rows, and a DNN can't guide it. Fit a new estimator."
+            "A default model was solved for its training rows, and a DNN can't guide it. Fit a new estimator."
         )
     source = model.source(views, y, sample_weight, num_data=model.given_num_data).map(model.check_rows)
     schedule = Schedule.for_model(

@@ -13,7 +13,7 @@ from mvdgp_tf.models.initial_values import spread
 from mvdgp_tf.recipes.stacking.stack import Stack
 
 _MOST_EXAMPLES = 400
-_LEAST_ROWS_WITH_VIEW = 3  # of a cluster, for its example to have that view
+_DISTANCE_PER_VIEW = 5.0  # keeps rows with other views apart, since an example has only those that all its rows have
 
 
 class Examples(NamedTuple):
@@ -37,18 +37,15 @@ class Examples(NamedTuple):
         present = task.present[rows]
         features = [] if stack.joint is None else [part[rows] for part in stack.joint.fit.features]
         weighted = stack.view_weights[:, None] * np.nan_to_num(moments[..., :-1])
-        blocks = [weighted.reshape(len(moments), -1), 1.0 * present]
+        blocks = [weighted.reshape(len(moments), -1)]
         if stack.joint is not None:
             blocks += [stack.joint.mean[rows], np.hstack(features)]
-        coordinates = np.hstack([block / spread(block) for block in blocks])
-        members = Clusters.of(coordinates, task.targets.groups[rows], _MOST_EXAMPLES, task.seed).members
+        coordinates = np.hstack([_DISTANCE_PER_VIEW * present, *(block / spread(block) for block in blocks)])
+        clusters = Clusters.of(coordinates, task.targets.groups[rows], _MOST_EXAMPLES, task.seed)
 
-        has_view = present[members]  # [E, rows of a cluster, V]
-        counts = has_view.sum(1)
-        is_kept = counts >= _LEAST_ROWS_WITH_VIEW  # [E, V]
-        shares = has_view * (is_kept / np.maximum(counts, 1))[:, None]
-        means = np.einsum("erv,ervq->evq", shares, np.nan_to_num(moments)[members])
-        by_view = [np.einsum("er,erf->ef", shares[..., view], part[members]) for view, part in enumerate(features)]
-        has_any = is_kept.any(1)
-        joined = np.hstack([np.zeros((len(members), 0)), *by_view])
-        return cls(np.where(is_kept[..., None], means, np.nan)[has_any], joined[has_any])
+        has_view = present[clusters.members].all(1)  # [E, V]
+        means = clusters.centres(np.nan_to_num(moments))
+        by_view = [has_view[:, [view]] * clusters.centres(part) for view, part in enumerate(features)]
+        joined = np.hstack([np.zeros((len(means), 0)), *by_view])
+        has_any = has_view.any(1)
+        return cls(np.where(has_view[..., None], means, np.nan)[has_any], joined[has_any])

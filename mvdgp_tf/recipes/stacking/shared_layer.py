@@ -1,4 +1,4 @@
-"""The top of the pooled model: setting up its fusion of the views, and fine-tuning its shared layer.
+"""The top of the default model: setting up its fusion of the views, and fine-tuning its shared layer.
 
 N counts the task's rows, V views and Q outputs.
 """
