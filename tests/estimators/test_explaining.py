@@ -46,18 +46,20 @@ def test_a_linear_truth_is_recovered_column_by_column():
     found = np.c_[explanation.columns["a"], explanation.columns["b"]]
     assert np.abs(found[:, [0, 4, 5]] - terms + terms.mean(0)).mean() < 0.25
     assert np.abs(found[:, 1:4]).mean() < 0.1
-    row = int(terms[:, 1].argmax())
+    sizes = np.abs(terms - terms.mean(0))
+    row = int(np.argmax(sizes[:, 1] - sizes[:, [0, 2]].max(1)))
     assert explanation.top(row, 1).iloc[0, :2].tolist() == ["b", "iron"]
     assert set(model.column_importance(given, terms.sum(1)).query("selected")["column"]) == {0, "iron", "ward"}
 
 
-def test_a_swapped_view_is_noticed_and_outvoted_and_the_view_that_settles_the_doubt_is_asked_for():
+@pytest.mark.parametrize("keep_rows", [False, True])
+def test_a_swapped_view_is_noticed_and_outvoted_and_the_view_that_settles_the_doubt_is_asked_for(keep_rows):
     """The view "half" tells 0 and 1 from 2 and 3; "low" parts the first pair and "high" the second."""
     generator, y = np.random.default_rng(0), np.arange(400) % 4
     centres = {"half": [-1, -1, 1, 1], "low": [-1, 1, 0, 0], "high": [0, 0, -1, 1], "all": [-3, -1, 1, 3]}
     views = {name: np.array(at)[y, None] + 0.2 * generator.normal(size=(400, 1)) for name, at in centres.items()}
     train, new = ({name: view[rows] for name, view in views.items()} for rows in (slice(200), slice(200, None)))
-    model = MvDGPClassifier(**POOLED).fit(train, y[:200])
+    model = MvDGPClassifier(**POOLED, keep_rows=keep_rows).fit(train, y[:200])
 
     swapped = new | {"half": np.roll(new["half"], 2, 0)}
     scores = np.r_[model.view_conflict(new)["half"], model.view_conflict(swapped)["half"]]

@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from mvdgp_tf.analysis.explaining.parts import Parts
+from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS
 from mvdgp_tf.data.views import AnyViews
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.outcomes import Outcome
@@ -48,10 +49,12 @@ def values(network: MvDGP, outcome: Outcome, views: AnyViews) -> np.ndarray:
     :return: [N, V], with NaN where the view is present.
     """
     examples = Parts.remembered(network)
-    return np.concatenate([_values_of_batch(parts, examples, outcome) for parts in Parts.of(network, views)])
+    neighbours = _NEIGHBOURS if network.keep_rows else _NEIGHBOURS // CLUSTER_ROWS  # then each stands for a cluster
+    batches = Parts.of(network, views)
+    return np.concatenate([_values_of_batch(parts, examples, neighbours, outcome) for parts in batches])
 
 
-def _values_of_batch(parts: Parts, examples: Parts, outcome: Outcome) -> np.ndarray:
+def _values_of_batch(parts: Parts, examples: Parts, neighbours: int, outcome: Outcome) -> np.ndarray:
     outputs = parts.answer(np.ones(parts.present.shape[1], bool))
     coordinates = outcome.coordinates(outputs)
     uncertainty = outcome.uncertainty(outputs)
@@ -59,12 +62,14 @@ def _values_of_batch(parts: Parts, examples: Parts, outcome: Outcome) -> np.ndar
     for given in np.unique(parts.present[~parts.present.all(1)], axis=0):
         rows = (parts.present == given).all(1)
         falls[np.ix_(rows, ~given)] = uncertainty[rows, None] * _shares_removed(
-            examples, outcome, given, coordinates[rows]
+            examples, neighbours, outcome, given, coordinates[rows]
         )
     return falls
 
 
-def _shares_removed(examples: Parts, outcome: Outcome, given: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+def _shares_removed(
+    examples: Parts, neighbours: int, outcome: Outcome, given: np.ndarray, coordinates: np.ndarray
+) -> np.ndarray:
     """[rows, missing views], for rows at these `coordinates` that have only the views that are `given` [V]."""
     before = examples.answer(given)
     shares = np.zeros((len(coordinates), np.sum(~given)))
@@ -73,7 +78,7 @@ def _shares_removed(examples: Parts, outcome: Outcome, given: np.ndarray, coordi
         if not len(donors):
             continue
         # Given no view, all rows are predicted alike.
-        count = min(_NEIGHBOURS, len(donors)) if given.any() else len(donors)
+        count = min(neighbours, len(donors)) if given.any() else len(donors)
         search = NearestNeighbors(n_neighbors=count).fit(outcome.coordinates(before)[donors])
         nearest = donors[search.kneighbors(coordinates, return_distance=False)]  # [rows, count]
 

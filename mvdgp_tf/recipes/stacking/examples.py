@@ -17,7 +17,7 @@ _DISTANCE_PER_VIEW = 5.0  # keeps rows with other views apart, since an example 
 
 
 class Examples(NamedTuple):
-    """Each stands for a cluster of training rows that were predicted alike, out of sample."""
+    """Each stands for a cluster of training rows that were predicted alike out of sample; with `keep_rows`, a row."""
 
     moments: np.ndarray
     """Each view's means and then their variance, [E, V, Q + 1]; NaN where it is missing."""
@@ -36,6 +36,10 @@ class Examples(NamedTuple):
         moments = np.dstack([stack.means, stack.variances])[rows]
         present = task.present[rows]
         features = [] if stack.joint is None else [part[rows] for part in stack.joint.fit.features]
+        if task.options.keep_rows:
+            has_any = present.any(1)
+            return cls(moments[has_any], np.hstack([np.zeros((len(moments), 0)), *features])[has_any])
+
         weighted = stack.view_weights[:, None] * np.nan_to_num(moments[..., :-1])
         blocks = [weighted.reshape(len(moments), -1)]
         if stack.joint is not None:
