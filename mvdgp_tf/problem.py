@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from gpflow.likelihoods import Likelihood
 
+from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS
 from mvdgp_tf.data.sources import Rows, Source, training_rows
 from mvdgp_tf.data.sources.batches import stacked
-from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.data.views import PerRow, missing_rows
 from mvdgp_tf.outcomes import Outcome, outcome_for
 from mvdgp_tf.outcomes.head import Head
 from mvdgp_tf.outcomes.likelihoods import head_class, is_auto
@@ -88,16 +89,39 @@ class Problem:
         generator = np.random.default_rng(seed)
         parts = []
         share = None
+        rare = _RareRows(len(source.schemas))
         for part in source.parts(source.chunk_size):
             if share is None:  # the first part tells how many cells a row stores, if the views are sparse
                 share = (
                     _MOST_STREAM_CELLS / max(sum(view.size for view in part.views), 1) * part.num_rows / self.num_rows
                 )
-            parts.append(part.take(np.flatnonzero(generator.random(part.num_rows) < share)))
+            is_taken = generator.random(part.num_rows) < share
+            is_taken[rare.first_seen_in(part)] = True
+            parts.append(part.take(np.flatnonzero(is_taken)))
         views = tuple(map(stacked, zip(*(part.views for part in parts), strict=True)))
         y = np.concatenate([part.y for part in parts])
         weights = np.concatenate([part.weights for part in parts])
         return replace(self, source=Rows(source.schemas, views, y, weights))
+
+
+class _RareRows:
+    """Finds the rows of a stream that a sample must have, however rare a view, a class, a label or an event is."""
+
+    def __init__(self, num_views: int) -> None:
+        self._lacking = np.full(num_views, CLUSTER_ROWS)  # by view: with fewer rows it would have no effect
+        self._highest: np.ndarray | float = -np.inf  # by column of y
+
+    def first_seen_in(self, part: Rows) -> np.ndarray:
+        """The places of the first rows with each view, and of those with a higher target than any earlier part has."""
+        places = []
+        for place, view in enumerate(part.views):
+            places.append(np.flatnonzero(~missing_rows(view))[: self._lacking[place]])
+            self._lacking[place] -= len(places[-1])
+        y = np.where(np.isnan(part.y), -np.inf, part.y)
+        highest = y.max(0, initial=-np.inf)
+        places += [y[:, [column]].argmax(0) for column in np.flatnonzero(highest > self._highest)]
+        self._highest = np.maximum(self._highest, highest)
+        return np.concatenate(places)
 
 
 def choose_outcome(task: str, likelihood: str | Likelihood, y: PerRow) -> type[Outcome]:

@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, stream_shards
+from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, problem, stream_shards
 from mvdgp_tf.data.sources import Share, as_source
+from mvdgp_tf.outcomes import Numbers
 from tests.helpers import QUICK, tiny_model
 
 
@@ -77,3 +78,26 @@ def test_an_endless_stream_of_sparse_rows_trains_a_regressor(views):
     stream = tf.data.Dataset.from_tensor_slices((rows, views["a"][:, 0])).batch(8).repeat()
     fitted = MvDGPRegressor(**QUICK | {"dnn_epochs": 40}, num_data=40).fit(stream)
     assert fitted.score(views, views["a"][:, 0]) > 0.5
+
+
+@pytest.mark.usefixtures("eager")
+def test_a_stream_too_long_for_memory_is_sampled_from_end_to_end(monkeypatch):
+    monkeypatch.setattr(problem, "_MOST_STREAM_CELLS", 300)
+    x = np.c_[np.linspace(-1, 1, 3000), np.random.default_rng(0).normal(size=3000)]
+    stream = tf.data.Dataset.from_tensor_slices((x, np.sin(3 * x[:, 0]))).batch(500)
+    sample = problem.Problem.of(as_source(stream), Numbers).in_memory(seed=0).source
+    assert 120 < sample.num_rows < 180 and np.histogram(sample.views[0][:, 0], 3, (-1, 1))[0].min() > 30
+    np.testing.assert_array_equal(sample.y[:, 0], np.sin(3 * sample.views[0][:, 0]))
+    fitted = MvDGPRegressor(epochs=1).fit(stream)
+    assert fitted.model_.propagation == "moments" and fitted.score(x, np.sin(3 * x[:, 0])) > 0.99
+
+
+@pytest.mark.usefixtures("eager")
+def test_a_sampled_stream_keeps_its_rare_class_and_its_rare_view(monkeypatch):
+    monkeypatch.setattr(problem, "_MOST_STREAM_CELLS", 200)
+    x, rare = np.random.default_rng(0).normal(size=(2, 3000, 1))
+    y = 2 * (x[:, 0] > 0)
+    y[[1700, 2500]] = 1, 3
+    rare[np.arange(3000) % 700 != 699] = np.nan
+    fitted = MvDGPClassifier(epochs=1).fit(tf.data.Dataset.from_tensor_slices(({"x": x, "rare": rare}, y)).batch(500))
+    assert fitted.predict_proba({"x": x}).shape == (3000, 4) and fitted.score({"x": x, "rare": rare}, y) > 0.9
