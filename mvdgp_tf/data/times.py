@@ -23,6 +23,7 @@ FORMS = (DATE, DAY_FIRST, MONTH_FIRST, DURATION)
 """What a column may hold. The order of day and month is learned once, so no row's reading depends on its batch."""
 
 _MONTHS_IN_YEAR = 12
+_SECONDS_IN_DAY = 86_400
 _MOST_ARMS = 10  # a few values such as "3 days", "7 days" and "control" are categories
 _QUOTED_LENGTH = 60
 # Nanoseconds would reach only from 1677 to 2262, and registers use 9999-12-31 for "not yet".
@@ -161,6 +162,23 @@ def to_days(column: pd.Series, form: str) -> np.ndarray:
     times = read_times(column, form)
     spans = times if form == DURATION else times - _EPOCH
     return spans / _ONE_DAY
+
+
+def filled_times(column: pd.Series, days: np.ndarray, form: str) -> pd.Series:
+    """Fill the gaps in a column of dates or durations.
+
+    :param column: Cells of any type.
+    :param days: A value for each cell, as `to_days` counts them, [N]. Those of the gaps are used, to the second.
+    :param form: What the column held in training: one of `FORMS`.
+    :return: The column as datetime64 or timedelta64, in its own time zone if it has one.
+    """
+    times = read_times(column, form)
+    spans = np.round(days * _SECONDS_IN_DAY).astype("timedelta64[s]")
+    guesses = spans if form == DURATION else _EPOCH + spans
+    filled = pd.Series(np.where(np.isnat(times), guesses, times), column.index)
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return filled.dt.tz_localize("UTC").dt.tz_convert(column.dt.tz)
+    return filled
 
 
 def _texts(column: pd.Series) -> list[str]:

@@ -21,6 +21,7 @@ from mvdgp_tf.data.frames import column_names, row_labels
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.summary import summarise
+from mvdgp_tf.data.times import filled_times
 from mvdgp_tf.data.views import AnyViews, Matrix, as_views, has_names, is_list_of_matrices, is_stream
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
 from mvdgp_tf.estimators.gplvm_options import check_options, design_for, with_shape_of
@@ -238,6 +239,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         :param return_std: Whether to give the standard deviations too. They include the noise, and are 0 in the
             observed cells.
         :return: The rows without gaps, as a matrix, a list or a dict like X; or those and their deviations.
+            In a DataFrame, dates and durations are such again, and their deviations are in days.
         """
         rows = self._rows(X)
         given = as_views(X, [schema.name for schema in rows.schemas])
@@ -247,7 +249,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         stds = []
         for schema, values, std in zip(rows.schemas, filled, deviations, strict=True):
             view = given.get(schema.name)
-            completed.append(_with_ignored_cells(_like(values, view, schema), view, schema))
+            completed.append(_with_times(_with_ignored_cells(_like(values, view, schema), view, schema), view, schema))
             stds.append(_with_ignored_cells(_like(std, view, schema), view, schema, 0.0))
         form = _form_of(X)
         return (
@@ -362,3 +364,14 @@ def _with_ignored_cells(result: Matrix, given: Matrix | None, schema: ViewSchema
         else:
             table.isetitem(place, np.where(own.isna(), table.iloc[:, place], own if value is None else value))
     return table if isinstance(result, pd.DataFrame) else table.to_numpy()
+
+
+def _with_times(result: Matrix, given: Matrix | None, schema: ViewSchema) -> Matrix:
+    """The model reads dates and durations as days. A DataFrame gets them back as times, the observed ones exactly."""
+    if not isinstance(result, pd.DataFrame) or not isinstance(given, pd.DataFrame | pd.Series):
+        return result
+    for place, position in enumerate(_places_of(given, schema)):
+        if position in schema.times and position not in schema.ignored:
+            own = pd.DataFrame(given).iloc[:, place]
+            result.isetitem(place, filled_times(own, result.iloc[:, place].to_numpy(float), schema.times[position]))
+    return result

@@ -303,3 +303,29 @@ def test_a_mudata_and_views_are_answered_view_by_view_and_by_name():
     again = lvm.impute({"a": renamed, "b": b})
     pd.testing.assert_frame_equal(again["a"], renamed)
     pd.testing.assert_frame_equal(again["b"], filled["b"])
+
+
+@pytest.mark.usefixtures("eager")
+def test_imputed_dates_and_durations_are_times_that_can_be_read_again():
+    t = np.random.default_rng(0).uniform(0, 100, 60)
+    stay = pd.to_timedelta(np.round(86_400 * t), "s")
+    visit = pd.Timestamp("2021-03-04", tz="Europe/Paris") + stay
+    whole = pd.DataFrame({"t": t, "twice": 2 * t, "visit": visit, "stay": stay, "born": visit.strftime("%d/%m/%Y")})
+    gappy = whole.copy()
+    gappy.iloc[:5, 2:] = None
+    model = DeepGPLVM(n_components=1, num_inducing=8, epochs=2).fit(gappy)
+    filled, std = model.impute(gappy[gappy.columns[::-1]], return_std=True)
+
+    def in_days(frame):
+        since_1970 = frame["visit"] - pd.Timestamp(0, tz="UTC")
+        born = pd.to_datetime(frame["born"], dayfirst=True) - pd.Timestamp(0)
+        day = pd.Timedelta(days=1)
+        return frame.assign(visit=since_1970 / day, stay=frame["stay"] / day, born=born / day)[whole.columns]
+
+    expected = clone(model).fit(in_days(gappy)).impute(in_days(gappy))
+    np.testing.assert_allclose(in_days(filled), expected, rtol=0, atol=1e-3)
+    assert (filled[["visit", "stay"]] == whole[["visit", "stay"]])[5:].all(axis=None)
+    assert str(filled["visit"].dt.tz) == "Europe/Paris"
+    assert (filled["born"].dt.strftime("%d/%m/%Y") == whole["born"])[5:].all()
+    assert (std["visit"][:5] > 0).all() and not std["visit"][5:].any()
+    assert np.isfinite(np.asarray(model.transform(filled))).all()
