@@ -45,11 +45,11 @@ READ_TABLES = {OURS, *SINGLE_TARGET}
 COVERAGE = 0.9
 
 
-def defaults(train: Data, new: Views) -> Covering:
+def defaults(train: Data, new: Views, **options: Any) -> Covering:
     if not train.is_regression:
-        model = mvdgp_tf.MvDGPClassifier().fit(train.views, train.y, groups=train.groups)
+        model = mvdgp_tf.MvDGPClassifier(**options).fit(train.views, train.y, groups=train.groups)
         return Covering(model.predict_proba(new), model.predict_set(new, COVERAGE))
-    model = mvdgp_tf.MvDGPRegressor().fit(train.views, train.y, groups=train.groups)
+    model = mvdgp_tf.MvDGPRegressor(**options).fit(train.views, train.y, groups=train.groups)
     return Covering(Normal(*model.predict(new, return_std=True)), np.array(model.predict_interval(new, COVERAGE)))
 
 
@@ -128,7 +128,9 @@ def import_tensorflow() -> None:
     _ = mvdgp_tf.MvDGPClassifier
 
 
-def score(method: str, train: Data, test: Data, autogluon: automl.Settings = automl.DEFAULTS) -> dict[str, float]:
+def score(
+    method: str, train: Data, test: Data, autogluon: automl.Settings = automl.DEFAULTS, **options: Any
+) -> dict[str, float]:
     """Fit a method to the training rows, and score it on the test rows.
 
     Args:
@@ -136,6 +138,7 @@ def score(method: str, train: Data, test: Data, autogluon: automl.Settings = aut
         train: The rows to fit and tune on.
         test: The rows to score.
         autogluon: Where that method is installed, and its budget.
+        options: Of our estimator.
 
     Returns:
         The task's scores, with accuracy in %, the rows of the whole set, and the times of tuning and predicting.
@@ -152,7 +155,7 @@ def score(method: str, train: Data, test: Data, autogluon: automl.Settings = aut
         train = replace(train, views=views)
     cpu = _cpu_seconds()
     wall = time.perf_counter()
-    answer = function(train, new)
+    answer = function(train, new, **options)
     times = {"cpu seconds": _cpu_seconds() - cpu, "seconds": time.perf_counter() - wall}
     return _scores(train, test, answer) | {"rows": len(train.y) + len(test.y)} | times
 

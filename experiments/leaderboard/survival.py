@@ -38,8 +38,8 @@ def scores(train: Data, test: Data, answer: Curves) -> dict[str, float]:
     }
 
 
-def defaults(train: Data, new: Views) -> Curves:
-    model = mvdgp_tf.MvDGPSurvival().fit(train.views, train.y, groups=train.groups)
+def defaults(train: Data, new: Views, **options: object) -> Curves:
+    model = mvdgp_tf.MvDGPSurvival(**options).fit(train.views, train.y, groups=train.groups)
     return Curves(model.predict(new), model.predict_survival(new, scored_times(train)))
 
 

@@ -1,28 +1,30 @@
-"""What the DNN, the depth and fine-tuning are each worth: the defaults' scores with one part taken away or forced.
+"""What each part of the default model is worth: its loss with one option changed, over its loss with none.
 
 python -m experiments.paper.ablation
+python -m experiments.paper.ablation --sets cells product --variants "no DNN" --folds 1
 """
 
 import argparse
+import itertools
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from experiments.leaderboard import sets
+from experiments.leaderboard.methods import OURS, score
 from experiments.records import Records, markdown
-from mvdgp_tf import MvDGPClassifier
 
+DEFAULTS = "defaults"
 VARIANTS: dict[str, dict[str, Any]] = {
-    "defaults": {},
+    DEFAULTS: {},
     "no DNN": {"dnn_epochs": 0},
+    "DNN at any size": {"dnn_epochs": 500},
     "keep_rows": {"keep_rows": True},
     "no fine-tuning": {"epochs": 0},
     "the paper's model": {"pretrain": "closed_form"},
-    "the paper's model, no pre-training": {"pretrain": False},
 }
-ONE_LAYER = "no depth: one pooled GP on all columns"
-SETS = ("Wisconsin", "cll", "product")
+SETS = ("cll", "Wisconsin", "pd_speech", "hepatic_injury", "product", "pie", "cells", "ames", "white_wine", "mlc_churn")
 
 
 def product(rows: int) -> sets.Data:
@@ -33,28 +35,23 @@ def product(rows: int) -> sets.Data:
 
 def measure(variant: str, name: str, fold: int) -> dict[str, float]:
     train, test = (product(500) if name == "product" else sets.load(name, sets.default_folder())).split(fold, seed=0)
-    if variant == ONE_LAYER:
-        old, new = ({"all": np.hstack(list(part.views.values()))} for part in (train, test))
-        model = MvDGPClassifier(dnn_epochs=0, epochs=0).fit(old, train.y, groups=train.groups)
-    else:
-        model = MvDGPClassifier(**VARIANTS[variant]).fit(train.views, train.y, groups=train.groups)
-        new = test.views
-    return {"accuracy": 100 * model.score(new, test.y), "log loss": -model.log_density(new, test.y).mean()}
+    return score(OURS, train, test, **VARIANTS[variant])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--sets", nargs="+", default=SETS, metavar="NAME", help="the leaderboard's, or product")
+    parser.add_argument("--variants", nargs="+", default=list(VARIANTS), choices=VARIANTS)
     parser.add_argument("--folds", type=int, default=2, help="how many of the leaderboard's five folds to run")
+    arguments = parser.parse_args()
     records = Records("ablation")
+    variants = dict.fromkeys([DEFAULTS, *arguments.variants])
     runs = [
         records.once({"variant": variant, "set": name, "fold": fold}, measure, variant, name, fold)
-        for fold in range(parser.parse_args().folds)
-        for variant in (*VARIANTS, ONE_LAYER)
-        for name in SETS
+        for name, fold, variant in itertools.product(arguments.sets, range(arguments.folds), variants)
     ]
-    means = pd.DataFrame(runs).groupby(["variant", "set"], sort=False).mean()
-    cells = means.apply(lambda row: f"{row['accuracy']:.1f} ({row['log loss']:.3f})", axis=1)
-    print(markdown(cells.unstack(sort=False).reset_index()))
+    losses = pd.DataFrame(runs).groupby(["set", "variant"], sort=False)["loss"].mean().unstack(sort=False)
+    print(markdown(losses.div(losses[DEFAULTS], axis=0).drop(columns=DEFAULTS).round(3).reset_index()))
 
 
 if __name__ == "__main__":

@@ -95,6 +95,7 @@ PAPER_METHODS: dict[str, Callable[..., Predict]] = {
 }
 GP_METHODS: dict[str, Callable[..., Predict]] = {
     "defaults": deep_gp,
+    "keep_rows": partial(deep_gp, keep_rows=True),
     "network mean": partial(deep_gp, mean_function="network"),
     **PAPER_METHODS,
     "DNN": dnn,
