@@ -96,7 +96,7 @@ class Problem:
                     _MOST_STREAM_CELLS / max(sum(view.size for view in part.views), 1) * part.num_rows / self.num_rows
                 )
             is_taken = generator.random(part.num_rows) < share
-            is_taken[rare.first_seen_in(part)] = True
+            is_taken[rare.first_seen_in(part, self.head_class.holdout_strata(part.y))] = True
             parts.append(part.take(np.flatnonzero(is_taken)))
         views = tuple(map(stacked, zip(*(part.views for part in parts), strict=True)))
         y = np.concatenate([part.y for part in parts])
@@ -109,11 +109,14 @@ class _RareRows:
 
     def __init__(self, num_views: int) -> None:
         self._lacking = np.full(num_views, CLUSTER_ROWS)  # by view: with fewer rows it would have no effect
+        self._strata = np.zeros(0)
         self._highest: np.ndarray | float = -np.inf  # by column of y
 
-    def first_seen_in(self, part: Rows) -> np.ndarray:
-        """The places of the first rows with each view, and of those with a higher target than any earlier part has."""
-        places = []
+    def first_seen_in(self, part: Rows, strata: np.ndarray) -> np.ndarray:
+        """The places of the first rows with each view and stratum, and of those with the highest target so far."""
+        found, first = np.unique(strata, return_index=True)
+        places = [first[~np.isin(found, self._strata)]]
+        self._strata = np.union1d(self._strata, found)
         for place, view in enumerate(part.views):
             places.append(np.flatnonzero(~missing_rows(view))[: self._lacking[place]])
             self._lacking[place] -= len(places[-1])

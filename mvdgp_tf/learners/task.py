@@ -6,12 +6,14 @@ N counts the sample's rows, V views, T the columns of y and Q the outputs.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from mvdgp_tf.data.privacy.lone_rows import without_lone_rows
+from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS
 from mvdgp_tf.data.sources import Rows, Source
 from mvdgp_tf.data.views import missing_rows
 from mvdgp_tf.layers.scaler import ViewScaler, one_hot
@@ -111,15 +113,19 @@ class LearningTask:
         """
         seed = options.seed
         size = sample_size(rows)
-        priority = _priority(rows, wanted, size, seed)
+        priority = _priority(rows, head, wanted, size, seed)
         all_rows = replace(rows, y=_as_the_likelihood_sees(head, rows.y))
         generator = np.random.default_rng(seed)
         chosen = np.sort(priority[:size])
         places = chosen[generator.permutation(len(chosen))]
         sample = all_rows.take(places)
+        if sample.num_rows < rows.num_rows and not options.keep_rows:  # a row stands out more among fewer
+            sample = cast(Rows, without_lone_rows(sample))
 
         # The groups are renumbered at random, since folds are dealt by their numbers.
         _, groups = np.unique(places if sample.groups is None else sample.groups, return_inverse=True)
+        if sample.groups is not None and not groups.any():
+            raise ValueError("groups has the same value in every row, so no row can be left out. Do without groups.")
         groups = generator.permutation(groups.max() + 1)[groups]
         weights = np.maximum(sample.weights / sample.weights.mean(), _LEAST_WEIGHT)
         working = head.working_targets(sample.y, weights)
@@ -203,10 +209,14 @@ def dense_view(rows: Rows, view: int, chosen: np.ndarray | slice = slice(None)) 
     return np.asarray(one_hot(rows.schemas[view], raw))
 
 
-def _priority(rows: Rows, wanted: np.ndarray, size: int, seed: int) -> np.ndarray:
+def _priority(rows: Rows, head: Head, wanted: np.ndarray, size: int, seed: int) -> np.ndarray:
     """The rows' places in random order, but for those that a sample of this size must have, which come first."""
     is_needed = wanted & (wanted.cumsum() <= size // 2)
-    is_needed[[missing_rows(view).argmin() for view in rows.views]] = True  # however rare a view is
+    groups = np.arange(rows.num_rows) if rows.groups is None else rows.groups
+    for view in rows.views:  # however rare a view is, with enough rows to hide each other
+        having = np.flatnonzero(~missing_rows(view))
+        is_needed[having[np.unique(groups[having], return_index=True)[1][:CLUSTER_ROWS]]] = True
+    is_needed[np.unique(head.holdout_strata(rows.y), return_index=True)[1]] = True  # or a class
     is_needed[np.nan_to_num(rows.y, nan=-np.inf).argmax(0)] = True  # or a target, a label or an event
     return np.lexsort([np.random.default_rng(seed).random(rows.num_rows), ~is_needed])
 

@@ -38,7 +38,10 @@ class Clusters(NamedTuple):
         rows = len(x)
         groups = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
         size = max(CLUSTER_ROWS, math.ceil(rows / most))
-        per_group = math.ceil(size / min(CLUSTER_ROWS, groups.max() + 1))
+        group_count = groups.max() + 1
+        if group_count < rows:  # five groups must be able to share it evenly
+            size = CLUSTER_ROWS * math.ceil(size / CLUSTER_ROWS)
+        per_group = math.ceil(size / min(CLUSTER_ROWS, group_count))
         centred = x - x.mean(0)
         found = list(_gathered(centred, groups, size, per_group))
         members = np.array(found, int).reshape(-1, size)

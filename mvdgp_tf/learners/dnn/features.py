@@ -34,14 +34,14 @@ def choose_features(task: LearningTask, place: int) -> tuple[ViewFeatures, np.nd
     raw = dense_view(task.all_rows, place, task.places[view.rows])
     varies = view.scaling.multiplier != 0
     flagged = np.flatnonzero((np.isnan(raw).sum(0) >= CLUSTER_ROWS) & varies)
-    columns = [column[~np.isnan(column)] for column in np.where(varies, raw, 0.0).T]
+    columns = [column[~np.isnan(column)] for column in np.where(varies & ~np.isnan(raw).all(0), raw, 0.0).T]
     knots, scores = map(np.array, zip(*map(_knots, columns), strict=True))  # [D, B] each
     # A column of two values gets a step of 1, since a score would blow up a rare category.
     is_continuous = np.array([len(np.unique(column)) > 2 for column in columns])
     ranges = np.ptp(scores, axis=1)
     scores /= np.where(is_continuous | (ranges == 0), 1.0, ranges)[:, None]
     rises = np.diff(scores)
-    slopes = np.divide(rises, np.diff(knots), out=np.zeros_like(rises), where=rises > 0)
+    slopes = np.divide(rises, np.diff(knots), out=np.zeros_like(rises), where=np.diff(knots) > 0)
     features = NormalScores(knots, slopes, scores[:, 0], flagged.tolist())
     return features, np.r_[is_continuous, np.zeros(len(flagged), bool)]
 
@@ -73,8 +73,8 @@ def _knots(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = int(np.clip(len(column) // CLUSTER_ROWS, 1, _KNOTS))
     # Equal values must give equal knots, whatever the rounding of their mean.
     knots = np.array([np.clip(run.mean(), run[0], run[-1]) for run in np.array_split(np.sort(column), count)])
-    is_tied = knots[:, None] == knots
-    scores = is_tied @ ndtri((np.arange(count) + 0.5) / count) / is_tied.sum(1)
+    _, ties = np.unique(knots, return_inverse=True)
+    scores = (np.bincount(ties, ndtri((np.arange(count) + 0.5) / count)) / np.bincount(ties))[ties]
     repeated = np.arange(_KNOTS) * count // _KNOTS  # so that a column of few rows has as many as the others
     return knots[repeated], scores[repeated]
 

@@ -67,7 +67,8 @@ class LayerPrior:
         unexplained = np.maximum(1 - np.einsum("nm,nm->n", local, local), 0.0)
 
         # Between rows that lie far apart the Matern part is nearly linear, so the columns' weights can take over
-        # what the inducing points miss, up to its slope at the usual distance.
+        # what the inducing points miss, up to its slope at the usual distance. There r = sqrt(3 |x - z|^2), with
+        # |x - z|^2 = 2 mean_square, and the slope in <x, z> is 3 exp(-r).
         mean_square = np.einsum("nd,nd->d", self.x, self.x) @ kernel.lengthscales**-2 / len(self.x)
         _, decay = matern32(np.sqrt(6 * mean_square))
         taken_over = min(3 * decay * mean_square, unexplained.mean())

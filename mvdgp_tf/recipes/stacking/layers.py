@@ -24,7 +24,8 @@ from mvdgp_tf.persistence.codec import copy_of
 from mvdgp_tf.problem import Problem
 from mvdgp_tf.recipes.options import FitOptions
 from mvdgp_tf.recipes.stacking.examples import Examples
-from mvdgp_tf.recipes.stacking.stack import Stack, StackedJoint
+from mvdgp_tf.recipes.stacking.joint import StackedJoint
+from mvdgp_tf.recipes.stacking.stack import Stack
 from mvdgp_tf.recipes.stacking.svgps import fitted_layer, shared_kernel_layer
 
 SHARED_VARIANCE = 0.05

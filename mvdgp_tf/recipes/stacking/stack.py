@@ -7,36 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from scipy.special import expit
 
-from mvdgp_tf.layers.fusion.joint_term import GapCosts
 from mvdgp_tf.learners import JointFit, Learner, LearningTask, ViewFit
 from mvdgp_tf.recipes.stacking.covariance import conditional_gains, view_covariance
+from mvdgp_tf.recipes.stacking.joint import JointCandidate, StackedJoint
 from mvdgp_tf.recipes.stacking.loss import StackingLoss
 from mvdgp_tf.recipes.stacking.mixing import fit_mixing
 from mvdgp_tf.recipes.stacking.weights import StackingWeights, fit_weights
 
 _LOG_ODDS_AGAINST_A_SIGNAL = 3.0  # they also pay for the tuning that came before
-_JOINT_VARIANCE = 0.02  # what the joint layer's variance is expected to be, as a share of that of its output
-_LEAST_SQUARES = 1e-12  # of a term that says nothing
-
-
-class StackedJoint(NamedTuple):
-    """The joint term's layer gives `scale` times (the learner's function - `centre`)."""
-
-    fit: JointFit
-    scale: float
-    centre: np.ndarray  # [Q]
-    variance_factor: float
-    """On its kernel and noise alike."""
-    mean: np.ndarray  # [N, Q], the layer's output out of sample
-    variance: np.ndarray  # [N], likewise
-    weight: float
-    """Of that output in f."""
-    slope: float
-    """Of that output on the views' weighted sum."""
-    gap_costs: GapCosts
 
 
 class Stack(NamedTuple):
@@ -66,7 +46,8 @@ class Stack(NamedTuple):
 class _LearnerWeights(NamedTuple):
     within_views: np.ndarray  # [K, V]
     of_views: np.ndarray  # [V]
-    of_joint: np.ndarray  # [1], or [0] if there is no joint term
+    joint: JointCandidate | None
+    of_joint: float
     fit: StackingWeights
 
 
@@ -88,48 +69,45 @@ def stack_learners(task: LearningTask, fits: Mapping[Learner, Sequence[ViewFit] 
     for place, view in enumerate(task.views):
         variances[view.rows, place] = variance_scales[place] * view.variance
 
-    # The learners, within each view; and the joint term, if it earns its place. `joint` is [1 or 0, N, Q].
-    joint = np.zeros((0, N, Q))
-    joint_fit = None
-    weights = _weigh_learners(loss, list(by_view), outputs, joint)
+    # 1. The learners, within each view; and the joint term, if it earns its place.
+    weights = _weigh_learners(loss, list(by_view), outputs, None)
     for learner, fit in fits.items():
-        if isinstance(fit, JointFit):
-            scale = learner.expected_weight * _slope_on_targets(task, fit)
-            candidate = scale * _centred_joint(task, fit)[None]
+        candidate = JointCandidate(task, fit, learner.expected_weight) if isinstance(fit, JointFit) else None
+        if candidate is not None and candidate.scale > 0:
             with_joint = _weigh_learners(loss, list(by_view), outputs, candidate)
-            if scale > 0 and with_joint.fit.log_evidence > weights.fit.log_evidence:
-                joint, joint_fit, joint_scale, weights = candidate, fit, scale, with_joint
+            weights = max(weights, with_joint, key=lambda trial: trial.fit.log_evidence)
+    joint = weights.joint
     view_outputs = np.einsum("kv,knvq->nvq", weights.within_views, outputs)
 
-    # The views, with each missing one at its expected value.
+    # 2. The views, with each missing one at its expected value.
     covariance = view_covariance(view_outputs, present)
     gains = conditional_gains(covariance, present)
     filled = gains @ view_outputs
-    plain = fit_weights(loss, np.r_[(weights.of_views @ filled)[None], weights.of_joint[:, None, None] * joint])
+    plain_terms = np.array([weights.of_views @ filled, *([weights.of_joint * joint.mean] if joint else [])])
+    plain = fit_weights(loss, plain_terms)
     view_weights = weights.of_views * plain.weights[0]
-    joint_weight = weights.of_joint * plain.weights[1:]  # [1 or 0]
     terms = (view_weights[:, None] * filled).reshape(N, V * Q)
-    plain_mean = view_weights @ filled + np.tensordot(joint_weight, joint, 1) + plain.intercept
+    plain_mean = np.tensordot(plain.weights, plain_terms, 1) + plain.intercept
     mixing, corrections = fit_mixing(loss, terms, plain_mean, plain.noise, task.targets)
 
-    # The variance has these sources, each with a factor to fit: present views, missing views and the joint layer.
+    # 3. All terms of the mean and of the variance together. The joint term's come last.
     effective_weights = view_weights @ gains  # [N, V]
     from_present = (effective_weights**2 * variances).sum(1)
     from_missing = np.abs((view_weights - effective_weights) @ covariance @ view_weights)
-    variance_terms = [from_present, from_missing]
-    if joint_fit is not None:
-        costs = joint_fit.gap_costs.times(joint_scale**2)
-        joint_missing = costs.variance(tf.constant(present, tf.float64)).numpy()[:, 0]
-        variance_terms[1] = np.square(np.sqrt(from_missing) + joint_weight * np.sqrt(joint_missing))
-        joint_variance_scale = _JOINT_VARIANCE * joint.var() / joint_fit.prior.variance.mean()
-        variance_terms.append(joint_weight**2 * joint_variance_scale * joint_fit.prior.variance)
-    mean_terms = np.r_[[view_weights @ filled, corrections], joint_weight[:, None, None] * joint]
-    final = fit_weights(loss, mean_terms, np.array(variance_terms))
+    views_sum = view_weights @ filled
+    mean_terms = np.array([views_sum, corrections])
+    variance_terms = np.array([from_present, from_missing])
+    if joint:
+        joint_weight = weights.of_joint * plain.weights[-1]
+        from_missing = np.square(np.sqrt(from_missing) + joint_weight * np.sqrt(joint.variance_from_gaps))
+        mean_terms = np.array([views_sum, corrections, joint_weight * joint.mean])
+        variance_terms = np.array([from_present, from_missing, joint_weight**2 * joint.variance_of_layer])
+    final = fit_weights(loss, mean_terms, variance_terms)
     sum_weight, mixing_weight = final.weights[:2]
     present_factor, missing_factor = final.factors[:2]
     matrix = sum_weight * np.tile(np.eye(Q), (V, 1)) + mixing_weight * mixing
 
-    # Some weights fit any labels a little, so the means count as far as the evidence says that there is a signal.
+    # 4. Some weights fit any labels a little, so the means count as far as the evidence says that there is a signal.
     null = fit_weights(loss, mean_terms[:0])
     signal = expit(weights.fit.log_evidence - null.log_evidence - _LOG_ODDS_AGAINST_A_SIGNAL)
     intercept = signal * final.intercept + (1 - signal) * null.intercept
@@ -139,21 +117,15 @@ def stack_learners(task: LearningTask, fits: Mapping[Learner, Sequence[ViewFit] 
     f_variance = sum_weight**2 * final.factors @ variance_terms
 
     stacked_joint = None
-    if joint_fit is not None:
-        # The search scaled every variance by the square of the sum's weight, and the layer's is scaled by its own.
-        own_factor = (sum_weight / final.weights[2]) ** 2
-        variance_factor = own_factor * final.factors[2] * joint_variance_scale
-        weighted_sum = sum_weight * mean_terms[0]
-        stacked_joint = StackedJoint(
-            fit=joint_fit,
-            scale=signal * joint_scale,
-            centre=joint_fit.outputs[present.any(1)].mean(0),
-            variance_factor=variance_factor,
-            mean=signal * joint[0],
-            variance=variance_factor * joint_fit.prior.variance,
-            weight=final.weights[2] * joint_weight[0],
-            slope=np.sum(joint * weighted_sum) / (np.sum(weighted_sum**2) + _LEAST_SQUARES),
-            gap_costs=costs.times(own_factor * missing_factor),
+    if joint:
+        # The search scaled every variance by the square of the sum's weight, but the model scales these by their own.
+        rescaled = (sum_weight / final.weights[-1]) ** 2
+        stacked_joint = joint.stacked(
+            weight=final.weights[-1] * joint_weight,
+            signal=signal,
+            layer_factor=rescaled * final.factors[-1],
+            gap_factor=rescaled * missing_factor,
+            views_sum=sum_weight * views_sum,
         )
     return Stack(
         fits=list(by_view.values()),
@@ -181,33 +153,21 @@ def _centred_outputs(task: LearningTask, terms: Sequence[ViewFit]) -> np.ndarray
     return outputs
 
 
-def _centred_joint(task: LearningTask, fit: JointFit) -> np.ndarray:
-    """[N, Q]; 0 for a row with no view."""
-    has_a_view = task.present.any(1)
-    return has_a_view[:, None] * (fit.outputs - fit.outputs[has_a_view].mean(0))
-
-
-def _slope_on_targets(task: LearningTask, fit: JointFit) -> float:
-    """The factor that brings a joint term into the units of the working targets, which the views' terms have."""
-    outputs = _centred_joint(task, fit) * ~np.isnan(task.targets.y)
-    return np.sum(outputs * np.nan_to_num(task.targets.y)) / (np.sum(outputs**2) + _LEAST_SQUARES)
-
-
 def _weigh_learners(
-    loss: StackingLoss, learners: Sequence[Learner], outputs: np.ndarray, joint: np.ndarray
+    loss: StackingLoss, learners: Sequence[Learner], outputs: np.ndarray, joint: JointCandidate | None
 ) -> _LearnerWeights:
-    """From the views' terms [K, N, V, Q], and the joint term at its expected weight, [1 or 0, N, Q]."""
+    """From the views' terms [K, N, V, Q], and perhaps a joint term."""
     K, _, V, _ = outputs.shape
     # Each free weight acts on one view's term of a learner, or on all its terms.
     expected = []
     for place, learner in enumerate(learners):
         for views in np.eye(V) / V if learner.views_are_independent else np.ones((1, V)):
             expected.append(np.outer(np.eye(K)[place], learner.expected_weight * views))
-    fit = fit_weights(loss, np.r_[np.einsum("jkv,knvq->jnq", expected, outputs, optimize=True), joint])
-    factors, of_joint = np.split(fit.weights, [len(expected)])
-    weights = np.tensordot(factors, expected, 1)  # [K, V]
+    terms = np.einsum("jkv,knvq->jnq", expected, outputs, optimize=True)
+    fit = fit_weights(loss, np.array([*terms, joint.mean]) if joint else terms)
+    weights = np.tensordot(fit.weights[: len(expected)], expected, 1)  # [K, V]
 
     # Dividing these out puts all views' outputs on a like scale, since V terms of a joint fit make one prediction.
     shares = np.array([1.0 if learner.views_are_independent else 1 / V for learner in learners])
     view_weights = shares @ weights
-    return _LearnerWeights(weights / view_weights, view_weights, of_joint, fit)
+    return _LearnerWeights(weights / view_weights, view_weights, joint, fit.weights[-1] if joint else 0.0, fit)
