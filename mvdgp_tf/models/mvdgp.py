@@ -14,7 +14,6 @@ from gpflow.likelihoods import Likelihood
 from gpflux.layers import GPLayer
 from numpy.typing import ArrayLike
 
-from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS, Clusters
 from mvdgp_tf.data.sources import SPARSE_WIDTH, Source, as_source, training_rows
 from mvdgp_tf.data.summary import summarise
 from mvdgp_tf.data.views import AnyViews
@@ -30,10 +29,9 @@ from mvdgp_tf.inference.stacking import Stacking
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers import parameters
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
-from mvdgp_tf.layers.fusion.memory import MEMORY_ROWS
 from mvdgp_tf.layers.gp_layer import cells_per_row, is_stationary
 from mvdgp_tf.layers.scaler import ViewScaler
-from mvdgp_tf.models import graph_key, initial_values
+from mvdgp_tf.models import forgetting, graph_key, initial_values
 from mvdgp_tf.models.defaults import DataShape
 from mvdgp_tf.models.forward import FUSIONS, PASSES, ForwardPass, check_passes_moments
 from mvdgp_tf.models.from_data import ARCHITECTURE_OPTIONS, LayerBuilder, choose_architecture
@@ -259,11 +257,8 @@ class MvDGP(KerasFiles, ViewModel):
         if self.keep_rows:
             return
         if self.propagation == "samples":
-            self.concatenate.memory.replace_with(_average_outputs(self, source))
-        if self.optimizer is not None:
-            _, *moments = self.trainer().build_optimizer()
-            for moment in moments:
-                moment.assign(tf.zeros_like(moment))
+            self.concatenate.memory.replace_with(forgetting.average_outputs(self, source))
+        forgetting.clear_optimiser(self)
 
     def check_training_data(self, x: object) -> None:
         self.inference.check_training_data(x)
@@ -483,18 +478,6 @@ class MvDGP(KerasFiles, ViewModel):
             export_predictions(model, model.posterior(for_export=True), filepath, classes, notes)
 
         on_chief(self, write)
-
-
-def _average_outputs(model: MvDGP, source: Source) -> np.ndarray:
-    """The views' joined outputs for clusters of distinct training rows, [clusters, W]."""
-    rows = source.sample(CLUSTER_ROWS * MEMORY_ROWS, model.seed)
-
-    def read(forward: ForwardPass, shard: Shard) -> tf.Tensor:
-        return tf.concat(forward(shard)[1], -1)[0]
-
-    joined = map_rows(model, "first sample", read, model.inputs_only(rows))
-    centres = Clusters.of(joined, rows.groups, MEMORY_ROWS, model.seed).centres(joined)
-    return centres if len(centres) else joined.mean(0, keepdims=True)
 
 
 def _check_counts(**counts: int | None) -> None:
