@@ -71,8 +71,10 @@ def _shares_removed(
     examples: Parts, neighbours: int, outcome: Outcome, given: np.ndarray, coordinates: np.ndarray
 ) -> np.ndarray:
     """[rows, missing views], for rows at these `coordinates` that have only the views that are `given` [V]."""
-    before = examples.answer(given)
     shares = np.zeros((len(coordinates), np.sum(~given)))
+    if not len(examples.present):  # the training rows were too few for a cluster
+        return shares
+    before = examples.answer(given)
     for column, view in enumerate(np.flatnonzero(~given)):
         donors = np.flatnonzero(examples.present[:, view])
         if not len(donors):
