@@ -12,16 +12,29 @@ from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingV
 from gpflux.layers import GPLayer
 
 from mvdgp_tf import FusedGPLayer, MvDGP
+from mvdgp_tf.recipes.stacking import stack
 
 ROOT = Path(__file__).parents[1]
 TINY = {"view_layers": (2,), "shared_layers": (), "num_inducing": 5, "dtype": "float64", "prediction_samples": 8}
 QUICK = {**TINY, "num_inducing": 8, "epochs": 3, "dnn_epochs": 20, "learning_rate": 0.01}
-POOLED = {"epochs": 2, "dnn_epochs": 2}
-"""With no architecture given, and a DNN too weak to win."""
+POOLED = {"epochs": 2}
+"""The default model, which has no DNN on so few rows as most tests have."""
 
 
 def tiny_model(views, y, **options):
     return MvDGP.from_data(views, y, **TINY | options)
+
+
+def force_the_dnn_in(monkeypatch):
+    """Give the DNN its layer whatever the evidence, so that it needs neither many rows nor long training."""
+    weigh, scale = stack._weigh_learners, stack.JointCandidate.scale.func
+
+    def favouring(loss, learners, outputs, joint):
+        weights = weigh(loss, learners, outputs, joint)
+        return weights._replace(fit=weights.fit._replace(log_evidence=weights.fit.log_evidence + 100 * bool(joint)))
+
+    monkeypatch.setattr(stack, "_weigh_learners", favouring)
+    monkeypatch.setattr(stack.JointCandidate, "scale", property(lambda candidate: abs(scale(candidate))))
 
 
 def targets_for(likelihood, views):

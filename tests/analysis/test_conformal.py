@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mvdgp_tf.metrics.conformal import limits
+from mvdgp_tf.metrics.conformal import LimitTable, limits
+from mvdgp_tf.persistence.migrations import estimator_attributes
 
 
 @given(st.integers(20, 60), st.floats(0.05, 0.95))
@@ -17,3 +18,42 @@ def test_a_target_with_too_few_known_rows_gets_no_bound():
     scores = np.c_[np.arange(19.0), np.r_[np.arange(5.0), np.full(14, np.nan)]]
     with pytest.warns(UserWarning, match="needs 9 calibration rows, and there are 5"):
         assert limits(scores, 0.9).tolist() == [17, np.inf]
+
+
+def scores_with_gaps(count, seed):
+    scores = np.random.default_rng(seed).exponential(size=(count, 2))
+    scores[::3, 1] = np.nan
+    return scores
+
+
+def order_statistics(scores, coverage):
+    found = []
+    for column in scores.T:
+        ordered = [*sorted(column[~np.isnan(column)]), np.inf]
+        found.append(next(score for rank, score in enumerate(ordered, 1) if rank / len(ordered) >= coverage - 1e-12))
+    return found
+
+
+@pytest.mark.filterwarnings("ignore:A coverage of")
+@pytest.mark.parametrize("count", [2, 19, 99, 1500])
+def test_the_table_has_the_order_statistics_and_no_entry_per_row(count):
+    scores = scores_with_gaps(count, 0)
+    table = LimitTable.of(scores)
+    assert len(table.limits) < 70
+    for coverage in (0.05, 0.5, 0.57, 0.8, 0.9, 0.95, 0.975, 0.99, 0.999):
+        assert table.at(coverage).tolist() == order_statistics(scores, coverage)
+    assert table.at(0.9001).tolist() == order_statistics(scores, 0.91)
+
+
+def test_a_coverage_above_the_table_gets_no_bound():
+    with pytest.warns(UserWarning, match=r"is above 0\.999"):
+        assert np.isinf(LimitTable.of(np.arange(5000.0)[:, None]).at(0.9995)).all()
+
+
+@pytest.mark.filterwarnings("ignore:A coverage of")
+@given(st.integers(2, 200), st.floats(0.001, 0.999))
+def test_the_scores_in_a_file_of_version_2_give_their_limits_at_any_coverage(count, coverage):
+    scores = scores_with_gaps(count, count)
+    table = LimitTable(*estimator_attributes({"_misfits": scores})["_limit_table"])
+    for level in (coverage, 0.9, 1 / (count + 1), count / (count + 1)):
+        assert table.at(level).tolist() == order_statistics(scores, level)

@@ -170,7 +170,7 @@ def test_a_failed_fit_leaves_the_old_model_whole(patients):
 
 
 def test_demo_compares_three_models_with_and_without_a_view(patients, monkeypatch):
-    small = partial(mvdgp_tf.MvDGPClassifier, epochs=0, dnn_epochs=1, num_inducing=64, batch_size=512)
+    small = partial(mvdgp_tf.MvDGPClassifier, epochs=0, dnn_epochs=0, num_inducing=64, batch_size=512)
     monkeypatch.setattr(mvdgp_tf, "MvDGPClassifier", small)
     header, *rows = patients.succeed("demo").out.splitlines()
     assert "one view missing" in header and [row.split()[0] for row in rows] == ["Multi-view", "Tuned", "Random"]

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tests.cli.conftest import Folder
 
 pytestmark = pytest.mark.usefixtures("eager")
-FAST = "--set epochs=0 --set dnn_epochs=1 --set pretrain=pooled --quiet"
+FAST = "--set epochs=0 --set pretrain=pooled --quiet"
 
 
 def test_the_groups_of_a_fit_reach_the_held_out_rows_and_the_report(tmp_path):

@@ -13,7 +13,7 @@ from tests.cli.conftest import Folder
 from tests.helpers import censored_times, normal_views, reviews, run_python, several_labels
 
 pytestmark = pytest.mark.usefixtures("eager")
-FAST = "--epochs 1 --set dnn_epochs=1 --quiet"
+FAST = "--epochs 1 --quiet"
 VIEWS = "--view a.csv --view b.csv --id id"
 
 

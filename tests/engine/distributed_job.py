@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 GENERATOR = np.random.default_rng(0)
 VIEWS = {"a": GENERATOR.normal(size=(21, 3)), "b": GENERATOR.normal(size=(21, 2))}
@@ -69,14 +70,29 @@ def mirrored(folder):
     fitted.save(folder / "model.keras")
     fitted.export(folder / "export")
     np.save(folder / "pooled.npy", pooled(two))
+    np.save(folder / "default.npy", [default_with_dnn(two), default_with_dnn(None)])
+
+
+def default_with_dnn(strategy):
+    """With no option, so that the DNN takes all its steps, in float32."""
+    from mvdgp_tf import MvDGPClassifier
+    from tests.helpers import normal_views
+
+    views = normal_views(300)
+    model = MvDGPClassifier(strategy=strategy).fit(views, views["a"][:, 0] * views["b"][:, 0] > 0)
+    assert model.model_.stacks.joint is not None
+    return model.predict_proba(normal_views(300, seed=1))
 
 
 def pooled(strategy):
     from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, MvDGPSurvival
-    from tests.helpers import POOLED, censored_times, several_labels
+    from tests.helpers import POOLED, censored_times, force_the_dnn_in, several_labels
 
-    model = MvDGPRegressor(**POOLED, strategy=strategy).fit(VIEWS, LABELS, WEIGHTS)
-    assert model.model_.propagation == "moments"
+    with pytest.MonkeyPatch.context() as patch:
+        force_the_dnn_in(patch)
+        dnn = {"dnn_epochs": 4, "dtype": "float64", "batch_size": BATCH_SIZE, "early_stopping": False}
+        model = MvDGPRegressor(**POOLED, **dnn, strategy=strategy).fit(VIEWS, LABELS, WEIGHTS)
+    assert model.model_.stacks.joint is not None
     risk = MvDGPSurvival(**POOLED, strategy=strategy).fit(VIEWS, censored_times(VIEWS)).predict(VIEWS)
     labels = MvDGPClassifier(**POOLED, strategy=strategy).fit(VIEWS, several_labels(VIEWS)).predict_proba(VIEWS)
     return [*model.predict({"a": VIEWS["a"]}, return_std=True), risk, *labels.T]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 
 import numpy as np
 import pytest
@@ -15,15 +16,24 @@ from tests.helpers import run_python
 pytestmark = pytest.mark.usefixtures("eager")
 
 
+@cache
+def on_one_device(program, **options):
+    return program(tf.distribute.get_strategy(), **options)
+
+
+def probabilities(strategy):
+    return job.estimator(strategy=strategy).fit(job.VIEWS, job.LABELS).predict_proba(job.VIEWS)
+
+
 def assert_same_stages(path, **options):
-    numbers, accuracies = job.all_stages(tf.distribute.get_strategy(), **options)
+    numbers, accuracies = on_one_device(job.all_stages, **options)
     np.testing.assert_allclose(np.load(path)["arr_0"], numbers, rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(np.load(path)["arr_1"], accuracies, rtol=1e-6)
 
 
 def assert_same_estimator(folder):
     """The saved file and the export work with no strategy, and predict what a fit on one device does."""
-    expected, loaded = job.estimator().fit(job.VIEWS, job.LABELS).predict_proba(job.VIEWS), load(folder / "model.keras")
+    expected, loaded = on_one_device(probabilities), load(folder / "model.keras")
     assert loaded.strategy is None
     np.testing.assert_allclose(loaded.predict_proba(job.VIEWS), expected, atol=1e-9)
     exported = tf.saved_model.load(folder / "export")
@@ -38,7 +48,10 @@ def test_two_and_three_replicas_and_central_storage_give_the_same_parameters(tmp
         assert_same_stages(tmp_path / f"{name}.npz")
     assert_same_stages(tmp_path / "other.npz", method="adam", gaps=True, natural_gradient=True)
     assert_same_estimator(tmp_path)
-    np.testing.assert_allclose(np.load(tmp_path / "pooled.npy"), job.pooled(None), atol=1e-9)
+    np.testing.assert_allclose(np.load(tmp_path / "pooled.npy"), on_one_device(job.pooled), atol=1e-9)
+    # Sums in float32 depend on their order, and hundreds of steps through ReLUs let that grow.
+    differences = np.abs(np.subtract(*np.load(tmp_path / "default.npy")))
+    assert differences.mean() < 1e-3 and differences.max() < 0.03
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the workers are kept on loopback by a Linux network namespace")
@@ -53,7 +66,7 @@ def test_two_workers_give_the_same_parameters_and_go_on_after_one_is_killed(tmp_
         resumed = np.load(tmp_path / worker / "resumed.npz")
         assert resumed["epochs"][0] in (2, 3)
         np.testing.assert_allclose(resumed["probabilities"], expected, atol=1e-9)
-    np.testing.assert_allclose(resumed["pooled"], job.pooled(None), atol=1e-6)
+    np.testing.assert_allclose(resumed["pooled"], on_one_device(job.pooled), atol=1e-6)
     assert {path.name for path in (tmp_path / "worker1").iterdir()} == {"stages.npz", "resumed.npz"}
     assert (tmp_path / "worker0" / "logs" / "fine_tuning").is_dir()
 

@@ -13,7 +13,7 @@ from mvdgp_tf.outcomes.baselines import CHANCE, FOREST, LINEAR
 from tests.helpers import POOLED, censored_times, normal_views, several_labels
 
 pytestmark = pytest.mark.usefixtures("eager")
-FAST = POOLED | {"epochs": 0, "dnn_epochs": 1}
+FAST = POOLED | {"epochs": 0}
 BRIEF = {"cv": 2, "views_alone": False, "verbose": False}
 
 

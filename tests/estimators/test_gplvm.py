@@ -305,7 +305,6 @@ def test_a_mudata_and_views_are_answered_view_by_view_and_by_name():
     pd.testing.assert_frame_equal(again["b"], filled["b"])
 
 
-@pytest.mark.usefixtures("eager")
 def test_imputed_dates_and_durations_are_times_that_can_be_read_again():
     t = np.random.default_rng(0).uniform(0, 100, 60)
     stay = pd.to_timedelta(np.round(86_400 * t), "s")
@@ -313,7 +312,7 @@ def test_imputed_dates_and_durations_are_times_that_can_be_read_again():
     whole = pd.DataFrame({"t": t, "twice": 2 * t, "visit": visit, "stay": stay, "born": visit.strftime("%d/%m/%Y")})
     gappy = whole.copy()
     gappy.iloc[:5, 2:] = None
-    model = DeepGPLVM(n_components=1, num_inducing=8, epochs=2).fit(gappy)
+    model = DeepGPLVM(n_components=1, num_inducing=8, epochs=1).fit(gappy)
     filled, std = model.impute(gappy[gappy.columns[::-1]], return_std=True)
 
     def in_days(frame):
@@ -322,7 +321,7 @@ def test_imputed_dates_and_durations_are_times_that_can_be_read_again():
         day = pd.Timedelta(days=1)
         return frame.assign(visit=since_1970 / day, stay=frame["stay"] / day, born=born / day)[whole.columns]
 
-    expected = clone(model).fit(in_days(gappy)).impute(in_days(gappy))
+    expected = model.impute(in_days(gappy).to_numpy())
     np.testing.assert_allclose(in_days(filled), expected, rtol=0, atol=1e-3)
     assert (filled[["visit", "stay"]] == whole[["visit", "stay"]])[5:].all(axis=None)
     assert str(filled["visit"].dt.tz) == "Europe/Paris"

@@ -7,10 +7,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mvdgp_tf import MvDGPClassifier, MvDGPRegressor
 from mvdgp_tf.estimators import base
+from mvdgp_tf.learners.dnn import training
 from mvdgp_tf.recipes.choice import choose_recipe
 from mvdgp_tf.recipes.running.checkpoints import data_fingerprint
 
-SHORT = {"epochs": 1, "dnn_epochs": 1}
+SHORT = {"epochs": 1}
 REASON = "a row of weight 2 is not two rows: inducing points, scalers and each row's noise depend on the rows"
 CANNOT_APPLY = {f"check_sample_weight_equivalence_on_{kind}_data": REASON for kind in ("dense", "sparse")}
 NEEDS_ITS_OWN_FITS = ("check_fit_idempotent",)
@@ -40,6 +41,7 @@ def remembering_recipe():
     [MvDGPClassifier(**SHORT), MvDGPRegressor(**SHORT)], expected_failed_checks=lambda estimator: CANNOT_APPLY
 )
 def test_estimator_checks(estimator, check, remembering_recipe, monkeypatch):
+    monkeypatch.setattr(training, "_LEAST_STEPS", 1)  # of the DNN, which the checks with 300 rows get
     if check.func.__name__ not in NEEDS_ITS_OWN_FITS:
         monkeypatch.setattr(base, "choose_recipe", remembering_recipe)
     check(estimator)

@@ -11,8 +11,6 @@ from mvdgp_tf import MvDGP, MvDGPClassifier, MvDGPRegressor, load
 from mvdgp_tf.keras import callbacks
 from mvdgp_tf.learners import nearest_neighbours, task
 from mvdgp_tf.models.dnn import MultiViewDNN
-from mvdgp_tf.recipes.default import DefaultRecipe
-from mvdgp_tf.recipes.options import FitOptions
 from mvdgp_tf.recipes.running import checkpoints
 from mvdgp_tf.recipes.stacking import shared_layer
 from mvdgp_tf.recipes.stacking.layers import build_model
@@ -21,7 +19,8 @@ from tests.recipes.stacking import reference
 
 
 @pytest.mark.usefixtures("eager")
-def test_the_layers_and_their_svgps_predict_what_was_solved_for(views):
+@pytest.mark.parametrize("keep_rows", [False, True])
+def test_the_layers_and_their_svgps_predict_what_was_solved_for(views, keep_rows):
     y, weights = targets_for("gaussian", views), np.linspace(0.5, 2, 40)
     views = {
         "a": np.exp(views["a"]),
@@ -29,26 +28,25 @@ def test_the_layers_and_their_svgps_predict_what_was_solved_for(views):
         "c": np.floor(np.exp(views["b"] @ np.ones((2, 6))) + np.eye(40, 6)),
     }
     views["b"][::5] = np.nan
-    problem = reference.problem_of(views, y, weights)
-    holdout = reference.none_held(problem)
-    solution = DefaultRecipe(FitOptions()).solve(problem, holdout)
-    sample = shared_layer.OutOfSample.of(problem.source, solution.task, solution.stack, holdout)
-    built = build_model(problem, solution.task, solution.stack, solution.targets, sample.view_means, FitOptions())
-    shared_layer.start_fusion(built.model, solution.stack, sample)
-    built.model.concatenate.swap_odds.assign(0.0)
+    solution = reference.solve(views, y, weights, keep_rows=keep_rows)
+    model, svgps = build_model(*solution, solution.task.options)
+    problem, stack = solution.problem, solution.stack
+    sample = shared_layer.OutOfSample.of(problem.source, solution.task, stack, reference.none_held(problem))
+    shared_layer.start_fusion(model, stack, sample)
+    model.concatenate.swap_odds.assign(0.0)
     new = {name: 1.1 * view[:12] for name, view in views.items()}
     new["a"][3:6] = new["c"][5] = new["c"][8, 1] = np.nan
 
     mean, covariance = reference.predict(solution, list(new.values()))
-    residual = built.model.shared_layers[0].base_kernel.variance.numpy()
-    outputs = built.model.predict_outputs(new)
+    residual = model.shared_layers[0].base_kernel.variance.numpy()
+    outputs = model.predict_outputs(new)
     np.testing.assert_allclose(outputs["mean"], mean, atol=1e-5)
     np.testing.assert_allclose(
         outputs["epistemic"] / y.var(0), covariance.diagonal(0, 1, 2) / y.var(0) + residual, atol=1e-5
     )
     np.testing.assert_allclose(outputs["aleatoric"][0], y.var(0) * solution.stack.noise)
-    x = built.model.scalers[0].call(new["a"][:3])
-    np.testing.assert_allclose(built.svgps["a/layer_0"].predict_f(x), built.model.gp_layers[0].predict(x), atol=1e-6)
+    x = model.scalers[0].call(new["a"][:3])
+    np.testing.assert_allclose(svgps["a/layer_0"].predict_f(x), model.gp_layers[0].predict(x), atol=1e-6)
 
 
 def test_a_default_fit_is_saved_exported_resumed_and_streamed_alike(views, tmp_path, monkeypatch):
@@ -83,7 +81,9 @@ def test_large_data_is_predicted_from_each_rows_neighbours(monkeypatch, tmp_path
         monkeypatch.setattr(module, "default_inducing", lambda views: 40)
     x = np.random.default_rng(0).uniform(-1, 1, (2200, 4))
     y, views = np.sin(9 * x[:, 0]) * np.sin(9 * x[:, 1]), [x[:, :3], x[:, 3:]]
-    model = MvDGPRegressor(**POOLED, batch_size=2000).fit([view[200:] for view in views], y[200:])
+    model = MvDGPRegressor(**POOLED, dnn_epochs=0, keep_rows=True, batch_size=2000).fit(
+        [view[200:] for view in views], y[200:]
+    )
     stored = [name for name in model.model_.named_variables() if name.endswith("/points")]
     assert [name.partition("/")[0] for name in stored] == ["view0"]  # the useless view keeps no rows
     model.save(tmp_path / "model.keras")
@@ -101,7 +101,10 @@ def test_groups_keep_near_copies_from_earning_confidence_and_validation_rows_are
 
 
 @pytest.mark.usefixtures("eager")
-@pytest.mark.parametrize(("rows", "value", "options"), [(20, 5.0, {}), (100, 0.0, {"view_layers": (2,)})])
+@pytest.mark.parametrize(
+    ("rows", "value", "options"),
+    [(20, 5.0, {}), (20, 5.0, {"dnn_epochs": 2}), (100, 0.0, {"view_layers": (2,), "dnn_epochs": 2})],
+)
 def test_a_constant_target_is_predicted(rows, value, options):
     x = np.random.default_rng(0).normal(size=(rows, 2))
     mean, std = MvDGPRegressor(**POOLED, **options).fit(x, np.full(rows, value)).predict(x + 1, return_std=True)
@@ -123,7 +126,7 @@ def test_a_softmax_of_two_classes_and_a_callback_that_stops_are_honoured(views, 
     stopper = callbacks.LambdaCallback(
         on_epoch_end=lambda epoch, logs: setattr(stopper.model, "stop_training", epoch > 0)
     )
-    model = MvDGPClassifier(likelihood="softmax", dnn_epochs=1, epochs=5, learning_rate=0.1, num_inducing=4)
+    model = MvDGPClassifier(likelihood="softmax", epochs=5, learning_rate=0.1, num_inducing=4)
     model.fit(views, labels, validation_data=(views, 1 - labels), callbacks=[stopper])
     assert len(model.history_["fine_tuning"]["loss"]) == 2 and model.predict_proba(views).shape == (40, 2)
 

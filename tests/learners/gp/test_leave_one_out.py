@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from mvdgp_tf.layers.kernels import ViewKernel
-from mvdgp_tf.learners.gp.leave_one_out import ExactGP, leave_one_out
+from mvdgp_tf.learners.gp.leave_one_out import ExactGP
+from mvdgp_tf.learners.gp.regression import FeatureRegression
 from mvdgp_tf.learners.targets import TargetRows
 
 COUNT, NOISE = 14, 0.3
@@ -31,9 +32,9 @@ def refits(gram, rows, part=None):
 
 
 def test_exact_posterior(rows):
-    posterior, (means, variances) = leave_one_out(KERNEL(X), KERNEL.diagonal(X), NOISE, rows), refits(KERNEL(X), rows)
-    np.testing.assert_allclose(posterior.mean, means)
-    np.testing.assert_allclose(posterior.variance, variances)
+    gp, (means, variances) = ExactGP(KERNEL(X), NOISE, rows), refits(KERNEL(X), rows)
+    np.testing.assert_allclose(rows.y - gp.residuals, means)
+    np.testing.assert_allclose(gp.group_covariance.diagonal() - NOISE / rows.weights, variances)
 
 
 def test_one_term_of_a_sum_of_kernels(rows):
@@ -41,29 +42,17 @@ def test_one_term_of_a_sum_of_kernels(rows):
     np.testing.assert_allclose(ExactGP(gram, NOISE, rows).term_left_out(KERNEL(X)), refits(gram, rows, KERNEL(X))[0])
 
 
-def test_coefficients_without_a_group(rows):
-    rest = rows.groups != rows.groups[0]
-    alpha = ExactGP(KERNEL(X), NOISE, rows).alpha_without(rows.groups[0])
-    np.testing.assert_allclose(alpha[rest], ExactGP(KERNEL(X[rest]), NOISE, rows[rest]).alpha)
-    np.testing.assert_allclose(alpha[~rest], 0, atol=1e-12)
+@pytest.mark.parametrize("width", [6, COUNT, 20], ids=["among features", "square", "among rows"])
+def test_regression_on_features_and_on_spans_of_them(rows, width):
+    features = np.random.default_rng(2).normal(size=(COUNT, width))
+    gram, noises, spans = features @ features.T, NOISE / rows.weights, [slice(0, 2), slice(2, width)]
+    regression = FeatureRegression(features)
+    fit, (means, variances) = regression.leave_one_out(rows, noises, spans), refits(gram, rows)
+    np.testing.assert_allclose(fit.mean, means)
+    np.testing.assert_allclose(fit.variance, variances)
+    for span, term in zip(spans, fit.terms, strict=True):
+        np.testing.assert_allclose(term, refits(gram, rows, features[:, span] @ features[:, span].T)[0])
 
-
-def test_projected_posterior_is_that_of_the_nystrom_kernel_with_the_exact_diagonal(rows):
-    cross = KERNEL(X, X[:6])
-    nystrom = cross @ np.linalg.solve(cross[:6], cross.T)
-    unexplained = np.diag(KERNEL(X) - nystrom)
-    gram = nystrom + np.diag(unexplained + 1e-4 * unexplained.max())
-    posterior, (means, variances) = leave_one_out(cross, KERNEL.diagonal(X), NOISE, rows), refits(gram, rows)
-    np.testing.assert_allclose(posterior.mean, means, atol=1e-6)
-    np.testing.assert_allclose(posterior.variance, variances, atol=1e-6)
-    np.testing.assert_allclose(cross @ posterior.alpha, nystrom @ ExactGP(gram, NOISE, rows).alpha, atol=1e-6)
-
-
-def test_a_few_more_rows_than_inducing_points_hardly_change_what_is_left_out_without_noise():
-    x = np.random.default_rng(0).normal(size=(100, 50))
-    kernel, rows = (
-        ViewKernel(10.0, 0.01, 1.0, np.full(50, 5.0)),
-        TargetRows(np.sign(x[:, :1]), np.ones(100), np.arange(100)),
-    )
-    projected = leave_one_out(kernel(x, x[:95]), kernel.diagonal(x), 1e-8, rows)
-    assert np.abs(projected.mean - leave_one_out(kernel(x), kernel.diagonal(x), 1e-8, rows).mean).mean() < 0.05
+    w = features.T @ np.linalg.solve(gram + np.diag(noises), rows.y)
+    np.testing.assert_allclose(fit.w, w)
+    np.testing.assert_allclose(regression.fitted(rows.y, noises), features @ w)

@@ -1,17 +1,23 @@
 """What a `Solution` predicts, written out plainly and with none of the learners' or the layers' code."""
 
 from dataclasses import replace
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
+import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from mvdgp_tf.data.sources import as_source
+from mvdgp_tf.data.summary import TargetSummary
+from mvdgp_tf.learners import LearningTask
 from mvdgp_tf.outcomes import Classes, Numbers
 from mvdgp_tf.problem import Problem
-from mvdgp_tf.recipes.default import DefaultRecipe
+from mvdgp_tf.recipes import default
 from mvdgp_tf.recipes.holdout import Holdout
 from mvdgp_tf.recipes.options import FitOptions
+from mvdgp_tf.recipes.stacking.stack import Stack
 
 
 def problem_of(views, y, weights=None, groups=None):
@@ -24,9 +30,31 @@ def none_held(problem):
     return Holdout(np.zeros(problem.num_rows, bool), stops_dnn=False, stops_fine_tuning=False)
 
 
+class Solution(NamedTuple):
+    """What the default recipe builds its model from."""
+
+    problem: Problem
+    task: LearningTask
+    stack: Stack
+    targets: TargetSummary
+
+    @property
+    def log_density(self):
+        """Out of sample, for numbers in the units of y."""
+        return self.stack.log_density - (np.log(self.targets.std).sum() if self.stack.noise.size else 0.0)
+
+
+class Solved(Exception):
+    """Ends the recipe before it builds any layer."""
+
+
 def solve(views, y, weights=None, groups=None, **options):
-    problem = problem_of(views, y, weights, groups)
-    return DefaultRecipe(FitOptions(**options)).solve(problem, none_held(problem))
+    def stop(problem, task, stack, targets, options):
+        raise Solved(Solution(problem, task, stack, targets))
+
+    with mock.patch.object(default, "build_model", stop), pytest.raises(Solved) as solved:
+        default.DefaultRecipe(FitOptions(**{"dnn_epochs": 0} | options)).fit(problem_of(views, y, weights, groups))
+    return solved.value.args[0]
 
 
 def kernel(k, x, z):
@@ -42,17 +70,15 @@ def layer(solution, place, raw, weights=None):
     k, x, z = view.kernel, view.scaling.apply(raw), view.Z
     cross, gram = kernel(k, z, x), kernel(k, z, z)
     prior = k.constant + k.variance + k.linear_variance * np.square(x / k.lengthscales).sum(1)
-    if len(view.x) == len(z):
-        explained = cross * np.linalg.solve(gram + np.diag(view.noise / weights), cross)
-    else:
-        factor = np.linalg.cholesky(gram + 1e-10 * k.constant * np.eye(len(z)))
-        old, new = (np.linalg.solve(factor, c) for c in (kernel(k, z, view.x), cross))
-        noises = view.noise / weights + kernel(k, view.x, view.x).diagonal() - np.square(old).sum(0)
-        explained = new * (new - np.linalg.solve(np.eye(len(z)) + (old / noises) @ old.T, new))
+    factor = np.linalg.cholesky(gram + 1e-9 * gram.diagonal().mean() * np.eye(len(z)))
+    old, new = (np.linalg.solve(factor, c) for c in (kernel(k, z, view.x), cross))
+    unexplained = kernel(k, view.x, view.x).diagonal() - np.square(old).sum(0)
+    noises = view.noise / weights + unexplained + 1e-4 * unexplained.max()
+    explained = new * (new - np.linalg.solve(np.eye(len(z)) + (old / noises) @ old.T, new))
     mean = 0.0
     for weight, terms in zip(stack.learner_weights[:, place], stack.fits, strict=True):
         term = terms[place]
-        mean += weight * (cross.T @ term.alpha + x @ term.A - term.outputs.mean(0))
+        mean += weight * (cross.T @ term.alpha + x @ term.A + term.b - term.outputs.mean(0))
         if term.make_function is not None:
             mean += weight * term.make_function()(x).numpy()
     return mean, stack.variance_factors[place] * np.maximum(prior - explained.sum(0), 0.0)

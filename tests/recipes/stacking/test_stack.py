@@ -135,7 +135,7 @@ def test_awkward_data_gives_finite_predictions(seed, count, views, classes, max_
 
 def test_a_rows_reported_variance_is_the_layers_without_that_row(generator):
     x, weights = generator.normal(size=(30, 2)), generator.uniform(1, 5, 30)
-    solution = solve([x], np.sin(x[:, :1]) + 0.2 * generator.normal(size=(30, 1)), weights)
+    solution = solve([x], np.sin(x[:, :1]) + 0.2 * generator.normal(size=(30, 1)), weights, keep_rows=True)
     places = solution.task.places
     _, variance = layer(solution, 0, x[places[:1]], np.r_[1e-12, weights[places[1:]] / weights.mean()])
     assert solution.stack.variances[0, 0] == pytest.approx(variance[0], rel=1e-5)

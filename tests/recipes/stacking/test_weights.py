@@ -76,6 +76,7 @@ def test_mixing_learns_an_output_that_speaks_for_another_class():
     encoded = loss.working.encode(loss.y)
     terms = np.roll(encoded, 1, axis=1) + generator.normal(size=(200, 3))
     plain = fit_weights(loss, terms[None])
-    matrix, corrections = fit_mixing(loss, terms, plain, TargetRows(encoded, loss.weights, np.arange(200)))
+    targets = TargetRows(encoded, loss.weights, np.arange(200))
+    matrix, corrections = fit_mixing(loss, terms, terms + plain.intercept, plain.noise, targets)
     np.testing.assert_array_equal(matrix.argmax(1), [2, 0, 1])
     assert np.mean((terms + corrections).argmax(1) == y) > 0.8
