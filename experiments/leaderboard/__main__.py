@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.leaderboard import automl, cohorts, plot, sets, summary
-from experiments.leaderboard.methods import AUTOGLUON, METHODS, methods_for, score
+from experiments.leaderboard.methods import AUTOGLUON, METHODS, OURS, methods_for, score
 from experiments.records import Records
 
 KEY = ["set", "method", "seed", "fold"]
@@ -89,6 +89,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         run(records, arguments)
     runs = pd.DataFrame(records.rows or dict.fromkeys(KEY, ())).drop_duplicates(KEY, keep="last")
     runs = runs[(runs["seed"] == arguments.seed) & (runs["fold"] < arguments.folds)]
+    # Where our model has run on only some folds of a set, the others could not be compared.
+    is_ours = runs["method"] == OURS
+    in_set = is_ours.groupby(runs["set"]).transform("any")
+    in_fold = is_ours.groupby([runs["set"], runs["fold"]]).transform("any")
+    runs = runs.loc[(in_fold | ~in_set).astype(bool)]
     chosen = runs[runs["method"].isin(arguments.methods if arguments.show else METHODS)]
     chosen = chosen[chosen["set"].isin(arguments.sets)] if arguments.sets else chosen
     print("\n\n".join(summary.report(chosen)) if len(chosen) else "None of these runs is stored.")

@@ -55,7 +55,8 @@ def recall_and_precision(actual: np.ndarray, claimed: np.ndarray, right: np.ndar
     :return: the rows, the recall and the precision.
     """
     with np.errstate(invalid="ignore"):
-        recall, precision = right / actual, right / claimed
+        recall = right / actual
+        precision = right / claimed
     return {
         "Rows": list(map(number, actual)),
         "Found (recall)": list(map(percent, recall)),
