@@ -119,3 +119,16 @@ def test_a_clinical_table_is_read_rightly_and_stored_safely(tmp_path):
     np.testing.assert_allclose(export({"visits": new})["mean"], expected, atol=1e-8)
     only_ids = export.run([np.array([[7, 7, np.nan, np.nan, 7], [np.nan] * 5]), np.full((2, 1), np.nan)])
     np.testing.assert_allclose(only_ids["variance"][0], only_ids["variance"][1], atol=1e-12)
+
+
+@pytest.mark.usefixtures("eager")
+@pytest.mark.filterwarnings("ignore:.*sample_id")
+def test_a_forgotten_id_changes_no_prediction():
+    generator = np.random.default_rng(3)
+    table = pd.DataFrame(generator.normal(size=(80, 3)), columns=["a", "b", "c"])
+    y = np.sort(generator.integers(2, size=80))
+    table["a"] += y
+    with_id = table.assign(sample_id=np.arange(80))
+    expected = MvDGPClassifier(epochs=0).fit({"table": table}, y).predict_proba({"table": table})
+    model = MvDGPClassifier(epochs=0).fit({"table": with_id}, y)
+    np.testing.assert_allclose(model.predict_proba({"table": with_id}), expected, atol=1e-6)
