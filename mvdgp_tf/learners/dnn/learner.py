@@ -24,7 +24,7 @@ from mvdgp_tf.learners.task import LearningTask
 from mvdgp_tf.models.initial_values import spread
 
 FEWEST_ROWS = 300
-"""Below this the DNN takes most of a fit's time and lowers no loss, unless the user gives `dnn_epochs`."""
+"""Below this the DNN would take most of a fit's time for under 1% of the loss. `dnn_epochs` overrides it."""
 
 _MOST_INDUCING = 64
 _NOISE = 0.1  # of the SVGP, beside a kernel of about unit variance
