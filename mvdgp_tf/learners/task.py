@@ -174,8 +174,7 @@ class LearningTask:
 
         :return: for each of all rows, its fold from 0; or `NO_FOLD` if its group has no row in the sample.
         """
-        rows = self.all_rows
-        groups = np.arange(rows.num_rows) if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
+        groups = self.all_rows.group_numbers()
         is_sampled = np.isin(groups, groups[self.places])
         count = math.ceil(_MOST_FOLDS * is_sampled.mean())
         fold_of_group = np.full(groups.max() + 1, NO_FOLD)
@@ -212,7 +211,7 @@ def dense_view(rows: Rows, view: int, chosen: np.ndarray | slice = slice(None)) 
 def _priority(rows: Rows, head: Head, wanted: np.ndarray, size: int, seed: int) -> np.ndarray:
     """The rows' places in random order, but for those that a sample of this size must have, which come first."""
     is_needed = wanted & (wanted.cumsum() <= size // 2)
-    groups = np.arange(rows.num_rows) if rows.groups is None else rows.groups
+    groups = rows.group_numbers()
     for view in rows.views:  # however rare a view is, with enough rows to hide each other
         having = np.flatnonzero(~missing_rows(view))
         is_needed[having[np.unique(groups[having], return_index=True)[1][:CLUSTER_ROWS]]] = True

@@ -73,7 +73,7 @@ def choose_held(rows: Rows, strata: np.ndarray, size: int, seed: int) -> np.ndar
     :return: a mask of the rows.
     """
     generator = np.random.default_rng(seed)
-    groups = np.arange(rows.num_rows) if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
+    groups = rows.group_numbers()
     _, first_rows, sizes = np.unique(groups, return_index=True, return_counts=True)
     # A group's turn is its place among those of its stratum, as a share of them. A stratum's last never comes up.
     turns = np.empty(len(sizes))

@@ -55,7 +55,7 @@ class PaperRecipe(Recipe):
             stages.fit_svgps("adam" if options.pretrain == "adam" else "closed_form")
         if is_variational and options.kl_weight is None:
             model.kl_weight = schedule.kl_weight
-        fine_tuning = stages.runner.fit(
+        stages.runner.fit(
             "fine_tuning",
             model,
             stages.source,
@@ -74,7 +74,7 @@ class PaperRecipe(Recipe):
             rows = model.check_rows(stages.validation.sample(MOST_HELD, options.seed))
             calibration = Calibration(rows.y, model.predict_outputs(rows))
         dnn = stages.result.dnn if options.pretrain else None
-        return Fitted(model, {**stages.result, "fine_tuning": fine_tuning}, calibration, dnn)
+        return Fitted(model, stages.runner.histories, calibration, dnn)
 
     def _build(self, problem: Problem) -> MvDGP:
         options = self.options

@@ -61,7 +61,7 @@ def _rare_columns(source: Source, place: int, summary: ColumnSummary) -> np.ndar
         view = source.views[place]
         # The gaps of a sparse view are taken to be whole rows.
         is_known = ~missing_rows(view)[:, None] if sparse.issparse(view) else ~np.isnan(view)
-        is_rare |= ~find_common(sparse.csr_matrix(is_known), _group_numbers(source))
+        is_rare |= ~find_common(sparse.csr_matrix(is_known), source.group_numbers())
     return is_rare & (summary.count > 0) & ((summary.low != 0) | (summary.high != 0))
 
 
@@ -105,7 +105,7 @@ def _is_far(rows: Rows, place: int, summary: ColumnSummary) -> np.ndarray:
     is_far = shares > _limit_for_a_row(summary)
     if rows.groups is None or is_far.any():
         return is_far
-    groups = _group_numbers(rows)
+    groups = rows.group_numbers()
     has_view = ~missing_rows(view)
     even_shares = np.bincount(groups, has_view) / has_view.sum()
     limits = np.maximum(_MOST_SHARE, _MOST_TIMES_AN_EVEN_SHARE * even_shares)
@@ -145,10 +145,6 @@ def _without_far_rows(place: int, summary: ColumnSummary, rows: Rows) -> Rows:
 
 def _rows_with(summary: ColumnSummary) -> int:
     return int(summary.count.max())
-
-
-def _group_numbers(rows: Rows) -> np.ndarray:
-    return np.unique(np.asarray(rows.groups), return_inverse=True)[1]
 
 
 def _with_view(rows: Rows, place: int, view: Matrix) -> Rows:

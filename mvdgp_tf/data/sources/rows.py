@@ -232,6 +232,13 @@ class Rows(Source):
             start, stop = share.bounds(part.num_rows)
             yield self.take(places[start:stop]), Whole(start, len(places), not self.has_gaps[places].any())
 
+    def group_numbers(self) -> np.ndarray:
+        """Number the groups from 0 without a gap, which `groups` need not do once rows have been taken.
+
+        :return: Each row's number, [N]. Without groups, each row is its own.
+        """
+        return np.arange(self.num_rows) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+
     @cached_property
     def has_gaps(self) -> np.ndarray:
         """Which rows have a NaN, [N]."""
