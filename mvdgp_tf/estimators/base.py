@@ -165,7 +165,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         self.model_ = fitted.model
         self.history_ = fitted.history
         self.dnn_ = fitted.dnn
-        self._set_limits(fitted.calibration and self.outcome_.nonconformity(*fitted.calibration))
+        self._set_limits(fitted.calibration and self.outcome_.limit_table(*fitted.calibration))
         return self
 
     def _problem(
@@ -243,6 +243,10 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     def _fitted_views(self, X: AnyViews) -> AnyViews:
         return self._matched(X).views
 
+    def _outputs(self, X: AnyViews) -> dict[str, np.ndarray]:
+        views = self._fitted_views(X)
+        return self.model_.predict_outputs(views)
+
     def _scored(self, X: AnyViews, y: PerRow) -> Source:
         given = self._matched(X, y)
         return with_numeric_targets(self.model_.source(given.views, given.y), self.outcome_)
@@ -259,8 +263,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         :param X: the views, of which some may be left out.
         :return: each row's `total` uncertainty, split into noise (`aleatoric`) and what the model lacks (`epistemic`).
         """
-        views = self._fitted_views(X)
-        outputs = self.model_.predict_outputs(views)
+        outputs = self._outputs(X)
         parts = (outputs["aleatoric"], outputs["epistemic"])
         aleatoric, epistemic = (self._shaped(part) if part.ndim > 1 else part for part in parts)
         return Uncertainty(aleatoric + epistemic, aleatoric, epistemic)
@@ -293,13 +296,11 @@ class MvDGPEstimator(Explaining, ModelWrapper):
 
     def _calibrate(self: Estimator, X: AnyViews, y: ArrayLike) -> Estimator:
         rows = Assessment(self, X, y)
-        self._set_limits(rows.outcome.nonconformity(rows.y, rows.outputs))
+        self._set_limits(rows.outcome.limit_table(rows.y, rows.outputs))
         return self
 
-    def _set_limits(self, nonconformity: np.ndarray | None) -> None:
-        self._limit_table: tuple[Any, ...] | None = (
-            None if nonconformity is None else tuple(conformal.LimitTable.of(nonconformity))
-        )
+    def _set_limits(self, table: conformal.LimitTable | None) -> None:
+        self._limit_table: tuple[Any, ...] | None = None if table is None else tuple(table)
 
     def _conformal_limits(self, coverage: float) -> np.ndarray | None:
         conformal.check_coverage(coverage)

@@ -55,15 +55,8 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
         :param coverage: the share of rows for which it does, on average over new rows that are like the training rows.
         :return: Boolean [N, C]. A set is empty where no class fits.
         """
-        probabilities = self.predict_proba(X)
-        limit = self._conformal_limits(coverage)
-        if limit is not None:
-            return -probabilities <= limit
-        # Leave out the least likely classes, for as long as their chances allow it.
-        ordered = np.sort(probabilities, 1)
-        left_out = np.sum(ordered.cumsum(1) <= 1 - coverage, 1, keepdims=True)
-        least_kept = np.take_along_axis(np.c_[ordered, np.full(len(ordered), np.inf)], left_out, 1)
-        return probabilities >= least_kept
+        outputs = self._outputs(X)
+        return self.outcome_.sets(outputs, coverage, self._conformal_limits(coverage))
 
     def calibrate(self, X: AnyViews, y: ArrayLike) -> "MvDGPClassifier":
         """Base `predict_set` on rows that the fit has not seen. Its guarantee is then exact.

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
@@ -29,8 +28,7 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         :param return_std: also give the standard deviation of y, noise included.
         :return: the mean of y, in y's units and shape; or that and the standard deviation.
         """
-        views = self._fitted_views(X)
-        outputs = self.model_.predict_outputs(views)
+        outputs = self._outputs(X)
         mean = self._shaped(outputs["mean"])
         return (mean, self._shaped(np.sqrt(outputs["variance"]))) if return_std else mean
 
@@ -41,10 +39,9 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
         :param coverage: the share of targets inside, on average over new rows that are like the training rows.
         :return: the lower ends and the upper ends, each in y's shape.
         """
-        mean, std = self.predict(X, return_std=True)
-        limits = self._conformal_limits(coverage)
-        reach = std * (ndtri(0.5 + coverage / 2) if limits is None else limits)
-        return mean - reach, mean + reach
+        outputs = self._outputs(X)
+        lower, upper = self.outcome_.intervals(outputs, coverage, self._conformal_limits(coverage))
+        return self._shaped(lower), self._shaped(upper)
 
     def calibrate(self, X: AnyViews, y: ArrayLike) -> "MvDGPRegressor":
         """Base `predict_interval` on rows that the fit has not seen. Its guarantee is then exact.

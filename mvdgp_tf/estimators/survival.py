@@ -30,8 +30,7 @@ class MvDGPSurvival(MvDGPEstimator):
         :param return_std: also give the risk's standard deviation.
         :return: the risks, [N]; or those and their standard deviations.
         """
-        views = self._fitted_views(X)
-        outputs = self.model_.predict_outputs(views)
+        outputs = self._outputs(X)
         return (outputs["risk"], outputs["risk_std"]) if return_std else outputs["risk"]
 
     def predict_survival(

@@ -11,6 +11,7 @@ from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.targets import as_names
 from mvdgp_tf.data.views import PerRow
 from mvdgp_tf.outcomes.comparing import Comparing
+from mvdgp_tf.outcomes.covering import Covering
 from mvdgp_tf.outcomes.outputs import Outputs
 from mvdgp_tf.outcomes.reading import Reading
 from mvdgp_tf.outcomes.reporting import Reporting
@@ -25,12 +26,12 @@ _ENOUGH_TARGETS = 100_000  # of a stream, to say what its targets are
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome(Reporting, Comparing, Reading):
+class Outcome(Reporting, Covering, Comparing, Reading):
     """A kind of y, with what one model knows of it. Unless a method says otherwise, y is as `targets` returns it.
 
     A class statement registers a subclass: `class Grades(Outcome, name="grades")`. It must set `task` and
     `prediction`, and define `from_targets`, `targets`, `default_likelihood`, `words` and `columns`. All else has a
-    default, here or in the three base classes, or refuses with the outcome's name.
+    default, here or in the four base classes, or refuses with the outcome's name.
     """
 
     name: ClassVar[str]
@@ -188,15 +189,6 @@ class Outcome(Reporting, Comparing, Reading):
         """
         parts = {name: _row_means(outputs[name]) for name in ("aleatoric", "epistemic")}
         return {"uncertainty": self.uncertainty(outputs), **parts}
-
-    def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray | None:
-        """Say how far each true answer lies from its prediction, for conformal prediction.
-
-        :param y: the targets.
-        :param outputs: for the same rows, out of sample.
-        :return: [N, T]; or None if this outcome has no sets or intervals.
-        """
-        return None
 
     # For explanations.
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 from sklearn.metrics import r2_score
 
 from mvdgp_tf.data.targets import is_label_matrix, numeric_targets
@@ -124,6 +125,10 @@ class Numbers(Outcome, name="numbers"):
 
     def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
         return np.abs(y - outputs["mean"]) / np.sqrt(outputs["variance"])
+
+    def intervals(self, outputs: Outputs, coverage: float, limits: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        reach = np.sqrt(outputs["variance"]) * (ndtri(0.5 + coverage / 2) if limits is None else limits)
+        return outputs["mean"] - reach, outputs["mean"] + reach
 
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
         parts = (one, others, nothing)
