@@ -24,6 +24,7 @@ _HOMES = {
     "MvDGPRegressor": "mvdgp_tf.estimators.regressor",
     "MvDGPSurvival": "mvdgp_tf.estimators.survival",
     "TensorBoard": "mvdgp_tf.recipes.running.tensorboard",
+    "UnfamiliarRowsWarning": "mvdgp_tf.data.screening.alerts",
     "ViewConcatenate": "mvdgp_tf.layers.fusion.concatenate",
     "Views": "mvdgp_tf.data.container",
     "cross_validate": "mvdgp_tf.estimators.comparison",

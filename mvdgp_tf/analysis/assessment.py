@@ -16,6 +16,7 @@ from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.intake import Given
 from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.schema import ViewSchema, encode
+from mvdgp_tf.data.screening import alerts
 from mvdgp_tf.data.targets import as_groups, as_targets
 from mvdgp_tf.data.targets import target_names as names_in
 from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, is_stream, matched, missing_rows
@@ -50,6 +51,19 @@ def outcome_of_model(model: FittedModel, target_names: Sequence[object] | None =
     network = network_of(model)
     outcome = network.head.outcome() if isinstance(model, MvDGP) else model.outcome_
     return outcome.with_target_names(target_names) if target_names else outcome
+
+
+def novelty_of(network: MvDGP, views: AnyViews) -> np.ndarray:
+    """Say how familiar each view of each row is.
+
+    :param network: a fitted model that has screens.
+    :param views: the rows, in any form that it takes.
+    :return: p-values [N, views], with NaN for a missing view.
+    """
+    screens = [screen.arrays for screen in network.screens]
+    source = network.inputs_only(views)
+    parts = [alerts.novelty(screens, network.schemas, part.views) for part in source.parts(source.chunk_size)]
+    return np.concatenate([np.zeros((0, len(screens))), *parts])
 
 
 def names_of_targets(y: PerRow) -> Sequence[object]:
@@ -164,6 +178,11 @@ class Assessment:
     def conflicts(self) -> np.ndarray:
         """[N, views], as `view_conflict` gives them."""
         return by_view.conflicts(self.network, self.outcome, self.views)
+
+    @cached_property
+    def novelty(self) -> np.ndarray | None:
+        """[N, views], as the estimators' `novelty` gives it; None if the model has no screens."""
+        return novelty_of(self.network, self.views) if self.network.screens else None
 
     @cached_property
     def scores(self) -> dict[str, Any]:

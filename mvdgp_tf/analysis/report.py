@@ -11,13 +11,15 @@ from matplotlib.figure import Figure
 from mvdgp_tf.analysis import plots
 from mvdgp_tf.analysis.assessment import Assessment, FittedModel
 from mvdgp_tf.analysis.explaining import by_view, importance
-from mvdgp_tf.data.views import AnyViews, PerRow
+from mvdgp_tf.data.screening import alerts
+from mvdgp_tf.data.views import AnyViews, PerRow, as_dense, dense_chunks
 from mvdgp_tf.layers.parameters import input_width, output_width
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.pages.content import MAX_TABLE_ROWS, Bar, Columns, counted, number, percent
 from mvdgp_tf.pages.writing import write_page
 
 _MAX_COLUMNS = 10
+_MAX_SHIFT_ROWS = 1000
 _REASONS = 3
 _LEAST_IMPORTANCE = 0.01  # in nats per row; with less, no view is called the main one
 
@@ -62,6 +64,7 @@ def write_report(
         rows=rows,
         quality=None if y is None else rows.outcome.quality(rows.y, rows.outputs),
         views=_views(rows),
+        novelty=None if rows.novelty is None else _novelty(rows, rows.novelty),
         conflict=_conflict(rows, names if show_rows else None) if _has_conflicts(rows) else None,
         markers=None if y is None else _markers(rows.markers()),
         relevance=_relevance(rows),
@@ -87,6 +90,23 @@ def _views(rows: Assessment) -> dict[str, Any]:
         "figure": plots.plot_importance(scores, "Log density lost without it (nats)"),
         "best": best if len(scores) > 1 and scores[best] > _LEAST_IMPORTANCE else None,
     }
+
+
+def _novelty(rows: Assessment, p_values: np.ndarray) -> dict[str, Any]:
+    """How like the training rows each view is. It names columns, and no row."""
+    table: Columns = {"View": list(rows.views), "Unfamiliar rows": [], "Wild cells": [], "Column that moved most": []}
+    findings = []
+    by_view = zip(rows.network.screens, rows.network.schemas, rows.views.values(), p_values.T, strict=True)
+    for part, schema, view, own in by_view:
+        screen = part.arrays
+        having = np.flatnonzero(~np.isnan(own))
+        shifts, _ = alerts.column_shifts(screen, schema, as_dense(view[having[:_MAX_SHIFT_ROWS]]))
+        worst = int(np.abs(shifts).argmax())
+        table["Unfamiliar rows"].append(percent(np.sum(own < alerts.UNFAMILIAR_P) / max(len(having), 1)))
+        table["Wild cells"].append(number(sum(int(screen.wild_cells(raw).sum()) for _, raw in dense_chunks(view))))
+        table["Column that moved most"].append(f"{schema.column_name(worst)} ({shifts[worst]:+.1f})")
+        findings.append(alerts.describe_shift(screen, schema, view, own))
+    return {"table": table, "shifts": list(filter(None, findings))}
 
 
 def _has_conflicts(rows: Assessment) -> bool:

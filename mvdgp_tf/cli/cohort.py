@@ -13,6 +13,7 @@ from mvdgp_tf.data.text import listed
 _CLEAR = 4.0  # a z-score that unrelated tables reach once in 30,000 times
 _DOUBTFUL = 3.0  # once in 700 times
 _SURELY_SEEN = 5.5  # an expected z-score that falls short of doubtful once in 160 times
+_MOST_COPIES_OF_A_CLASS = 3  # rows, if they are its only ones
 _DISTINCT = 0.975  # of a part's rows; with more repeats, another cohort has many of the same rows by chance
 
 
@@ -39,6 +40,8 @@ class Cohort:
     """The fingerprint of the keys."""
     keyed_values: dict[str, str] = field(default_factory=dict)
     """As `values`, but of each row together with its key."""
+    joins_copies: bool = False
+    """Whether copies had keys of their own, so that they must be found again to apply the rule."""
 
     @classmethod
     def of(
@@ -70,13 +73,18 @@ class Cohort:
         cohort = cls(len(strata), list(tables.views), skipped, values)
         if share is None:
             return cohort
-        kind = holdout.key_kind(tables, groups)
-        keys = holdout.row_keys(kind, tables, groups)
-        assert keys is not None
+        copies = holdout.copy_groups(tables, groups)
+        if copies is not None and _are_the_classes(copies, strata):
+            copies = None
+        kind = holdout.key_kind(tables, groups, copies is not None)
+        own_keys = holdout.row_keys(kind, tables, groups)
+        assert own_keys is not None
+        keys = holdout.shared_keys(own_keys, copies)
         bits = fingerprints.LABEL_BITS if kind in ("groups", "ids") else fingerprints.VALUE_BITS
         return replace(
             cohort,
             key_kind=kind,
+            joins_copies=not np.array_equal(keys, own_keys),
             share=share,
             seed=seed,
             salts=holdout.choose_salts(keys, strata, share, seed, "groups" if kind == "groups" else "rows"),
@@ -154,15 +162,18 @@ class Cohort:
         if self.key_kind is None:
             raise ValueError("The model was fitted without --holdout, so no rows were held out.")
         lacking = [name for name in self.views if name not in tables.views]
-        if lacking and self.key_kind in ("values", "copies"):
+        if lacking and self.key_kind in ("values", "counts"):
             raise UnknownRowsError(
                 f"the fit had no ids, so it chose them by their values in all views. Give {listed(lacking)} too"
             )
-        keys = holdout.row_keys(self.key_kind, _without(tables, self.skipped), groups)
+        if lacking and self.joins_copies:
+            raise UnknownRowsError(f"the fit kept copies of a row together, by all views. Give {listed(lacking)} too")
+        tables = _without(tables, self.skipped)
+        keys = holdout.row_keys(self.key_kind, tables, groups)
         if keys is None:
             flag = {"groups": "--groups", "ids": "--id"}.get(self.key_kind, "--target")
             raise UnknownRowsError(f"the fit chose them by what {flag} gives, which these files lack. Give {flag}")
-        return keys
+        return holdout.shared_keys(keys, holdout.copy_groups(tables, groups) if self.joins_copies else None)
 
     def _check_keys_are_unchanged(self, parts: dict[str, tuple[np.ndarray, np.ndarray]], keys: np.ndarray) -> None:
         """Object if rows of the fit have come back under other keys, for which the rule is a new toss of the coin.
@@ -181,6 +192,12 @@ class Cohort:
                     if self.key_kind in ("groups", "ids")
                     else "the fit had no ids, so it chose them by their values, and some have changed. Fit with --id"
                 )
+
+
+def _are_the_classes(copies: np.ndarray, strata: np.ndarray) -> bool:
+    """Whether the rows of some class are all so alike that they could not be split."""
+    pairs = np.unique(np.c_[strata, copies], axis=0)
+    return bool(np.any((np.bincount(pairs[:, 0]) == 1) & (np.bincount(strata) > _MOST_COPIES_OF_A_CLASS)))
 
 
 def _without(tables: Tables, skipped: dict[str, list[str]]) -> Tables:

@@ -1,8 +1,9 @@
 """The rows that `mvdgp fit --holdout` keeps out of training, as a rule that lists none of them.
 
-Each row has a key: the hash of its group, else of its id, else of its values. A salted hash of the key says whether the
-row is held out. The rule reads neither the row's place nor its target, so it holds in any edited copy of the files.
-The split is still even over the classes, because the fit searches for salts that make it so.
+Each row has a key: the hash of its group, else of its id, else of its values. Copies of a row share their lowest
+key. A salted hash of the key says whether the row is held out. The rule reads neither the row's place nor its target,
+so it holds in any edited copy of the files. The split is still even over the classes, because the fit searches for
+salts that make it so.
 """
 
 from typing import Literal
@@ -11,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from mvdgp_tf.cli.fingerprints import combined, row_hashes, text_hashes
+from mvdgp_tf.data.copies import groups_of_copies
 from mvdgp_tf.data.tables import Tables
+from mvdgp_tf.data.targets import as_groups
 
-KeyKind = Literal["groups", "ids", "values", "copies"]
+KeyKind = Literal["groups", "ids", "values", "counts"]
 
 _FEWEST_SALTS = 8  # and two for each stratum: a salt, of 8 bits, can put about that much imbalance right
 _KEYS_PER_SALT = 3  # at the least, so that no salt stands for one row
@@ -22,19 +25,20 @@ _MOST_SWEEPS = 5  # the search seldom improves after its second
 _FEW_PATTERNS = 0.5  # distinct rows per row, below which equal rows are separate samples and not duplicates
 
 
-def key_kind(tables: Tables, groups: np.ndarray | None) -> KeyKind:
+def key_kind(tables: Tables, groups: np.ndarray | None, has_copies: bool) -> KeyKind:
     """Choose what tells the rows apart.
 
     :param tables: those of the fit.
     :param groups: [N], if rows belong together.
-    :return: the best that there is. "copies" is for a table of a few discrete columns, whose rows often are equal.
+    :param has_copies: whether some rows are more alike than chance allows.
+    :return: the best that there is. "counts" is for a table of a few discrete columns, whose rows often are equal.
     """
     if groups is not None:
         return "groups"
     if tables.ids is not None:
         return "ids"
     values = _value_hashes(tables)
-    return "values" if len(np.unique(values)) > _FEW_PATTERNS * len(values) else "copies"
+    return "values" if has_copies or len(np.unique(values)) > _FEW_PATTERNS * len(values) else "counts"
 
 
 def row_keys(kind: KeyKind, tables: Tables, groups: np.ndarray | None) -> np.ndarray | None:
@@ -47,7 +51,7 @@ def row_keys(kind: KeyKind, tables: Tables, groups: np.ndarray | None) -> np.nda
     """
     if kind == "values":
         return _value_hashes(tables)
-    if kind == "copies":
+    if kind == "counts":
         if tables.y is None:
             return None
         # Rows that are equal in the target too can stand for each other, so they are only counted.
@@ -55,6 +59,26 @@ def row_keys(kind: KeyKind, tables: Tables, groups: np.ndarray | None) -> np.nda
         return combined(whole, pd.Series(whole).groupby(whole).cumcount().to_numpy(np.uint64))
     labels = groups if kind == "groups" else tables.ids
     return None if labels is None else text_hashes(labels)
+
+
+def copy_groups(tables: Tables, groups: np.ndarray | None) -> np.ndarray | None:
+    """Find the copies, by the views alone.
+
+    :param tables: with all the fit's views.
+    :param groups: [N], or None.
+    :return: codes [N] that join the groups and the copies; or None if there are no copies.
+    """
+    return groups_of_copies(tables.views, None, as_groups(groups), None)
+
+
+def shared_keys(keys: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    """Give copies one key.
+
+    :param keys: [N].
+    :param copies: from `copy_groups`.
+    :return: [N].
+    """
+    return keys if copies is None else pd.Series(keys).groupby(copies).transform("min").to_numpy(np.uint64)
 
 
 def _value_hashes(tables: Tables) -> np.ndarray:

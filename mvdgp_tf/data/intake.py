@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mvdgp_tf.data.container import Views
+from mvdgp_tf.data.copies import Copies
 from mvdgp_tf.data.encoders import Encoder, encoded, fit_encoders, with_cells
 from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, take_rows, with_row_labels
 from mvdgp_tf.data.schema import ViewSchema
@@ -42,6 +44,12 @@ class Given(NamedTuple):
     raw: AnyViews = None
     """The views before they were encoded."""
 
+    @property
+    def labels(self) -> pd.Index:
+        """The rows' labels, or their positions if no view has any."""
+        frames = (view.index for view in (self.raw or {}).values() if isinstance(view, pd.DataFrame))
+        return next(frames, pd.RangeIndex(count_rows(self.views)))
+
 
 def training_data(
     X: AnyViews,
@@ -54,8 +62,11 @@ def training_data(
     encoders: Mapping[str, str] | None = None,
     keep_columns: Collection[str] = (),
     verbose: bool = False,
+    has_classes: bool = False,
 ) -> Training:
     """Match and check the arguments of `fit`. Rows of weight 0 or with no target are gone before all else.
+
+    Copies of a row become one group, and exact repeats one row with their joint weight.
 
     :param X: The views, or a `tf.data.Dataset` of views and targets.
     :param y: The targets.
@@ -66,6 +77,7 @@ def training_data(
     :param encoders: The kind of each view that holds texts or pictures.
     :param keep_columns: The names of columns that are not ids, however much they look like them.
     :param verbose: Whether the encoders show their progress.
+    :param has_classes: Whether the rows with one value of y are a class.
     :return: The rows as numbers, and what the estimator must remember of their form.
     """
     features: dict[str, int | np.ndarray] = {}
@@ -79,14 +91,26 @@ def training_data(
         y_is_vector = isinstance(X.element_spec, tuple) and all(len(y.shape) < 2 for y in X.element_spec[1:2])
     else:
         views, given = matched(with_cells(X, encoders), y=y, sample_weight=sample_weight, groups=groups)
-        views, given = useful_rows(views, given)
+        views, given = useful_rows(views, given | {"labels": Views(views).index.to_numpy()})
         if not has_names(X) and (len(views) == 1 or view_columns is not None):
             matrix = only_matrix(views)
             features = _features_of(matrix)
             views = views if view_columns is None else split_columns(matrix, view_columns)
-        fitted = fit_encoders(encoders, views, given["groups"])
-        views = encoded(views, fitted, verbose)
-        source = Rows.for_training(views, given["y"], given["sample_weight"], given["groups"], keep_columns)
+
+        def as_rows(views: dict[str, Matrix], given: dict[str, PerRow]) -> tuple[Rows, dict[str, Encoder]]:
+            fitted = fit_encoders(encoders, views, given["groups"])
+            numbers = encoded(views, fitted, verbose)
+            rows = Rows.for_training(numbers, given["y"], given["sample_weight"], given["groups"], keep_columns)
+            return replace(rows, labels=np.asarray(given["labels"])), fitted
+
+        source, fitted = as_rows(views, given)
+        is_one_class_each = has_classes and source.y.shape[1] == 1
+        copies = Copies.among(source, pd.factorize(source.y[:, 0])[0] if is_one_class_each else None)
+        if copies is not None:  # read again, since a word or a category is kept only if several groups have it
+            merged = copies.merged(source)
+            views = {name: take_rows(view, copies.distinct) for name, view in views.items()}
+            given = {"y": take_rows(given["y"], copies.distinct), "sample_weight": merged.weights}
+            source, fitted = as_rows(views, given | {"groups": merged.groups, "labels": merged.labels})
         y_is_vector = np.ndim(given["y"]) == 1
     if training_rows(source) < 2:
         raise ValueError("There is only 1 sample, and a fit needs at least 2 rows.")

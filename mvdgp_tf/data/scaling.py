@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-Array = Any
-"""A NumPy array or a tensor."""
+from mvdgp_tf.data.arrays import Array
 
 _SOFTENING = 0.1  # of the mean row sum: an almost empty row stays short
 _LEAST_VARIATION = 1e-6  # of the largest value; under a greater offset, rows' shares would differ by rounding errors

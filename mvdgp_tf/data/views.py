@@ -1,7 +1,7 @@
 """The forms in which users hand over views, brought to one: a dict of name to matrix."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +30,8 @@ AnyViews: TypeAlias = Any
 
 PerRow: TypeAlias = Any
 """Targets, weights or groups: an array, a list, a series, a data frame, the name of a column of `obs`, or None."""
+
+_CELLS_AT_ONCE = 1_000_000
 
 
 class NamedViews:
@@ -169,6 +171,26 @@ def count_rows(views: Mapping[str, Matrix]) -> int:
     :return: N.
     """
     return next(iter(views.values())).shape[0]
+
+
+def as_dense(view: Matrix) -> np.ndarray:
+    """Make a view of numbers an array.
+
+    :param view: [N, D], which may be sparse.
+    :return: Its cells in float64, without a copy if they are so already.
+    """
+    return np.asarray(view.toarray() if sparse.issparse(view) else view, float)
+
+
+def dense_chunks(view: Matrix) -> Iterator[tuple[int, np.ndarray]]:
+    """Read a view of numbers a piece at a time, so that a wide sparse one fits in memory.
+
+    :param view: [N, D].
+    :return: Each piece's first row, and its cells in float64.
+    """
+    size = max(_CELLS_AT_ONCE // view.shape[1], 1)
+    for start in range(0, view.shape[0], size):
+        yield start, as_dense(view[start : start + size])
 
 
 def missing_rows(view: Matrix) -> np.ndarray:

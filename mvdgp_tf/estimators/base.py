@@ -11,12 +11,14 @@ import tensorflow as tf
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import Likelihood
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis.assessment import Assessment
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.intake import Given, Intake, Training, training_data
-from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.schema import ViewSchema, encode
+from mvdgp_tf.data.screening.alerts import warn_of_unfamiliar_rows
 from mvdgp_tf.data.sources import Source, as_source
 from mvdgp_tf.data.targets import as_targets, as_weights, in_order_of, target_names
 from mvdgp_tf.data.text import listed
@@ -27,6 +29,7 @@ from mvdgp_tf.keras import keras
 from mvdgp_tf.metrics import conformal
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.outcomes import Outcome
+from mvdgp_tf.outcomes.likelihoods import is_auto
 from mvdgp_tf.persistence import archive, migrations
 from mvdgp_tf.problem import Problem, choose_outcome, with_numeric_targets
 from mvdgp_tf.recipes.choice import choose_recipe
@@ -147,8 +150,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         :param X: a dict of name to matrix, a list of matrices or one matrix. An all-NaN row is a missing view.
         :param y: the targets, unless X is a dataset that has them.
         :param sample_weight: how many rows each row counts as.
-        :param groups: a label per row, such as its patient. Near copies of a row flatter every score that the fit takes
-            out of sample, unless they are left out together.
+        :param groups: a label per row, such as its patient. Rows that belong together flatter every score that the fit
+            takes out of sample, unless they are left out together. Copies of a row are found without it.
         :param validation_data: `(views, y)` or a dataset, to stop fine-tuning early on.
         :param callbacks: Keras callbacks for fine-tuning.
         :return: the estimator itself.
@@ -156,7 +159,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         problem, about_data = self._problem(X, y, sample_weight, groups, validation_data)
         # A stream's rows of weight 0 are not among those that the user counted.
         num_data = problem.num_rows if is_stream(X) and int(X.cardinality()) < 0 else self.num_data
-        options = FitOptions.among(self.get_params(deep=False) | {"seed": self._seed(), "num_data": num_data})
+        derived = {"seed": self._seed(), "num_data": num_data, "chooses_likelihood": is_auto(self.likelihood)}
+        options = FitOptions.among(self.get_params(deep=False) | derived)
         fitted = choose_recipe(problem, options).fit(problem, callbacks)
 
         # Only now, so that a failed fit leaves an earlier one whole.
@@ -165,7 +169,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         self.model_ = fitted.model
         self.history_ = fitted.history
         self.dnn_ = fitted.dnn
-        self._set_limits(fitted.calibration and self.outcome_.limit_table(*fitted.calibration))
+        self._set_limits(fitted.calibration and fitted.calibration.limit_table(self.outcome_))
         return self
 
     def _problem(
@@ -183,7 +187,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         else:
             outcome_class = choose_outcome(self._task, self.likelihood, y)
             y = outcome_class.read(y)
-            training = training_data(X, y, sample_weight, groups, **data_options)
+            training = training_data(X, y, sample_weight, groups, has_classes=is_classifier(self), **data_options)
 
         names = target_names(y)
         problem = Problem.of(
@@ -238,7 +242,16 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     def _matched(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
         check_is_fitted(self)
         y = _read_targets(y, self.model_.head.outcome_class, self._target_names)
-        return self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight, groups)
+        given = self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight, groups)
+        if not is_stream(X):
+            self._warn_of_unfamiliar_rows(given)
+        return given
+
+    def _warn_of_unfamiliar_rows(self, given: Given) -> None:
+        schemas = self.model_.schemas
+        views = list(encode(given.views, schemas, report=None).values())
+        screens = [screen.arrays for screen in self.model_.screens]
+        warn_of_unfamiliar_rows(screens, schemas, views, given.labels)
 
     def _fitted_views(self, X: AnyViews) -> AnyViews:
         return self._matched(X).views

@@ -16,10 +16,14 @@ from mvdgp_tf.analysis.comparing.baseline_inputs import side_by_side
 from mvdgp_tf.analysis.comparing.comparison import Comparison
 from mvdgp_tf.analysis.comparing.folds import Fold, Splitter, given_folds, is_grouped, random_folds
 from mvdgp_tf.data.container import Views
+from mvdgp_tf.data.copies import groups_of_copies
 from mvdgp_tf.data.encoders import encoded, fit_encoders, parse, with_cells
+from mvdgp_tf.data.frames import take_columns
 from mvdgp_tf.data.intake import only_matrix, useful_rows
+from mvdgp_tf.data.schema import describe
+from mvdgp_tf.data.screening.alerts import UnfamiliarRowsWarning
 from mvdgp_tf.data.targets import as_groups, as_targets, target_names
-from mvdgp_tf.data.views import AnyViews, PerRow, has_names, is_stream, matched, split_columns
+from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, has_names, is_stream, matched, split_columns
 from mvdgp_tf.estimators.base import MvDGPEstimator
 from mvdgp_tf.outcomes import Outcome, Outputs
 from mvdgp_tf.outcomes.baselines import BASELINES, CHANCE, Baseline
@@ -48,7 +52,8 @@ def cross_validate(
     :param cv: the number of folds, which get even shares of the classes or events; or a scikit-learn splitter, or a
         list of (training rows, test rows).
     :param repeats: of the whole cross-validation, each with other folds.
-    :param groups: a label per row, such as its patient. No group is split, in the folds or inside a fit.
+    :param groups: a label per row, such as its patient. No group is split, in the folds or inside a fit, and nor are
+        copies of a row.
     :param views_alone: also fit the estimator to each view alone, which costs a fit per view and fold.
     :param random_state: the seed of the folds.
     :param verbose: show a progress bar.
@@ -89,6 +94,8 @@ class _Study:
     views: Views
     y: pd.Series | pd.DataFrame
     groups: np.ndarray
+    """With copies of a row in one."""
+    given_groups: np.ndarray
     ids: pd.Index
     outcome: Outcome
     targets: np.ndarray
@@ -113,6 +120,9 @@ class _Study:
         outcome = outcome_class.from_targets(targets, names if len(names) == targets.shape[1] else None)
         is_vector = np.ndim(given["y"]) == 1
         codes = as_groups(given["groups"])
+        codes = np.arange(len(ids)) if codes is None else codes
+        numbers = outcome.targets(targets)
+        copies = groups_of_copies(_without_ids(views, estimator), targets, codes, outcome.strata(numbers))
 
         own = clone(estimator).set_params(view_columns=None, log_dir=None, checkpoint_dir=None, verbose=False)
         own.set_params(likelihood=outcome.fold_likelihood or own.likelihood)
@@ -120,10 +130,11 @@ class _Study:
             estimator=own,
             views=Views(views),
             y=pd.Series(targets[:, 0]) if is_vector else pd.DataFrame(targets, columns=outcome.field_names),
-            groups=np.arange(len(ids)) if codes is None else codes,
+            groups=codes if copies is None else copies,
+            given_groups=codes,
             ids=ids,
             outcome=outcome,
-            targets=outcome.targets(targets),
+            targets=numbers,
         )
 
     @property
@@ -134,7 +145,8 @@ class _Study:
         strata = self.outcome.strata(self.targets)
         if isinstance(cv, int | np.integer):
             return random_folds(int(cv), repeats, strata, self.groups, seed)
-        return given_folds(cv, self.targets if strata is None else strata, self.groups)
+        folds = given_folds(cv, self.targets if strata is None else strata, self.given_groups)
+        return [(train[~np.isin(self.groups[train], self.groups[test])], test) for train, test in folds]
 
     def encode_once(self, verbose: bool) -> None:
         """Pretrained encoders are frozen and remember their answers, so all rows are encoded now, and only now."""
@@ -148,7 +160,7 @@ class _Study:
         yield OURS, self._outputs(model, train, test)
 
         # The baselines read the same numbers, from encoders that this fold's training rows have fitted.
-        numbers = Assessment(model, self.views).views
+        numbers = _quietly_assessed(model, self.views).views
         x = side_by_side(list(numbers.values()), model.model_.schemas, train)
         for name in BASELINES:
             baseline = Baseline(name, x[train], self.groups[train], x[test], getattr(model, "class_weight", None))
@@ -177,5 +189,26 @@ class _Study:
         views = self._views(model.model_.view_names, test)
         # Only the log density needs the targets, and a model would refuse a class that its fold lacks.
         y = self.y.iloc[test] if "log_density" in self.outcome.score_table else None
-        outputs = Assessment(model, views, y).outputs
+        rows = _quietly_assessed(model, views, y)
+        outputs = rows.outputs
+        nonconformity = None if y is None else rows.outcome.nonconformity(rows.y, outputs)
+        if nonconformity is not None:  # only this fold's model knows the scale on which that is measured
+            outputs = outputs | {"nonconformity": nonconformity}
         return self.outcome.fold_outputs(outputs, model.model_.head, self.targets[train])
+
+
+def _quietly_assessed(model: MvDGPEstimator, views: Views, y: PerRow = None) -> Assessment:
+    """Without a warning of unfamiliar rows for every fold: the scores say what those cost."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnfamiliarRowsWarning)
+        return Assessment(model, views, y)
+
+
+def _without_ids(views: Mapping[str, Matrix], estimator: MvDGPEstimator) -> dict[str, Matrix]:
+    """The columns that a fit would read. Copies of a row may well have ids of their own."""
+    tables = {name: view for name, view in views.items() if name not in (estimator.encoders or {})}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # each fit says it
+        schemas = describe(tables, keep_columns=estimator.keep_columns) if tables else ()
+    kept = {schema.name: np.delete(np.arange(schema.width), schema.ignored) for schema in schemas if schema.ignored}
+    return {**views, **{name: take_columns(views[name], columns) for name, columns in kept.items()}}

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from mvdgp_tf.analysis.assessment import Assessment, outcome_of_model
+from mvdgp_tf.analysis.assessment import Assessment, novelty_of, outcome_of_model
 from mvdgp_tf.analysis.explaining import by_view, importance
 from mvdgp_tf.analysis.explaining.contributions import Explanation, explain
 from mvdgp_tf.data.encoders import Encoder
@@ -106,6 +106,18 @@ class Explaining:
             NaN for a present view.
         """
         return self._table_by_view(by_view.values, X)
+
+    def novelty(self, X: AnyViews) -> pd.DataFrame:
+        """Measure how like the training rows each view of each row is.
+
+        :param X: the views, of which some may be left out.
+        :return: [N, views]: p-values. A row from the training population is below 0.05 about once in twenty times, so
+            small is unfamiliar. It is NaN for a missing view.
+        """
+        check_is_fitted(self)
+        if not self.model_.screens:
+            raise ValueError("This model is from a release that kept no summary of its views. Fit it again.")
+        return self._table_by_view(lambda network, _, views: novelty_of(network, views), X)
 
     def _table_by_view(self, measure: Callable[..., np.ndarray], X: AnyViews) -> pd.DataFrame:
         given = self._matched(X)

@@ -6,16 +6,13 @@ N counts rows, M inducing points and D columns.
 
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any
 
 import gpflow
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.data.arrays import Array
 from mvdgp_tf.layers.parameters import on_log_scale, value
-
-Array = Any
-"""A NumPy array or a tensor."""
 
 _LEAST_SQUARE = 1e-30  # rounding can take a squared distance below zero, and its root must have a gradient
 

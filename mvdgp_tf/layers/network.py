@@ -7,11 +7,10 @@ N counts rows, V views, D a view's scaled columns, F its features, B knots and H
 
 from collections.abc import Sequence
 
-import gpflow
 import numpy as np
 import tensorflow as tf
 
-from mvdgp_tf.layers.parameters import value
+from mvdgp_tf.layers.parameters import fixed, value
 
 RAMPS = 8
 """Of each embedded feature. They span two standard deviations either way."""
@@ -19,15 +18,6 @@ RAMPS = 8
 _RAMP_STARTS = np.linspace(-2.0, 2.0, RAMPS + 1)[:-1]
 _RAMP_WIDTH = 4.0 / RAMPS
 _RAMP_HEIGHT = 0.5  # beside the feature itself, which has unit variance
-
-
-def fixed(values: np.ndarray | float) -> gpflow.Parameter:
-    """Make a parameter that no later stage trains.
-
-    :param values: its values.
-    :return: the parameter, in float64.
-    """
-    return gpflow.Parameter(values, trainable=False, dtype=tf.float64)
 
 
 class NormalScores(tf.Module):

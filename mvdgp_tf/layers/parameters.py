@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 import gpflow
+import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflow.models import SVGP
@@ -59,6 +60,15 @@ def on_log_scale(initial: object) -> gpflow.Parameter:
     :return: the parameter.
     """
     return gpflow.Parameter(initial, transform=tfp.bijectors.Exp())
+
+
+def fixed(values: np.ndarray | float) -> gpflow.Parameter:
+    """Make a parameter that no later stage trains.
+
+    :param values: its values.
+    :return: the parameter, in float64.
+    """
+    return gpflow.Parameter(values, trainable=False, dtype=tf.float64)
 
 
 def hold_fixed(*parts: tf.Module) -> None:

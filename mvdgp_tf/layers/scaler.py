@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.data.one_hot import one_hot, source_columns
 from mvdgp_tf.data.scaling import Operations, Scaling
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.summary import ColumnSummary
 from mvdgp_tf.keras import keras
+from mvdgp_tf.layers.screen import IN_TENSORFLOW
 from mvdgp_tf.layers.sparse import SparseRows
 
 _SPARSE_ZERO_SHARE = 0.7
@@ -20,35 +22,6 @@ _TINY = 1e-12  # keeps a view without any non-zero cell from dividing by zero
 _CONSTANT_TARGET_SCALE = 1e-9  # of its size: the prediction is then that constant, whatever the layers give
 _PER_COLUMN = ("fill", "centre", "multiplier", "shift", "gain")
 _DENSE = Operations(tf.asinh, tf.nn.relu, tf.sqrt, lambda x: tf.reduce_sum(x, 1, keepdims=True))
-
-
-def source_columns(schema: ViewSchema) -> np.ndarray:
-    """Trace the scaled columns back. A category has one for each of its values.
-
-    :param schema: the view's.
-    :return: for each scaled column, the raw column that it comes from, [width].
-    """
-    repeats = np.ones(schema.width, int)
-    for position, values in schema.categories.items():
-        repeats[position] = len(values)
-    return np.repeat(np.arange(schema.width), repeats)
-
-
-def one_hot(schema: ViewSchema, raw: tf.Tensor) -> tf.Tensor:
-    """Put a column per value in the place of each category's codes.
-
-    :param schema: the view's.
-    :param raw: its columns, [N, raw width], with NaN for the gaps.
-    :return: [N, width].
-    """
-    if not schema.categories:
-        return raw
-    sources = source_columns(schema)
-    codes = np.arange(len(sources)) - np.searchsorted(sources, sources)  # [width], the value of each column
-    is_category = np.isin(sources, list(schema.categories))  # [width]
-    x = tf.gather(raw, sources, axis=1)
-    indicators = tf.cast(tf.equal(x, codes.astype(float)), x.dtype)
-    return tf.where(is_category & ~tf.math.is_nan(x), indicators, x)
 
 
 class ViewScaler(keras.layers.Layer):
@@ -118,7 +91,7 @@ class ViewScaler(keras.layers.Layer):
         :param has_gaps: False spares the search for NaN.
         :return: [N, width].
         """
-        return self._scaled(one_hot(self.schema, raw), has_gaps, tf.convert_to_tensor, _DENSE)
+        return self._scaled(one_hot(self.schema, raw, IN_TENSORFLOW), has_gaps, tf.convert_to_tensor, _DENSE)
 
     def of_sparse(self, raw: tf.SparseTensor, has_gaps: bool) -> SparseRows:
         """Scale the rows of a view without categories, from its stored cells and one row of zeros.

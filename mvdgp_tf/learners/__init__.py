@@ -5,6 +5,7 @@
 
 from mvdgp_tf.learners.base import LEARNERS, JointFit, Learner, ViewFit
 from mvdgp_tf.learners.dnn.learner import DNN
+from mvdgp_tf.learners.gap_pattern import GapPattern
 from mvdgp_tf.learners.linear_on_all_rows import LinearOnAllRows
 from mvdgp_tf.learners.nearest_neighbours import NearestNeighbours
 from mvdgp_tf.learners.sparse_linear import SparseLinear
@@ -17,6 +18,7 @@ DEFAULT_LEARNERS = (
     ViewGP.name,
     SparseLinear.name,
     SummedGP.name,
+    GapPattern.name,
     LinearOnAllRows.name,
     NearestNeighbours.name,
 )

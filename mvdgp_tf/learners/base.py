@@ -4,8 +4,8 @@ n counts the rows that have a view, M its inducing points, D its scaled columns 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -36,6 +36,8 @@ class ViewFit:
     b: np.ndarray  # [Q]
     make_function: Callable[[], MeanFunction] | None = None
     """Builds any further function. It is called where the model's variables are made."""
+    gap_effects: Mapping[int, np.ndarray] = field(default_factory=dict)
+    """By raw column, what a gap in it adds, [Q]."""
 
     @classmethod
     def of(

@@ -12,10 +12,10 @@ import tensorflow as tf
 from mvdgp_tf.layers.neighbour_mean import NeighbourMean, local_mean, nearest
 from mvdgp_tf.learners.base import Learner, ViewFit
 from mvdgp_tf.learners.optimise import minimise
-from mvdgp_tf.learners.significance import is_clear_gain
 from mvdgp_tf.learners.targets import TargetRows
 from mvdgp_tf.learners.task import LearningTask, default_inducing, dense_view
 from mvdgp_tf.learners.tuned_view import TunedView
+from mvdgp_tf.metrics.significance import is_clear_gain
 
 # The rows that are stored fall with the columns, and with their square: wide views gain little from neighbours.
 _MOST_CELLS = 2e7

@@ -4,6 +4,7 @@ Source: the prior of Mitchell and Beauchamp (1988), fitted in the manner of expe
 et al., 2015) on columns that are screened in rounds (Fan and Lv, 2008). N counts rows, D columns and Q outputs.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -26,35 +27,45 @@ class SparseLinear(Learner, name="sparse_linear"):
     """One model of all the views' columns side by side. A missing view stands at its mean."""
 
     def fit(self, task: LearningTask) -> list[ViewFit]:
-        edges = np.cumsum([0, *(view.x.shape[1] for view in task.views)])
-        spans = [slice(start, stop) for start, stop in pairwise(edges)]
-        x = np.zeros((len(task.targets), edges[-1]), np.float32)
-        for view, span in zip(task.views, spans, strict=True):
-            x[view.rows, span] = view.x
-        scale = np.sqrt(len(x) / (np.einsum("nd,nd->d", x, x) + _LEAST_SQUARES))
-        varies = x.any(0)
-        x *= scale
-        candidates = x if varies.all() else x[:, varies]
-        share = task.targets.effective_share(candidates)
+        return fit_sparse(task, [view.x for view in task.views])
 
-        def coefficients_for(targets: TargetRows, weights: np.ndarray) -> np.ndarray:
-            coefficients = np.zeros((x.shape[1], targets.y.shape[1]))
-            coefficients[varies] = spike_and_slab(candidates, targets.y, share * weights)
-            return coefficients
 
-        def fit(targets: TargetRows) -> list[ViewFit]:
-            # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
-            outputs = np.zeros((len(spans), *targets.y.shape))
-            for held in targets.folds(_FOLDS):
-                coefficients = coefficients_for(targets, targets.weights * ~held)
-                outputs[:, held] = [x[held, span] @ coefficients[span] for span in spans]
-            A = scale[:, None] * coefficients_for(targets, targets.weights)
-            return [
-                ViewFit.of(view, term[view.rows], A=A[span])
-                for view, span, term in zip(task.views, spans, outputs, strict=True)
-            ]
+def fit_sparse(task: LearningTask, inputs: Sequence[np.ndarray]) -> list[ViewFit]:
+    """Fit one model to some centred columns of each view.
 
-        return fit_known_outputs(fit, task.targets)
+    :param task: has the targets.
+    :param inputs: for each view, [the rows that have it, any columns].
+    :return: each view's term, whose `A` is for those columns.
+    """
+    edges = np.cumsum([0, *(part.shape[1] for part in inputs)])
+    spans = [slice(start, stop) for start, stop in pairwise(edges)]
+    x = np.zeros((len(task.targets), edges[-1]), np.float32)
+    for view, span, part in zip(task.views, spans, inputs, strict=True):
+        x[view.rows, span] = part
+    scale = np.sqrt(len(x) / (np.einsum("nd,nd->d", x, x) + _LEAST_SQUARES))
+    varies = x.any(0)
+    x *= scale
+    candidates = x if varies.all() else x[:, varies]
+    share = task.targets.effective_share(candidates)
+
+    def coefficients_for(targets: TargetRows, weights: np.ndarray) -> np.ndarray:
+        coefficients = np.zeros((x.shape[1], targets.y.shape[1]))
+        coefficients[varies] = spike_and_slab(candidates, targets.y, share * weights)
+        return coefficients
+
+    def fit(targets: TargetRows) -> list[ViewFit]:
+        # The columns are chosen by the targets, which leave-one-out would not undo, so every fold chooses anew.
+        outputs = np.zeros((len(spans), *targets.y.shape))
+        for held in targets.folds(_FOLDS):
+            coefficients = coefficients_for(targets, targets.weights * ~held)
+            outputs[:, held] = [x[held, span] @ coefficients[span] for span in spans]
+        A = scale[:, None] * coefficients_for(targets, targets.weights)
+        return [
+            ViewFit.of(view, term[view.rows], A=A[span])
+            for view, span, term in zip(task.views, spans, outputs, strict=True)
+        ]
+
+    return fit_known_outputs(fit, task.targets)
 
 
 def spike_and_slab(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:

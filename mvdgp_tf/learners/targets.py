@@ -27,12 +27,14 @@ class TargetRows:
     y: np.ndarray  # [N, Q], NaN where unknown
     weights: np.ndarray  # [N]
     groups: np.ndarray  # [N], whole numbers from 0
+    are_separate: bool = False
+    """Whether each output is a quantity of its own, which may be pure noise while another is not."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "TargetRows":
-        return TargetRows(self.y[rows], self.weights[rows], self.groups[rows])
+        return TargetRows(self.y[rows], self.weights[rows], self.groups[rows], self.are_separate)
 
     def by_known_rows(self) -> list[tuple[np.ndarray, "TargetRows"]]:
         """Split the outputs into sets that are known in the same rows.
@@ -46,7 +48,9 @@ class TargetRows:
         for pattern in np.argsort(-patterns.sum(0), kind="stable"):
             outputs = np.flatnonzero(pattern_of_output.ravel() == pattern)
             weights = self.weights * np.where(patterns[:, pattern], 1.0, _WEIGHT_IF_UNKNOWN)
-            sets.append((outputs, TargetRows(np.nan_to_num(self.y[:, outputs]), weights, self.groups)))
+            sets.append(
+                (outputs, TargetRows(np.nan_to_num(self.y[:, outputs]), weights, self.groups, self.are_separate))
+            )
         return sets
 
     def effective_share(self, x: np.ndarray) -> float:

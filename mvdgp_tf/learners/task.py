@@ -12,11 +12,13 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from mvdgp_tf.data.one_hot import one_hot
 from mvdgp_tf.data.privacy.lone_rows import without_lone_rows
 from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS
+from mvdgp_tf.data.screening.training_rows import ScreenedRows
 from mvdgp_tf.data.sources import Rows, Source
-from mvdgp_tf.data.views import missing_rows
-from mvdgp_tf.layers.scaler import ViewScaler, one_hot
+from mvdgp_tf.data.views import as_dense, missing_rows
+from mvdgp_tf.layers.scaler import ViewScaler
 from mvdgp_tf.learners.targets import TargetRows
 from mvdgp_tf.learners.tuned_view import TunedView
 from mvdgp_tf.models.defaults import clip
@@ -99,18 +101,23 @@ class LearningTask:
     head: Head
     options: LearnerOptions
     runner: Runner
+    screening: ScreenedRows
+    """Has the views as they were before their gaps were inferred."""
 
     @classmethod
-    def of(cls, rows: Rows, head: Head, wanted: np.ndarray, options: LearnerOptions, runner: Runner) -> "LearningTask":
+    def of(
+        cls, screening: ScreenedRows, head: Head, wanted: np.ndarray, options: LearnerOptions, runner: Runner
+    ) -> "LearningTask":
         """Sample the rows, and tune each view.
 
-        :param rows: the training rows, with targets that the head has checked.
+        :param screening: has the training rows, with targets that the head has checked.
         :param head: turns the targets into working targets.
         :param wanted: marks rows that the sample should have, up to half of it.
         :param options: the user's.
         :param runner: of this fit's stages.
         :return: the task.
         """
+        rows = screening.rows
         seed = options.seed
         size = sample_size(rows)
         priority = _priority(rows, head, wanted, size, seed)
@@ -129,7 +136,7 @@ class LearningTask:
         groups = generator.permutation(groups.max() + 1)[groups]
         weights = np.maximum(sample.weights / sample.weights.mean(), _LEAST_WEIGHT)
         working = head.working_targets(sample.y, weights)
-        targets = TargetRows(working.encode(sample.y), weights, groups)
+        targets = TargetRows(working.encode(sample.y), weights, groups, are_separate=head.scales_targets)
 
         num_views = len(rows.views)
         max_inducing = options.num_inducing or default_inducing(num_views)
@@ -137,12 +144,22 @@ class LearningTask:
             TunedView.of(dense_view(sample, view), targets, num_views, max_inducing, options.keep_rows, seed)
             for view in range(num_views)
         ]
-        return cls(tuple(views), targets, working, places, all_rows, priority, head, options, runner)
+        return cls(tuple(views), targets, working, places, all_rows, priority, head, options, runner, screening)
 
     @property
     def seed(self) -> int:
         """The user's."""
         return self.options.seed
+
+    def gaps(self, place: int, chosen: np.ndarray | slice) -> np.ndarray:
+        """Find the cells of a view that were missing or wild.
+
+        :param place: of the view.
+        :param chosen: some of `all_rows`.
+        :return: a mask, [rows, raw columns].
+        """
+        raw = as_dense(self.screening.given[place][chosen])
+        return np.isnan(raw) | self.screening.screens[place].wild_cells(raw)
 
     def all_rows_scaled(self, place: int) -> tuple[np.ndarray | sparse.csr_array, np.ndarray]:
         """Scale a view of all rows, without making a sparse one dense.
@@ -205,7 +222,7 @@ def dense_view(rows: Rows, view: int, chosen: np.ndarray | slice = slice(None)) 
     """
     only_this = replace(rows, schemas=(rows.schemas[view],), views=(rows.views[view],))
     (raw,) = only_this.take(chosen).dense().views
-    return np.asarray(one_hot(rows.schemas[view], raw))
+    return one_hot(rows.schemas[view], raw)
 
 
 def _priority(rows: Rows, head: Head, wanted: np.ndarray, size: int, seed: int) -> np.ndarray:
@@ -223,7 +240,7 @@ def _priority(rows: Rows, head: Head, wanted: np.ndarray, size: int, seed: int) 
 def _as_the_likelihood_sees(head: Head, y: np.ndarray) -> np.ndarray:
     if not head.scales_targets:
         return y
-    standardised = head.targets.standardise(y).numpy()
+    standardised = head.standardise(y).numpy()
     # A constant target would draw the shared noise to zero. Its scaler predicts it anyway, so another stands in.
     varies = np.fmax.reduce(standardised) > np.fmin.reduce(standardised)
     return np.where(varies, standardised, standardised[:, [varies.argmax()]])

@@ -4,8 +4,12 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 _ROUNDING = 1e-9  # keeps a product such as 20 * 0.95 from being rounded up to the next rank
+_ROWS_SPENT_ON_TUNING = 25  # with so few rows, limits from them miss twice as often as they should
+_TOLERATED_MISSES = 2  # a class may be missed this many times as often as all rows are
+_CHANCE_OF_FAILURE = 0.05  # that a class which is missed no more often than that gets a limit of its own
 _STORED_COVERAGES = np.r_[np.arange(5, 50, 5), np.arange(50, 98), 97.5, 98, 99, 99.5, 99.9] / 100
 
 
@@ -31,6 +35,39 @@ class LimitTable(NamedTuple):
         ranks = np.ceil((counts + 1) * coverages[:, None] - _ROUNDING).astype(int)  # [G, T]
         ordered = np.sort(np.nan_to_num(np.r_[nonconformity, nonconformity[:1] * np.nan], nan=np.inf), 0)
         return cls(coverages, np.take_along_axis(ordered, ranks - 1, 0), int(counts.min()))
+
+    @classmethod
+    def by_class(cls, nonconformity: np.ndarray, codes: np.ndarray, classes: int) -> "LimitTable":
+        """Compute common limits, and raise those of the classes that they clearly fail (Vovk, 2012).
+
+        Common limits keep sets small by giving up on a rare class. Raising a limit keeps their guarantee.
+
+        :param nonconformity: of each row's own class, at most 0; [N, 1].
+        :param codes: those classes, [N].
+        :param classes: C.
+        :return: a table with a column for each class.
+        """
+        common = cls.of(nonconformity)
+        is_of_class = codes[:, None] == np.arange(classes)  # [N, C]
+        own = cls.of(np.where(is_of_class, nonconformity, np.nan))
+        counts = is_of_class.sum(0)
+        covered = (nonconformity[:, 0] <= common.limits).astype(int) @ is_of_class  # [G, C]
+        least_coverage = np.maximum(1 - _TOLERATED_MISSES * (1 - common.coverages), 0.0)
+        is_failed = special.bdtr(covered, counts, least_coverage[:, None]) < _CHANCE_OF_FAILURE
+        # A class with too few rows for a limit of its own is never ruled out.
+        raised = np.maximum(common.limits, np.minimum(own.limits, 0.0))
+        return common._replace(limits=np.where(is_failed, raised, common.limits))
+
+    def allowing_for_tuning(self, independent_rows: int) -> "LimitTable":
+        """Widen limits whose rows also chose the model's settings, and so were predicted a little too well.
+
+        :param independent_rows: how many of those rows, or groups, there were.
+        :return: a table in which each coverage has the limits of a somewhat higher one, as far as they are finite.
+        """
+        misses = (1 - self.coverages) * independent_rows / (independent_rows + _ROWS_SPENT_ON_TUNING)
+        higher = np.abs(self.coverages - (1 - misses)[:, None]).argmin(1)  # [G]
+        highest_finite = np.max(self.limits, 0, where=np.isfinite(self.limits), initial=-np.inf)
+        return self._replace(limits=np.maximum(self.limits, np.minimum(self.limits[higher], highest_finite)))
 
     def at(self, coverage: float) -> np.ndarray:
         """Look the limits up.

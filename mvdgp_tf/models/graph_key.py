@@ -31,6 +31,8 @@ def describe_parts(stacks: LayerStacks, training: bool) -> dict[str, object] | N
         parts[f"{key}/"] = (described, *route)
     if stacks.joint is not None:
         parts[f"{stacks.joint_name}/network/"] = _as_json(stacks.joint.network)
+    for scaler, screen in zip(stacks.scalers, stacks.screens, strict=False):
+        parts[f"{scaler.schema.name}/screen/"] = screen.telling
     for scaler in stacks.scalers:
         parts[f"{scaler.schema.name}/scaler/"] = (scaler.form, scaler.sources.tobytes(), *scaler.schema.categories)
     return parts

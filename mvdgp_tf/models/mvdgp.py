@@ -31,10 +31,12 @@ from mvdgp_tf.layers import parameters
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
 from mvdgp_tf.layers.gp_layer import cells_per_row, is_stationary
 from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.layers.screen import ViewScreen
 from mvdgp_tf.models import forgetting, graph_key, initial_values
 from mvdgp_tf.models.defaults import DataShape
 from mvdgp_tf.models.forward import FUSIONS, PASSES, ForwardPass, check_passes_moments
 from mvdgp_tf.models.from_data import ARCHITECTURE_OPTIONS, LayerBuilder, choose_architecture
+from mvdgp_tf.models.moment_pass import reading_widths
 from mvdgp_tf.models.stacks import Draws, JointBranch, LayerStacks
 from mvdgp_tf.outcomes.head import HEADS, Latent
 from mvdgp_tf.outcomes.likelihoods import head_class, make_likelihood
@@ -69,6 +71,8 @@ class MvDGP(KerasFiles, ViewModel):
         which only an estimator can train.
     :param prediction_dtype: what the layers predict in; by default their own dtype.
     :param scalers: one per view; by default the views are used as they come.
+    :param screens: one per view, for `novelty`; only an estimator can make them. The default model's predictions
+        use them too.
     :param column_spreads: each view's scaled columns' standard deviations, for their relevance; by default those of the
         inducing points.
     :param keep_rows: False keeps training rows out of the model, as the estimators do: `from_data` and `pretrain` place
@@ -95,6 +99,7 @@ class MvDGP(KerasFiles, ViewModel):
         propagation: str = "samples",
         prediction_dtype: str | None = None,
         scalers: Sequence[ViewScaler] | None = None,
+        screens: Sequence[ViewScreen] = (),
         column_spreads: Sequence[np.ndarray] | None = None,
         keep_rows: bool = True,
         class_weight: Sequence[float] | np.ndarray | None = None,
@@ -107,7 +112,8 @@ class MvDGP(KerasFiles, ViewModel):
         if joint is not None and propagation != "moments":
             raise ValueError("Only a model that passes moments on can have a joint branch.")
         branch = None if joint is None else JointBranch(*joint)
-        stacks = LayerStacks(view_layers, shared_layers, scalers, _fusion_for(propagation, concatenate), branch)
+        fusion = _fusion_for(propagation, concatenate)
+        stacks = LayerStacks(view_layers, shared_layers, scalers, fusion, branch, screens)
         super().__init__([scaler.schema for scaler in stacks.scalers], seed, num_data, dtype=stacks.dtype, name=name)
         self.stacks = stacks
         self.num_data = num_data or shared_layers[-1].num_data
@@ -124,6 +130,7 @@ class MvDGP(KerasFiles, ViewModel):
         if self.class_weight is not None:
             self.head.weigh_classes(self.class_weight)
         stacks.concatenate = stacks.concatenate.for_model(stacks.view_widths, stacks.dtype, self.head.outputs_compete)
+        stacks.gives_descriptors = self.head.reads_descriptors
 
         # Keras finds variables only in a model's own attributes.
         self.scalers = stacks.scalers
@@ -132,6 +139,7 @@ class MvDGP(KerasFiles, ViewModel):
         self.target_scaler = self.head.targets
         self.gp_layers = list(stacks.layers.values())
         self.joint_parts = [] if branch is None else [branch.network, branch.term]
+        self.screens = stacks.screens
         self.inference: Variational = self._inference_for(natural_gradient, sampler)
 
     def _inference_for(self, natural_gradient: bool, sampler: Sampler | Mapping[str, Any] | None) -> Variational:
@@ -202,6 +210,8 @@ class MvDGP(KerasFiles, ViewModel):
         named = parameters.named_parameters(self.stacks.layers)
         for name, part in zip(("network", "term"), self.joint_parts, strict=False):
             named |= parameters.module_parameters(part, f"{self.stacks.joint_name}/{name}/")
+        for name, screen in zip(self.view_names, self.screens, strict=False):
+            named |= parameters.module_parameters(screen, f"{name}/screen/")
         return named | parameters.module_parameters(self.likelihood, "likelihood/")
 
     def named_variables(self) -> dict[str, tf.Variable]:
@@ -236,11 +246,15 @@ class MvDGP(KerasFiles, ViewModel):
             those rows have, [K, V].
         """
         outputs, present = self.concatenate.remembered_views()
-        joint = self.stacks.joint
-        if joint is None:
+        if self.propagation == "samples":
             return outputs, present
-        features = np.split(joint.term.examples.numpy(), np.cumsum(joint.network.widths)[:-1], 1)
-        return [np.hstack(parts) for parts in zip(outputs, features, strict=True)], present
+        joint = self.stacks.joint
+        if joint is not None:
+            features = np.split(joint.term.examples.numpy(), np.cumsum(joint.network.widths)[:-1], 1)
+            outputs = [np.hstack(parts) for parts in zip(outputs, features, strict=True)]
+        # Zeros say that there is no doubt about these rows, and that they are described as typical ones.
+        pairs = zip(outputs, reading_widths(self.stacks), strict=True)
+        return [np.pad(part, [(0, 0), (0, sum(widths) - part.shape[1])]) for part, widths in pairs], present
 
     # Training, as the engine asks for it.
 
@@ -391,11 +405,12 @@ class MvDGP(KerasFiles, ViewModel):
         """
 
         def by_row(f: Latent, y: tf.Tensor) -> list[tf.Tensor]:
-            return [tf.transpose(part + tf.zeros_like(f.mean), [1, 0, 2]) for part in (f.mean, f.variance)]
+            parts = [f.mean, f.variance + tf.zeros_like(f.mean), *([] if f.descriptors is None else [f.descriptors])]
+            return [tf.transpose(part, [1, 0, 2]) for part in parts]
 
-        moments = self._map_latent("latent", by_row, self.inputs_only(views), batch_size)
-        mean, variance = (tf.constant(part.transpose(1, 0, 2)) for part in moments)
-        return self.head.distribution(Latent(mean, variance, current_posterior(self).draws["head"]))
+        parts = self._map_latent("latent", by_row, self.inputs_only(views), batch_size)
+        mean, variance, *descriptors = (tf.constant(part.transpose(1, 0, 2)) for part in parts)
+        return self.head.distribution(Latent(mean, variance, current_posterior(self).draws["head"], *descriptors))
 
     def elbo(self, views: AnyViews, y: ArrayLike | None = None, batch_size: int | None = None) -> float:
         """Compute equation 15 for some rows, with the prediction's fixed draws.
@@ -443,6 +458,7 @@ class MvDGP(KerasFiles, ViewModel):
         config |= {
             "class_weight": self.class_weight and tuple(self.class_weight),
             "joint": self.stacks.joint and tuple(self.stacks.joint),
+            "screens": list(self.screens),
             "column_spreads": self.column_spreads and list(self.column_spreads),
             "keep_rows": self.keep_rows,
             "num_data": self.given_num_data,
@@ -475,7 +491,7 @@ class MvDGP(KerasFiles, ViewModel):
         """
 
         def write(model: MvDGP) -> None:
-            export_predictions(model, model.posterior(for_export=True), filepath, classes, notes)
+            export_predictions(model, model.posterior(for_export=True), model.screens, filepath, classes, notes)
 
         on_chief(self, write)
 

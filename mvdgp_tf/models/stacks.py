@@ -10,16 +10,20 @@ from typing import NamedTuple
 import tensorflow as tf
 from gpflux.layers import GPLayer
 
+from mvdgp_tf.data.one_hot import one_hot
 from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.screening.screen import Screened
 from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.layers.equations import Moments
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
 from mvdgp_tf.layers.fusion.donors import Donors, ExactDonors
 from mvdgp_tf.layers.fusion.joint_term import JointTerm
 from mvdgp_tf.layers.network import Network
 from mvdgp_tf.layers.parameters import input_width, output_width
-from mvdgp_tf.layers.scaler import ViewScaler, one_hot
+from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.layers.screen import IN_TENSORFLOW, ViewScreen
 from mvdgp_tf.layers.sparse import Input
-from mvdgp_tf.outcomes.head import Head
+from mvdgp_tf.outcomes.head import Head, Latent
 
 Draws = dict[str, tf.Tensor]
 """Standard normal draws [S, N or 1, width]: by the key of each hidden layer, "concatenate", "head" and "donor"."""
@@ -41,6 +45,20 @@ def through(keys: Sequence[str], x: Input, step: Step) -> tf.Tensor:
     return x
 
 
+def with_draws(moments: Moments, draws: tf.Tensor) -> Latent:
+    """Hand the last layer's output to the head.
+
+    :param moments: its means and variances, [S or 1, N, ...].
+    :param draws: the head's own, [S, N or 1, its noise width].
+    :return: the Gaussian, with a sample for each draw if the head has any.
+    """
+    mean, variance = moments
+    samples = draws.shape[0]
+    if draws.shape[2] and mean.shape[0] < samples:
+        mean = tf.tile(mean, [samples, 1, 1])
+    return Latent(mean, variance, draws)
+
+
 class JointBranch(NamedTuple):
     """The default model's way from all views at once to one more input of its shared layer."""
 
@@ -58,6 +76,7 @@ class LayerStacks:
     :param scalers: one per view; None leaves the views as they come.
     :param concatenate: the layer that joins the views.
     :param joint: a branch that reads all views at once.
+    :param screens: one per view, or none.
     """
 
     def __init__(
@@ -67,6 +86,7 @@ class LayerStacks:
         scalers: Sequence[ViewScaler] | None,
         concatenate: ViewConcatenate,
         joint: JointBranch | None = None,
+        screens: Sequence[ViewScreen] = (),
     ) -> None:
         if not isinstance(view_layers, Mapping):
             view_layers = {f"view{index}": stack for index, stack in enumerate(view_layers)}
@@ -76,6 +96,9 @@ class LayerStacks:
         self.layers: dict[str, GPLayer] = {}
         self.view_keys = {name: self._add(name, stack) for name, stack in view_layers.items()}
         self.joint = joint
+        self.screens = list(screens)
+        self.gives_descriptors = False
+        """Whether the head wants the screens' descriptors."""
         self.joint_name = _unused("dnn", view_layers)
         self.joint_keys = self._add(self.joint_name, [joint.layer] if joint else [])
         self.shared_keys = self._add(_unused("shared", view_layers), shared_layers)
@@ -126,6 +149,15 @@ class LayerStacks:
         outputs = [output if output.shape[0] == samples else tf.tile(output, [samples, 1, 1]) for output in outputs]
         return donors.fill(outputs, shard.present) if donors is not None and has_gaps else outputs
 
+    def screened(self, raw: Sequence[tf.Tensor]) -> list[Screened]:
+        """Screen the views.
+
+        :param raw: every view, [N, raw width].
+        :return: what each view's screen finds; or none, if the model has no screens.
+        """
+        views = zip(self.screens, self.scalers, raw, strict=False)
+        return [screen.tensors.read(scaler.schema, view, IN_TENSORFLOW) for screen, scaler, view in views]
+
     def dnn_columns(self, raw: Sequence[tf.Tensor], scaled: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Transform the views' columns for the joint branch.
 
@@ -136,7 +168,7 @@ class LayerStacks:
         if self.joint is None:
             return []
         views = zip(self.joint.network.features, self.scalers, raw, scaled, strict=True)
-        return [part.columns(one_hot(scaler.schema, as_given), x) for part, scaler, as_given, x in views]
+        return [part.columns(one_hot(scaler.schema, as_given, IN_TENSORFLOW), x) for part, scaler, as_given, x in views]
 
     def draws_per_sample(self, head: Head) -> int:
         """Count the random numbers of a forward pass.

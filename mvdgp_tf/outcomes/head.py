@@ -20,6 +20,7 @@ from mvdgp_tf.layers.parameters import on_log_scale
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import TargetScaler
 from mvdgp_tf.outcomes.base import Outcome
+from mvdgp_tf.outcomes.choosing import Judge, RowTrust
 from mvdgp_tf.outcomes.expectations import sum_known
 
 _LEAST_VARIANCE = 1e-24  # stands for a certain f, whose standard deviation must still have a gradient
@@ -31,6 +32,8 @@ class Latent(NamedTuple):
     mean: tf.Tensor  # [S, N, Q]
     variance: tf.Tensor  # [S, N or 1, Q or 1]
     draws: tf.Tensor  # [S, N or 1, the head's noise_width], standard normal
+    descriptors: tf.Tensor | None = None
+    """[1, N, F]: some numbers that describe each row's views, for a head that `reads_descriptors`."""
 
 
 class WorkingTargets(NamedTuple):
@@ -80,6 +83,9 @@ class Head(ABC):
     """How many standard normal draws the head needs per row and sample."""
     outputs_compete = False
     """Whether only the differences between the outputs matter, as under a softmax."""
+    stands_in_for: ClassVar[str | None] = None
+    """The name of a head whose place this one takes in the default model, unless the user has asked for that one."""
+    reads_descriptors = False
 
     def __init_subclass__(
         cls, name: str | None = None, likelihood: type[Likelihood] | None = None, pooled: bool = False
@@ -204,8 +210,16 @@ class Head(ABC):
         """
         if not self.scales_targets:
             return density(f, y)
-        standardised = density(f, self.targets.standardise(y))
+        standardised = density(f, self.standardise(y))
         return standardised + tf.cast(self.log_jacobian(y), standardised.dtype)
+
+    def standardise(self, y: tf.Tensor) -> tf.Tensor:
+        """Leave the targets' own units, if the head `scales_targets`.
+
+        :param y: [N, T].
+        :return: what the likelihood sees, [N, T].
+        """
+        return self.targets.standardise(y)
 
     def log_jacobian(self, y: tf.Tensor) -> tf.Tensor:
         """Compute what turns the log density of standardised targets into that of y.
@@ -346,6 +360,31 @@ class Head(ABC):
         """Start the likelihood's noise at the size of another model's errors.
 
         :param errors: computes them, [N, T], in the units of y and with NaN where a target is unknown.
+        """
+
+    def choose_scale(self, y: np.ndarray, judge: Judge, descriptors: int) -> RowTrust:
+        """Let the training rows choose the scale on which the learners see them, and how far each is believed.
+
+        :param y: [N, T], in their own units.
+        :param judge: has their weights, and a quick model to judge by.
+        :param descriptors: how many of them the views have.
+        :return: the trust in each row.
+        """
+        return RowTrust(np.ones(len(y)), np.zeros(y.shape, bool))
+
+    def hand_choices_to(self, likelihood: Likelihood) -> None:  # noqa: B027
+        """Give the model's own likelihood what `choose_scale` has chosen.
+
+        :param likelihood: of the head's class.
+        """
+
+    def choose_noise(self, f: Latent, y: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> None:  # noqa: B027
+        """Let the finished model's residuals choose the form of the noise.
+
+        :param f: for some training rows out of sample, as NumPy arrays.
+        :param y: theirs, [N, T], in their own units and with NaN for a wild one.
+        :param weights: how many independent rows each is worth, [N].
+        :param groups: whole numbers, [N].
         """
 
     def working_targets(self, y: np.ndarray, weights: np.ndarray) -> WorkingTargets:

@@ -23,6 +23,7 @@ from mvdgp_tf.layers.neighbour_mean import NeighbourMean
 from mvdgp_tf.layers.network import Components, Network, NormalScores
 from mvdgp_tf.layers.parameters import TransposedTriangle
 from mvdgp_tf.layers.precision import precision
+from mvdgp_tf.layers.screen import ViewScreen
 from mvdgp_tf.layers.stacked_mean import StackedMean
 from mvdgp_tf.outcomes.likelihoods import HEADS
 from mvdgp_tf.private import replace_part
@@ -49,7 +50,7 @@ _OWN = {
     kind.__name__: kind
     for kind in (
         *(GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, StackedMean, TransposedTriangle),
-        *(Network, NormalScores, Components, JointTerm),
+        *(Network, NormalScores, Components, JointTerm, ViewScreen),
     )
 }
 _LAYER_ARGUMENTS = (

@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import is_chief
 from mvdgp_tf.keras import keras
+from mvdgp_tf.layers.screen import IN_TENSORFLOW, ViewScreen
 from mvdgp_tf.persistence import archive, compiled
 from mvdgp_tf.persistence.export import export_function
 from mvdgp_tf.persistence.signature import is_onnx
@@ -115,6 +117,7 @@ def on_chief(model: AnyModel, write: Callable[[AnyModel], None]) -> None:
 def export_predictions(
     model: ViewModel,
     posterior: object,
+    screens: Sequence[ViewScreen],
     path: str | PathLike[str],
     names: Sequence[object] | None,
     notes: Mapping[str, Any],
@@ -123,6 +126,7 @@ def export_predictions(
 
     :param model: that has a head.
     :param posterior: what its `latent` takes.
+    :param screens: by view, which give the output "novelty"; or none.
     :param path: a folder for a SavedModel, or a name that ends in `.onnx`.
     :param names: of the classes, labels or targets.
     :param notes: JSON to add to the description.
@@ -137,7 +141,8 @@ def export_predictions(
 
         def outputs(has_gaps: bool) -> dict[str, tf.Tensor]:
             f = model.latent(constants, Shard.whole(views, has_gaps=has_gaps))
-            return model.head.exported_outputs(f, outcome)
+            novelty = {"novelty": _novelty(screens, model.schemas, views)} if screens else {}
+            return model.head.exported_outputs(f, outcome) | novelty
 
         if is_onnx(path):  # whose converter loses the shapes inside a branch
             return outputs(has_gaps=True)
@@ -145,4 +150,17 @@ def export_predictions(
         return tf.cond(has_gaps, lambda: outputs(has_gaps=True), lambda: outputs(has_gaps=False))
 
     description = outcome.description() | {"rows_per_call": model.prediction_rows} | dict(notes)
+    if screens:  # for a reader's warnings; the graph has all that an answer needs
+        description["screens"] = [screen.arrays.description() for screen in screens]
     export_function(path, serve, model.schemas, **description)
+
+
+def _novelty(screens: Sequence[ViewScreen], schemas: Sequence[ViewSchema], views: Sequence[tf.Tensor]) -> tf.Tensor:
+    """[N, V]. A missing view gets 1, since JSON has no NaN for a server to send."""
+    p_values = []
+    for screen, schema, raw in zip(screens, schemas, views, strict=True):
+        summary = screen.tensors
+        own = summary.p_values(summary.read(schema, raw, IN_TENSORFLOW), IN_TENSORFLOW)
+        is_missing = tf.reduce_min(tf.cast(tf.math.is_nan(raw), tf.float64), 1, keepdims=True)
+        p_values.append(tf.maximum(own, is_missing))
+    return tf.concat(p_values, 1)

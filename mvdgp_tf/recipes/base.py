@@ -10,8 +10,9 @@ import numpy as np
 from mvdgp_tf.data.privacy.lone_rows import without_lone_rows
 from mvdgp_tf.engine.strategies import as_strategy
 from mvdgp_tf.keras import keras
+from mvdgp_tf.metrics.conformal import LimitTable
 from mvdgp_tf.models.mvdgp import MvDGP
-from mvdgp_tf.outcomes import Outputs
+from mvdgp_tf.outcomes import Outcome, Outputs
 from mvdgp_tf.problem import Problem
 from mvdgp_tf.recipes.options import FitOptions
 from mvdgp_tf.recipes.running.runner import History, StageRunner
@@ -25,6 +26,17 @@ class Calibration(NamedTuple):
     y: np.ndarray
     outputs: Outputs
     """The model's for them, out of sample."""
+    tuned_on: int | None = None
+    """If they also chose the model's settings, how many independent rows did."""
+
+    def limit_table(self, outcome: Outcome) -> LimitTable | None:
+        """Find the conformal limits.
+
+        :param outcome: what the model predicts.
+        :return: the table, if that has sets or intervals.
+        """
+        table = outcome.limit_table(self.y, self.outputs)
+        return table if table is None or self.tuned_on is None else table.allowing_for_tuning(self.tuned_on)
 
 
 class Fitted(NamedTuple):

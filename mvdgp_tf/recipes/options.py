@@ -59,6 +59,8 @@ class FitOptions:
     checkpoint_dir: str | PathLike[str] | None = None
     verbose: bool = False
     seed: int = 0
+    chooses_likelihood: bool = True
+    """False if the user has named one."""
 
     def __post_init__(self) -> None:
         for name, allowed in _CHOICES.items():

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from mvdgp_tf.data.screening.fitting import fit_screens
 from mvdgp_tf.data.sources import Rows, Source, training_rows
 from mvdgp_tf.engine.strategies import as_strategy, synchronise
 from mvdgp_tf.inference.sghmc import SGHMC, Sampler
+from mvdgp_tf.layers.screen import ViewScreen
+from mvdgp_tf.learners.task import sample_size
 from mvdgp_tf.models.from_data import ARCHITECTURE_OPTIONS
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.problem import Problem
@@ -78,10 +81,12 @@ class PaperRecipe(Recipe):
 
     def _build(self, problem: Problem) -> MvDGP:
         options = self.options
+        screens = fit_screens(problem.source.sample(sample_size(problem.source), options.seed), options.seed)
         with as_strategy(options.strategy).scope():
             model = MvDGP.from_data(
                 problem.source,
                 likelihood=problem.likelihood,
+                screens=[ViewScreen(screen) for screen in screens],
                 class_weight=problem.class_weight,
                 sampler=Sampler() if options.inference == "sghmc" else None,
                 prediction_dtype="float64",

@@ -57,3 +57,22 @@ def test_the_scores_in_a_file_of_version_2_give_their_limits_at_any_coverage(cou
     table = LimitTable(*estimator_attributes({"_misfits": scores})["_limit_table"])
     for level in (coverage, 0.9, 1 / (count + 1), count / (count + 1)):
         assert table.at(level).tolist() == order_statistics(scores, level)
+
+
+def test_a_rare_class_that_common_limits_give_up_on_gets_its_own():
+    generator = np.random.default_rng(0)
+    codes = (np.arange(21_000) % 50 == 0).astype(int)
+    rare = 1 / (1 + 49 * np.exp(0.5 - generator.normal(codes)))  # the true chance of the rare class
+    scores = -np.where(codes, rare, 1 - rare)[:, None]
+    common = LimitTable.of(scores[:1000]).at(0.9)
+    by_class = LimitTable.by_class(scores[:1000], codes[:1000], 2).at(0.9)
+    assert by_class[0] == common[0]
+    assert np.mean(scores[1000:][codes[1000:] == 1] <= common) == 0
+    assert np.mean(scores[1000:][codes[1000:] == 1] <= by_class[1]) > 0.8
+
+
+def test_rows_that_tuned_the_model_widen_the_limits_only_if_they_are_few():
+    table = LimitTable.of(np.arange(1.0, 100)[:, None])
+    assert table.allowing_for_tuning(99).at(0.9) == 92
+    assert table.allowing_for_tuning(99).at(0.99) == 99
+    assert table.allowing_for_tuning(10_000).at(0.9) == 90

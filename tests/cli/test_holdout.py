@@ -125,3 +125,18 @@ def test_a_note_with_places_and_no_rule_knows_its_own_files_and_warns_of_others(
     assert set(rows_to_score(origin.take(tables, np.arange(20)[::-1]), None, noted, None).names) == expected
     with pytest.warns(UserWarning, match="fit it again"):
         assert len(rows_to_score(origin.take(tables, np.arange(19)), None, noted, None).names) == 19
+
+
+@pytest.mark.parametrize(("has_ids", "noise"), [(False, 0.0), (True, 0.0), (False, 0.03), (True, 0.03)])
+def test_copies_stay_on_one_side_in_the_fit_and_in_a_reordered_file(has_ids, noise):
+    generator = np.random.default_rng(0)
+    values = np.tile(generator.normal(size=(100, 8)), (2, 1)) + noise * generator.normal(size=(200, 8))
+    ids = [f"P{row}" for row in range(200)] if has_ids else None
+    tables = Tables({"a": pd.DataFrame(values).add_prefix("a")}, pd.Series(np.arange(200) % 2), ids)
+    cohort = Cohort.of(tables, {}, None, tables.y.to_numpy(), 0.3, 0)
+    is_held = cohort.held_out(tables, None)
+    assert is_held.sum() == 60
+    np.testing.assert_array_equal(is_held[:100], is_held[100:])
+    order = generator.permutation(200)
+    chosen = rows_to_score(origin.take(tables, order), None, Origin(cohort=cohort), None)
+    np.testing.assert_array_equal(chosen.tables.views["a"], values[order][is_held[order]])

@@ -57,6 +57,8 @@ def test_an_export_agrees_with_predict_in_a_process_that_has_only_tensorflow(vie
     for name, model in {**models, "classes": classifier.model_}.items():
         expected = model.predict_outputs(test)
         np.testing.assert_allclose(expected.get("mean", expected.get("probabilities")), model.predict(test), atol=1e-5)
+        if model.screens:
+            expected["novelty"] = classifier.novelty(test).fillna(1.0).to_numpy()
         for rows in (0, 1, 7, 10_000):
             served = np.load(tmp_path / name / f"{rows}.npz")
             assert set(served) == set(expected)

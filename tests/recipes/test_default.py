@@ -34,6 +34,7 @@ def test_the_layers_and_their_svgps_predict_what_was_solved_for(views, keep_rows
     sample = shared_layer.OutOfSample.of(problem.source, solution.task, stack, reference.none_held(problem))
     shared_layer.start_fusion(model, stack, sample)
     model.concatenate.swap_odds.assign(0.0)
+    model.stacks.screens.clear()  # the reference knows nothing of unfamiliar rows
     new = {name: 1.1 * view[:12] for name, view in views.items()}
     new["a"][3:6] = new["c"][5] = new["c"][8, 1] = np.nan
 

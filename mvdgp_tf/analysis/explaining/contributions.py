@@ -145,8 +145,11 @@ def _integrated_gradients(parts: Parts, directions: np.ndarray) -> list[np.ndarr
     dtype = forward.draws["head"].dtype
     means_only = with_means_only(forward)
 
-    # The scalers centre the training rows, and put a missing cell at that centre.
+    # The scalers centre the training rows. A missing or wild cell stands at that centre, so it gets no credit.
     raw = [tf.constant(view) for view in parts.raw]
+    if parts.network.propagation == "moments":
+        for place, screen in enumerate(forward.stacks.screens):
+            raw[place] = tf.where(screen.arrays.wild_cells(parts.raw[place]), np.float64(np.nan), raw[place])
     scaled = [tf.cast(scaler.call(view), dtype) for scaler, view in zip(scalers, raw, strict=True)]
     ends = [*scaled, *forward.stacks.dnn_columns(raw, scaled)]  # a DNN reads each view's columns in its own way
     views = len(scaled)

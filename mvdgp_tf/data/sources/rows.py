@@ -138,6 +138,7 @@ class Rows(Source):
     y: np.ndarray  # [N, T], labels of any type or numbers
     weights: np.ndarray  # [N]
     groups: np.ndarray | None = None  # [N] integer codes; rows that share one belong together
+    labels: np.ndarray | None = None  # [N], what the user calls the rows, for messages
 
     @classmethod
     def checked(
@@ -268,7 +269,14 @@ class Rows(Source):
         :return: Those rows, with their targets, weights and groups.
         """
         groups = None if self.groups is None else self.groups[rows]
-        return Rows(self.schemas, tuple(view[rows] for view in self.views), self.y[rows], self.weights[rows], groups)
+        labels = None if self.labels is None else self.labels[rows]
+        views = tuple(view[rows] for view in self.views)
+        return Rows(self.schemas, views, self.y[rows], self.weights[rows], groups, labels)
+
+    @property
+    def names(self) -> np.ndarray:
+        """The rows' `labels`, or else their positions."""
+        return np.arange(self.num_rows) if self.labels is None else self.labels
 
     def append(self, other: "Rows") -> "Rows":
         """Join two sets of rows.

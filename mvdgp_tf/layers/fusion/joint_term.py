@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mvdgp_tf.layers.network import fixed
-from mvdgp_tf.layers.parameters import value
+from mvdgp_tf.layers.parameters import fixed, value
 
 _LEAST_SHARE = 1e-12  # keeps a logarithm finite
 
@@ -24,14 +23,20 @@ class GapCosts(NamedTuple):
         Views that matter together each cost their part when they are missing. Views that repeat each other each take
         their share from what the others leave. The larger of the two estimates holds.
 
-        :param seen: 1 for a view that a row has and otherwise 0, [N, V].
+        :param seen: 1 for a view that a row has, 0 for one that it lacks, and between for a part; [N, V].
         :return: [N, 1].
         """
         together = tf.reduce_sum((1.0 - seen) * self.without, 1, keepdims=True)
         log_shares_left = tf.math.log(self.alone / (self.total + _LEAST_SHARE) + _LEAST_SHARE)
         repeated = self.total * tf.exp(tf.reduce_sum(seen * log_shares_left, 1, keepdims=True))
         has_gaps = 1.0 - tf.reduce_min(seen, 1, keepdims=True)
-        return has_gaps * tf.minimum(tf.maximum(together, repeated), self.total)
+        return tf.minimum(tf.maximum(together, has_gaps * repeated), self.total)
+
+    @property
+    def reliance(self) -> tf.Tensor:
+        """[V]: how much of the term each view can account for, from 0 to 1."""
+        share = tf.maximum(self.without, self.total - self.alone) / (self.total + _LEAST_SHARE)
+        return tf.minimum(share, 1.0)
 
     def times(self, factor: float) -> "GapCosts":
         """Scale the costs.

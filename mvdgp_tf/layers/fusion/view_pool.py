@@ -21,7 +21,7 @@ _LEAST_VARIANCE = 1e-30  # its root must have a gradient
 class _Conditional(NamedTuple):
     """What each row's own views say about the weighted sum of all views. The first axes are 1 if no row has a gap."""
 
-    seen: tf.Tensor  # [N, V], 1 for a view that the row has
+    seen: tf.Tensor  # [N, V], 1 for a view that the row has, and less if that is unfamiliar
     precision: tf.Tensor  # [N, V, V], of those views
     weights: tf.Tensor  # [N, V], with which they reach the sum, directly or by standing in for a missing view
     unknown: tf.Tensor  # [N, 1], the variance of the sum that they leave
@@ -36,11 +36,21 @@ class JointMoments(NamedTuple):
     term: JointTerm
 
 
+class Doubts(NamedTuple):
+    """What the views' screens have found, [N, V] each."""
+
+    trust: tf.Tensor
+    """1 for a familiar view, and towards 0 for one that is unlike the training rows."""
+    lost: tf.Tensor
+    """The share of the view's output's variance that gaps in its cells leave unknown."""
+
+
 class ViewPool(ViewConcatenate):
     """Joins the views' means and variances. Each output is normal across the views, with mean zero and one covariance.
 
     A missing view is conditioned on the others: it takes over what they say as far as it tends to agree with them, and
-    what is left is uncertainty. A view that probably comes from another sample is treated as missing in part.
+    what is left is uncertainty. A view that probably comes from another sample is treated as missing in part, and so is
+    one that is unfamiliar.
     """
 
     propagation = "moments"
@@ -96,7 +106,12 @@ class ViewPool(ViewConcatenate):
         return list(examples[is_used].swapaxes(0, 1)), is_present[is_used]
 
     def pool(
-        self, means: tf.Tensor, variances: tf.Tensor, present: tf.Tensor | None, joint: JointMoments | None = None
+        self,
+        means: tf.Tensor,
+        variances: tf.Tensor,
+        present: tf.Tensor | None,
+        joint: JointMoments | None = None,
+        doubts: Doubts | None = None,
     ) -> Moments:
         """Fill in missing views, and partly set aside one that contradicts the others.
 
@@ -104,10 +119,20 @@ class ViewPool(ViewConcatenate):
         :param variances: theirs, [N, V].
         :param present: which views each row has, [N, V]; None if all.
         :param joint: the term that reads all views at once, if the model has one.
+        :param doubts: about the views that are present, if the model has screens.
         :return: the means to join, [N, V, Q], with the joint term's as one more; and the variance of their weighted
             sum, [N, 1].
         """
-        given = self._condition(present)
+        seen = None if present is None else tf.cast(present, tf.float64)
+        doubt = 0.0
+        lost = 0.0
+        if doubts is not None:
+            has_view = 1.0 if seen is None else seen
+            seen = has_view * doubts.trust
+            doubt = has_view - seen
+            lost = seen * doubts.lost
+        given = self._condition(seen)
+        from_cells = tf.reduce_sum(tf.square(given.weights) * lost * _diagonal(self.covariance), 1, keepdims=True)
         # What the row's other views did not foresee of each view.
         residuals = given.residual_variance[..., None] * tf.matmul(given.precision, means)  # [N, V, Q]
         swapped = self._swap_probabilities(means, residuals, given)  # [N, V]
@@ -122,21 +147,23 @@ class ViewPool(ViewConcatenate):
 
         means -= swapped[..., None] * residuals
         from_gaps = 0.0
-        if present is not None:
-            seen = given.seen[..., None]
+        if seen is not None:
+            is_whole = tf.cast(seen >= 1.0, tf.float64)[..., None]
             expected = tf.matmul(self.covariance[None], tf.matmul(given.precision, means))
-            means = seen * means + (1.0 - seen) * expected
+            means = is_whole * means + (1.0 - is_whole) * expected
             from_gaps = (given.unknown / self._total_variance())[..., None] * self.prior_means
         if joint is None:
-            return means + from_gaps, within + between + given.unknown
+            return means + from_gaps, within + between + given.unknown + from_cells
 
-        # The joint term has read a swapped view too. As far as that is likely, the views' sum stands in for it.
-        trust = (1.0 - tf.reduce_sum(swapped, 1, keepdims=True)) * tf.reduce_max(given.seen, 1, keepdims=True)
+        # The joint term has read a swapped or unfamiliar view too. As far as it has, the views' sum stands in for it.
+        gap_costs = joint.term.gap_costs
+        trust = (1.0 - tf.reduce_sum(swapped, 1, keepdims=True)) * tf.reduce_max(given.seen + doubt, 1, keepdims=True)
+        trust *= tf.reduce_min(1.0 - doubt * gap_costs.reliance[None], 1, keepdims=True)
         stand_in = value(joint.term.slope) * tf.reduce_sum(self.view_weights[:, None] * means, 1)
         joint_mean = trust * joint.mean + (1.0 - trust) * stand_in
         weight = value(joint.term.weight)
         # What the missing views would have told the two is much the same, so the standard deviations add up.
-        unknown = tf.square(_root(given.unknown) + weight * _root(joint.term.gap_costs.variance(given.seen)))
+        unknown = tf.square(_root(given.unknown + from_cells) + weight * _root(gap_costs.variance(given.seen - lost)))
         variance = within + between + unknown + tf.square(weight) * joint.variance
         return tf.concat([means + from_gaps, joint_mean[:, None]], 1), variance
 
@@ -146,19 +173,18 @@ class ViewPool(ViewConcatenate):
     def _total_variance(self) -> tf.Tensor:
         return tf.reduce_sum(self.view_weights * self._covariance_with_sum())
 
-    def _condition(self, present: tf.Tensor | None) -> _Conditional:
-        if present is None:
+    def _condition(self, seen: tf.Tensor | None) -> _Conditional:
+        if seen is None:
             seen = tf.ones_like(self.view_weights)[None]
             precision = self.precision[None]
         else:
-            seen = tf.cast(present, tf.float64)
-            precision = marginal_precision(self.precision, seen)
+            precision = marginal_precision(self.precision, seen, _diagonal(self.covariance))
         with_sum = self._covariance_with_sum()
         weights = tf.reduce_sum(precision * with_sum, 2)
         explained = tf.reduce_sum(weights * with_sum, 1, keepdims=True)
-        has_gaps = 1.0 - tf.reduce_min(seen, 1, keepdims=True)
+        has_gaps = tf.cast(tf.reduce_min(seen, 1, keepdims=True) < 1.0, tf.float64)
         unknown = has_gaps * tf.nn.relu(self._total_variance() - explained)
-        residual_variance = 1.0 / (_diagonal(precision) + (1.0 - seen))
+        residual_variance = 1.0 / (_diagonal(precision) + tf.cast(seen <= 0.0, tf.float64))
         return _Conditional(seen, precision, weights, unknown, residual_variance)
 
     def _swap_probabilities(self, means: tf.Tensor, residuals: tf.Tensor, given: _Conditional) -> tf.Tensor:
@@ -169,7 +195,7 @@ class ViewPool(ViewConcatenate):
             on_its_own = _log_student(means, _diagonal(self.covariance))
             beside_others = _log_student(residuals, given.residual_variance)
             bayes_factors = tf.exp(tf.minimum(on_its_own - beside_others, _MOST_LOG_ODDS))
-        has_others = tf.minimum(tf.reduce_sum(given.seen, 1, keepdims=True) - 1, 1)
+        has_others = tf.minimum(tf.reduce_sum(given.seen, 1, keepdims=True) - given.seen, 1)
         odds = self.swap_odds / len(self.view_widths) * bayes_factors * given.seen * has_others
         return odds / (1.0 + tf.reduce_sum(odds, 1, keepdims=True))
 
@@ -205,26 +231,31 @@ def precision_of(covariance: np.ndarray) -> np.ndarray:
     return np.linalg.inv(covariance / scales) / scales
 
 
-def marginal_precision(precision: tf.Tensor, seen: tf.Tensor) -> tf.Tensor:
+def marginal_precision(precision: tf.Tensor, seen: tf.Tensor, variances: tf.Tensor | float = 1.0) -> tf.Tensor:
     """Compute the inverse covariance of each row's own views, by Schur complements.
 
-    Every row drops one of its missing views per turn, so a few gaps cost little however many views there are.
+    A view that is seen in part has so much added noise that this part of its variance is signal. With none, it is
+    missing. Every row settles one such view per turn, so a few gaps cost little however many views there are.
 
     :param precision: of all views, [V, V].
-    :param seen: 1 for a view that a row has and otherwise 0, [N, V].
+    :param seen: from 0 for a view that a row lacks to 1 for one that it has, [N, V].
+    :param variances: of the views, [V]. They matter only to those that are seen in part.
     :return: [N, V, V], with 0 in the rows and columns of missing views.
     """
+    pending = tf.cast(seen < 1.0, tf.float64)
+    noise_precision = pending * seen / ((1.0 - pending * seen) * variances)
 
-    def drop_one(precision: tf.Tensor, pending: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def settle_one(precision: tf.Tensor, pending: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         first = pending * tf.cast(tf.cumsum(pending, 1) < 1.5, tf.float64)  # [N, V], marks one view or none
         row = tf.matmul(first[:, None], precision)  # [N, 1, V]
         is_done = 1.0 - tf.reduce_sum(first, 1)[:, None, None]
-        pivot = tf.matmul(row, first[..., None]) + is_done
+        pivot = tf.matmul(row + noise_precision[:, None], first[..., None]) + is_done
         return precision - tf.matmul(row / pivot, row, transpose_a=True), pending - first
 
     by_row = 0.0 * seen[..., None] + precision
-    by_row, _ = tf.while_loop(lambda _, pending: tf.reduce_sum(pending) > 0.5, drop_one, (by_row, 1.0 - seen))
-    return by_row * seen[..., None] * seen[:, None]
+    by_row, _ = tf.while_loop(lambda _, pending: tf.reduce_sum(pending) > 0.5, settle_one, (by_row, pending))
+    has_view = tf.cast(seen > 0.0, tf.float64)
+    return by_row * has_view[..., None] * has_view[:, None]
 
 
 def _root(variance: tf.Tensor) -> tf.Tensor:

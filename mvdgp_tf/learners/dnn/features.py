@@ -5,6 +5,7 @@ import tensorflow as tf
 from scipy.special import ndtri
 from sklearn.utils.extmath import randomized_svd
 
+from mvdgp_tf.data.one_hot import source_columns
 from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS
 from mvdgp_tf.data.views import missing_rows
 from mvdgp_tf.layers.network import Components, NormalScores, ViewFeatures
@@ -33,7 +34,7 @@ def choose_features(task: LearningTask, place: int) -> tuple[ViewFeatures, np.nd
         return components, np.zeros(components.width, bool)
     raw = dense_view(task.all_rows, place, task.places[view.rows])
     varies = view.scaling.multiplier != 0
-    flagged = np.flatnonzero((np.isnan(raw).sum(0) >= CLUSTER_ROWS) & varies)
+    flagged = np.flatnonzero((_gaps(task, place, task.places[view.rows]).sum(0) >= CLUSTER_ROWS) & varies)
     columns = [column[~np.isnan(column)] for column in np.where(varies & ~np.isnan(raw).all(0), raw, 0.0).T]
     knots, scores = map(np.array, zip(*map(_knots, columns), strict=True))  # [D, B] each
     # A column of two values gets a step of 1, since a score would blow up a rare category.
@@ -62,10 +63,16 @@ def features_of_all_rows(task: LearningTask, place: int, features: ViewFeatures)
         return (x @ directions + offset @ directions).astype(np.float32), is_present
     parts = []
     for start in range(0, rows.num_rows, _ROWS_AT_ONCE):
-        raw = dense_view(rows, place, slice(start, start + _ROWS_AT_ONCE))
-        columns = features.columns(tf.constant(raw), None)
-        parts.append(features.features(columns, tf.constant(np.isnan(raw), tf.float64)).numpy().astype(np.float32))
+        span = slice(start, start + _ROWS_AT_ONCE)
+        columns = features.columns(tf.constant(dense_view(rows, place, span)), None)
+        gaps = tf.constant(_gaps(task, place, span), tf.float64)
+        parts.append(features.features(columns, gaps).numpy().astype(np.float32))
     return np.concatenate(parts), is_present
+
+
+def _gaps(task: LearningTask, place: int, chosen: np.ndarray | slice) -> np.ndarray:
+    """[rows, D]: by scaled column."""
+    return task.gaps(place, chosen)[:, source_columns(task.all_rows.schemas[place])]
 
 
 def _knots(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

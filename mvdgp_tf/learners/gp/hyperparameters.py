@@ -15,6 +15,9 @@ from mvdgp_tf.learners.optimise import Loss, minimise
 from mvdgp_tf.learners.targets import TargetRows
 
 _LOG_NOISE_RANGE = np.log([1e-8, 1e2])  # collinear spectra need the lower end
+# A target without noise drives the lengthscale of a flag towards 0. Distances come from inner products, whose rounding
+# errors would then pass for signal. This bounds the common lengthscale, and each column's factor on it.
+_LEAST_LOG_LENGTHSCALE = -3.5
 _FIRST_LOG_NOISES = (1.0, -3.0)  # "mostly noise" and "mostly signal" are often separate optima
 # Of the log noise, the linear part's log odds against the Matern part, and the log lengthscale.
 _PRIOR_MEANS = np.array([-1.0, 0.0, 0.0])
@@ -59,7 +62,9 @@ def tune_view(raw: np.ndarray, targets: TargetRows) -> tuple[Scaling, ViewKernel
     means = np.r_[_PRIOR_MEANS, np.zeros(own_lengthscales)]
     stds = np.r_[_PRIOR_STDS, np.full(own_lengthscales, column_std)]
     loss = _summed_over_outputs(lambda rows, known: view_loss(scaling.apply(sample[rows]), known), targets, share)
-    logs = _most_probable(loss, means, stds, log_noise, evaluations=10 + round(12 * column_std))
+    logs = _most_probable(
+        loss, means, stds, log_noise, evaluations=10 + round(12 * column_std), lengthscales=slice(2, None)
+    )
     return scaling, view_kernel(logs, columns), np.exp(logs[0])
 
 
@@ -119,7 +124,9 @@ def _summed_over_outputs(loss_of: Callable[[np.ndarray, TargetRows], Loss], targ
     return total
 
 
-def _most_probable(loss: Loss, means: np.ndarray, stds: np.ndarray, log_noise: float, evaluations: int) -> np.ndarray:
+def _most_probable(
+    loss: Loss, means: np.ndarray, stds: np.ndarray, log_noise: float, evaluations: int, lengthscales: slice = slice(0)
+) -> np.ndarray:
     """The logarithms with the least loss under independent normal priors. The first starts at `log_noise`."""
 
     def negative_log_posterior(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -128,8 +135,14 @@ def _most_probable(loss: Loss, means: np.ndarray, stds: np.ndarray, log_noise: f
 
     start = np.zeros(len(means))
     start[0] = (log_noise - means[0]) / stds[0]
-    noise_bounds = (_LOG_NOISE_RANGE - means[0]) / stds[0]
+    bounds = np.tile([[-np.inf], [np.inf]], len(means))
+    bounds[:, 0] = _LOG_NOISE_RANGE
+    bounds[0, lengthscales] = _LEAST_LOG_LENGTHSCALE
     best, _ = minimise(
-        negative_log_posterior, start, evaluations=evaluations, tolerance=_GRADIENT_TOLERANCE, first_bounds=noise_bounds
+        negative_log_posterior,
+        start,
+        evaluations=evaluations,
+        tolerance=_GRADIENT_TOLERANCE,
+        bounds=(bounds - means) / stds,
     )
     return means + stds * best

@@ -14,6 +14,7 @@ from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.data.views import PerRow
 from mvdgp_tf.metrics import predictions as metrics
+from mvdgp_tf.metrics.conformal import LimitTable
 from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.base import Outcome, Outputs
 from mvdgp_tf.outcomes.classes.probabilities import PROBABILITY_SCORES, over_all_classes, with_ranking
@@ -120,6 +121,9 @@ class Classes(Outcome, name="classes"):
 
     def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
         return -np.take_along_axis(outputs["probabilities"], y.reshape(-1, 1).astype(int), 1)
+
+    def limit_table(self, y: np.ndarray, outputs: Outputs) -> LimitTable:
+        return LimitTable.by_class(self.nonconformity(y, outputs), y.ravel().astype(int), len(self.names))
 
     def strata(self, y: np.ndarray) -> np.ndarray:
         return y

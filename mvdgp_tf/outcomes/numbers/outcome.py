@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from mvdgp_tf.metrics import predictions as metrics
 from mvdgp_tf.metrics.scores import LOG_DENSITY, NOT_NEGATIVE, Score
 from mvdgp_tf.outcomes.base import TINY, Outcome, Outputs
 from mvdgp_tf.outcomes.conflict import normal_conflict
+from mvdgp_tf.outcomes.numbers.warp import TargetScale
 from mvdgp_tf.outcomes.survival.events import is_survival
 from mvdgp_tf.pages.content import Columns, Quality, number
 
@@ -43,6 +44,8 @@ class Numbers(Outcome, name="numbers"):
 
     units: np.ndarray
     """[T]: several targets are compared in their standard deviations on the training rows."""
+    target_scale: TargetScale | None = None
+    """That of the outputs "location" and "spread", if the model has them. Intervals are even on it."""
 
     @classmethod
     def of(cls, std: Sequence[float] | np.ndarray, names: Sequence[object] | None) -> "Numbers":
@@ -73,7 +76,7 @@ class Numbers(Outcome, name="numbers"):
         return numeric_targets(y)
 
     def with_target_names(self, names: Sequence[object]) -> "Numbers":
-        return self.of(self.units, names)
+        return replace(self, names=self.of(self.units, names).names)
 
     def description(self) -> dict[str, Any]:
         return {"outcome": self.name, "classes": None, "targets": self.names.tolist(), "units": self.units.tolist()}
@@ -98,10 +101,15 @@ class Numbers(Outcome, name="numbers"):
     def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
         mean = outputs["mean"]
         std = np.sqrt(outputs["variance"])
-        by_target = {}
+        lower, upper = _central_95(outputs)
+        by_target: dict[str, dict[str, float]] = {}
         for place, name in enumerate(self.names.tolist()):
             known = (~np.isnan(y[:, place]), place)
-            by_target[name] = metrics.regression_scores(y[known], mean[known], std[known]) if known[0].any() else {}
+            by_target[name] = {}
+            if known[0].any():
+                is_inside = (lower[known] <= y[known]) & (y[known] <= upper[known])
+                by_target[name] = metrics.regression_scores(y[known], mean[known], std[known])
+                by_target[name]["coverage"] = float(is_inside.mean())
         scores = pd.DataFrame(by_target).to_dict("index") if len(by_target) > 1 else by_target[self.names[0]]
         return {**scores, "log_density": float(outputs["log_density"].mean())}
 
@@ -116,7 +124,7 @@ class Numbers(Outcome, name="numbers"):
 
     def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
         parts = {"prediction": outputs["mean"], "std": np.sqrt(outputs["variance"])}
-        parts |= {name: outputs[name] for name in ("aleatoric", "epistemic")}
+        parts |= {name: outputs[name] for name in ("aleatoric", "epistemic", "lower", "upper") if name in outputs}
         suffixes = [f"_{name}" for name in self.names] if len(self.names) > 1 else [""]
         return {f"{key}{suffix}": part[:, i] for key, part in parts.items() for i, suffix in enumerate(suffixes)}
 
@@ -124,15 +132,23 @@ class Numbers(Outcome, name="numbers"):
         return np.mean(outputs["variance"] / self.units**2, 1)
 
     def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
-        return np.abs(y - outputs["mean"]) / np.sqrt(outputs["variance"])
+        if self.target_scale is None:
+            return np.abs(y - outputs["mean"]) / np.sqrt(outputs["variance"])
+        return np.abs(self.target_scale.apply(y) - outputs["location"]) / outputs["spread"]
 
     def intervals(self, outputs: Outputs, coverage: float, limits: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        reach = np.sqrt(outputs["variance"]) * (ndtri(0.5 + coverage / 2) if limits is None else limits)
-        return outputs["mean"] - reach, outputs["mean"] + reach
+        limits = ndtri(0.5 + coverage / 2) if limits is None else limits
+        if self.target_scale is None:
+            reach = limits * np.sqrt(outputs["variance"])
+            return outputs["mean"] - reach, outputs["mean"] + reach
+        reach = limits * outputs["spread"]
+        return self.target_scale.undo(outputs["location"] - reach), self.target_scale.undo(outputs["location"] + reach)
 
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:
         parts = (one, others, nothing)
-        return normal_conflict([part["mean"] for part in parts], [part["variance"] for part in parts]).sum(1)
+        means = [part.get("location", part["mean"]) for part in parts]
+        variances = [part["spread"] ** 2 if "spread" in part else part["variance"] for part in parts]
+        return normal_conflict(means, variances).sum(1)
 
     def coordinates(self, outputs: Outputs) -> np.ndarray:
         return outputs["mean"] / self.units
@@ -143,11 +159,14 @@ class Numbers(Outcome, name="numbers"):
         from mvdgp_tf.outcomes.numbers import report
 
         names = self.names.tolist()
-        std = np.sqrt(outputs["variance"])
+        distances = outputs["nonconformity"] if "nonconformity" in outputs else self.nonconformity(y, outputs)
+        predictions = (outputs["mean"], *_central_95(outputs))
         return Quality(
             report.finding(scores, len(names)),
             tables=report.tables(names, scores, self.score_table),
-            figures=report.figures(names, y, outputs["mean"], std, self.errors(y, outputs), self.uncertainty(outputs)),
+            figures=report.figures(
+                names, y, predictions, distances, self.errors(y, outputs), self.uncertainty(outputs)
+            ),
         )
 
     def row_table(self, y: np.ndarray | None, outputs: Outputs) -> tuple[Columns, np.ndarray]:
@@ -171,3 +190,11 @@ class Numbers(Outcome, name="numbers"):
         from mvdgp_tf.outcomes.numbers.baselines import regress
 
         return regress(baseline, y, y_new)
+
+
+def _central_95(outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of the model's own 95% intervals, [N, T] each."""
+    if "lower" in outputs:
+        return outputs["lower"], outputs["upper"]
+    reach = ndtri(0.975) * np.sqrt(outputs["variance"])
+    return outputs["mean"] - reach, outputs["mean"] + reach

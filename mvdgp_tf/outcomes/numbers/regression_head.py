@@ -66,6 +66,18 @@ class RegressionHead(Head, likelihood=likelihoods.Likelihood):
         """
         raise TypeError(f"Sampling y is not available for {type(self.likelihood).__name__}.")
 
+    def sample(self, f: Latent, count: int, seed: int | tf.Tensor | None) -> tf.Tensor:
+        """Draw from the predictive distribution.
+
+        :param f: the last layer's Gaussian, in float64.
+        :param count: of the draws.
+        :param seed: as TFP takes it.
+        :return: y in its own units, [count, N, T].
+        """
+        latent_seed, noise_seed = tfp.random.split_seed(seed)
+        draws = normal_mixture(f.mean, tf.sqrt(f.variance)).sample(count, latent_seed)
+        return self.targets.restore(self.given(draws).sample(seed=noise_seed))
+
     def moments(self, f: Latent) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Compute each sample's mean of y, and split its variance by the law of total variance.
 
@@ -89,7 +101,7 @@ class RegressionHead(Head, likelihood=likelihoods.Likelihood):
         return {"mean": mean, "variance": aleatoric + epistemic, "aleatoric": aleatoric, "epistemic": epistemic}
 
     def distribution(self, f: Latent) -> tfd.Distribution:
-        return _LikelihoodMixture(self, f)
+        return LikelihoodMixture(self, f)
 
     def mean_slopes(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
         if self.scales_targets:
@@ -146,13 +158,13 @@ def normal_mixture(mean: tf.Tensor, std: tf.Tensor) -> tfd.Distribution:
     return tfd.MixtureSameFamily(even, tfd.Independent(components, 1))
 
 
-class _LikelihoodMixture(tfp.distributions.Distribution):
+class LikelihoodMixture(tfp.distributions.Distribution):
     """The predictive mixture of any likelihood. TFP has a subclass define the methods with an underscore."""
 
     def __init__(self, head: RegressionHead, f: Latent) -> None:
         super().__init__(tf.float64, tfd.NOT_REPARAMETERIZED, False, True, parameters={}, name="LikelihoodMixture")
         self._head = head
-        self._f = Latent(*(tf.cast(part, tf.float64) for part in f))
+        self._f = Latent(*(None if part is None else tf.cast(part, tf.float64) for part in f))
 
     def _batch_shape(self) -> tf.TensorShape:
         return self._f.mean.shape[1:2]
@@ -176,6 +188,4 @@ class _LikelihoodMixture(tfp.distributions.Distribution):
         return tf.reshape(densities, y.shape[:-1])
 
     def _sample_n(self, n: int, seed: int | tf.Tensor | None = None) -> tf.Tensor:
-        latent_seed, noise_seed = tfp.random.split_seed(seed)
-        f = normal_mixture(self._f.mean, tf.sqrt(self._f.variance)).sample(n, latent_seed)
-        return self._head.targets.restore(self._head.given(f).sample(seed=noise_seed))
+        return self._head.sample(self._f, n, seed)

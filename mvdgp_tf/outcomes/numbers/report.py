@@ -62,14 +62,19 @@ def tables(names: list[str], scores: Mapping[str, Any], score_table: Mapping[str
 
 
 def figures(
-    names: list[str], y: np.ndarray, mean: np.ndarray, std: np.ndarray, errors: np.ndarray, uncertainty: np.ndarray
+    names: list[str],
+    y: np.ndarray,
+    predictions: Sequence[np.ndarray],
+    distances: np.ndarray,
+    errors: np.ndarray,
+    uncertainty: np.ndarray,
 ) -> list[tuple[Figure, str]]:
     """Draw the predictions, and whether their uncertainty can be trusted.
 
     :param names: of the targets.
     :param y: [N, T].
-    :param mean: [N, T].
-    :param std: [N, T].
+    :param predictions: their means, and the lower and upper ends of their 95% intervals; [N, T] each.
+    :param distances: of y from them, in standard deviations on the scale of the noise; [N, T].
     :param errors: each row's squared error, [N].
     :param uncertainty: [N].
     :return: each figure with its caption.
@@ -77,10 +82,10 @@ def figures(
     drawn = []
     for place, known in enumerate(~np.isnan(y.T[:_MAX_PLOTTED_TARGETS])):
         if known.any():
-            figure = plot_predictions(y[known, place], mean[known, place], std[known, place], names[place])
+            figure = _plot_intervals(names[place], *(part[known, place] for part in (y, *predictions)))
             drawn.append((figure, "Predicted against actual values. Bars are 95% intervals."))
     caption = "Reliability of the intervals. Below the diagonal they are too narrow."
-    drawn.append((plot_coverage(y, mean, std, names), caption))
+    drawn.append((plot_coverage(distances, np.zeros_like(y), np.ones_like(y), names), caption))
     units = " Each target counts in its standard deviations." if len(names) > 1 else ""
     drawn.append((plot_rejection(errors, uncertainty, squared=True), REJECTION_CAPTION + units))
     return drawn
@@ -119,9 +124,15 @@ def plot_predictions(y: ArrayLike, mean: ArrayLike, std: ArrayLike, name: str = 
     :param name: of the target.
     :return: the figure.
     """
-    y, mean, std = (np.ravel(part)[sample_rows(np.size(y), _MAX_INTERVALS)] for part in (y, mean, std))
+    y, mean, std = map(np.ravel, (y, mean, std))
+    return _plot_intervals(name, y, mean, mean - 1.96 * std, mean + 1.96 * std)
+
+
+def _plot_intervals(name: str, *columns: np.ndarray) -> Figure:
+    y, mean, lower, upper = (part[sample_rows(len(part), _MAX_INTERVALS)] for part in columns)
     figure, axes = single_axes(f"Actual {plain_text(name)}", "Predicted")
-    axes.errorbar(y, mean, 1.96 * std, fmt=".", color=BLUE, ecolor=(BLUE, 0.2), elinewidth=1)
+    reach = np.maximum([mean - lower, upper - mean], 0.0)
+    axes.errorbar(y, mean, reach, fmt=".", color=BLUE, ecolor=(BLUE, 0.2), elinewidth=1)
     axes.axline((y[0], y[0]), slope=1, color=GREY, linestyle="--", linewidth=1)
     return figure
 

@@ -14,8 +14,10 @@ from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.parameters import hold_fixed, on_log_scale
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import ViewScaler
+from mvdgp_tf.layers.screen import ViewScreen
 from mvdgp_tf.layers.stacked_mean import StackedMean
 from mvdgp_tf.learners import LearningTask
+from mvdgp_tf.learners.gp.prior import Coefficients
 from mvdgp_tf.models import initial_values
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.stacks import JointBranch
@@ -24,6 +26,7 @@ from mvdgp_tf.persistence.codec import copy_of
 from mvdgp_tf.problem import Problem
 from mvdgp_tf.recipes.options import FitOptions
 from mvdgp_tf.recipes.stacking.examples import Examples
+from mvdgp_tf.recipes.stacking.gap_costs import measure_gap_costs
 from mvdgp_tf.recipes.stacking.joint import StackedJoint
 from mvdgp_tf.recipes.stacking.stack import Stack
 from mvdgp_tf.recipes.stacking.svgps import fitted_layer, shared_kernel_layer
@@ -31,6 +34,8 @@ from mvdgp_tf.recipes.stacking.svgps import fitted_layer, shared_kernel_layer
 SHARED_VARIANCE = 0.05
 """Of the shared layer's GP, as a share of the noise or in squared logits. Fine-tuning may raise it."""
 
+_USUAL_UNEXPLAINED = 0.25  # share of the targets' variance, down to which distrust costs under 1% of the loss
+_LEAST_UNEXPLAINED = 1e-6
 _SHARED_INDUCING = 64
 _LEAST_LENGTHSCALE = 1e-3
 _SHARED_JITTER = 1e-6  # of the kernel's variance
@@ -52,6 +57,8 @@ def build_model(
     strategy = task.runner.strategy
     schemas = problem.source.schemas
     view_layers = {}
+    distrust = _affordable_distrust(task, stack)
+    screens = []
     svgps = []
     for place, (schema, view) in enumerate(zip(schemas, task.views, strict=True)):
         alpha = np.tensordot(stack.learner_weights[:, place], [terms[place].alpha for terms in stack.fits], 1)
@@ -59,6 +66,13 @@ def build_model(
             mean = _mean_function(stack, place)
         layer, svgp = fitted_layer(view, stack.variance_factors[place], alpha, mean, strategy)
         view_layers[schema.name] = [layer]
+        costs = measure_gap_costs(task, place, Coefficients(alpha, mean.A.numpy(), mean.b.numpy()))
+        with strategy.scope():
+            screens.append(
+                ViewScreen(
+                    task.screening.screens[place].with_rarer_distrust(distrust), *_gap_effects(stack, place), *costs
+                )
+            )
         svgps.append(svgp)
 
     examples = Examples.of(task, stack)
@@ -69,6 +83,7 @@ def build_model(
 
     with strategy.scope(), precision("float64"):
         likelihood = make_likelihood(problem.likelihood, targets)
+        task.head.hand_choices_to(likelihood)
         problem.head_class.set_noise(likelihood, stack.noise)
         hold_fixed(likelihood)
         unit = stack.noise.min() if problem.head_class.scales_targets else 1.0
@@ -78,6 +93,7 @@ def build_model(
             likelihood,
             joint=joint,
             scalers=[ViewScaler.of(schema, view.scaling) for schema, view in zip(schemas, task.views, strict=True)],
+            screens=screens,
             column_spreads=[view.x.std(0) for view in task.views],
             propagation="moments",
             class_weight=problem.class_weight,
@@ -102,6 +118,26 @@ def _mean_function(stack: Stack, place: int) -> MeanFunction:
     if not functions:
         return Linear(A, b)
     return StackedMean(A, b, functions, weights[[term.make_function is not None for term in terms]])
+
+
+def _affordable_distrust(task: LearningTask, stack: Stack) -> float:
+    """A factor on the share of ordinary rows that are distrusted. The smaller the errors, the more each would cost."""
+    f = np.nan_to_num(stack.means).reshape(len(stack.means), -1) @ stack.A
+    if stack.joint is not None:
+        f += stack.joint.weight * stack.joint.mean
+    y = np.nan_to_num(task.targets.y)
+    weights = task.targets.weights[:, None]
+    explained = np.sum(weights * f * y) ** 2 / (np.sum(weights * f**2) * np.sum(weights * y**2) + _LEAST_UNEXPLAINED)
+    return float(np.clip((1 - explained) / _USUAL_UNEXPLAINED, _LEAST_UNEXPLAINED, 1.0))
+
+
+def _gap_effects(stack: Stack, place: int) -> tuple[list[int], np.ndarray | None]:
+    """The columns of a view whose gaps say something, and what each adds to its output."""
+    effects: dict[int, np.ndarray] = {}
+    for weight, terms in zip(stack.learner_weights[:, place], stack.fits, strict=True):
+        for column, effect in terms[place].gap_effects.items():
+            effects[int(column)] = effects.get(column, 0.0) + weight * effect
+    return list(effects), np.array(list(effects.values())) if effects else None
 
 
 def _joint_branch(

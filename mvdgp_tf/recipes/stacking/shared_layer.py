@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf.data.screening.training_rows import ScreenedRows
 from mvdgp_tf.data.sources import Rows, Source
 from mvdgp_tf.engine.prediction import join_rows
 from mvdgp_tf.engine.replicas import Shard
@@ -16,8 +17,9 @@ from mvdgp_tf.engine.strategies import synchronise
 from mvdgp_tf.inference.stacking import rows_of_outputs
 from mvdgp_tf.layers.fusion.view_pool import ViewPool
 from mvdgp_tf.layers.gp_layer import LayerCall
+from mvdgp_tf.learners.targets import TargetRows
 from mvdgp_tf.learners.task import LearningTask, sample_size
-from mvdgp_tf.models.forward import MomentPass
+from mvdgp_tf.models.moment_pass import MomentPass
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.outcomes.head import Latent
 from mvdgp_tf.recipes.base import Calibration, Callbacks
@@ -44,6 +46,7 @@ class OutOfSample(NamedTuple):
     """As `rows_of_outputs` gives them."""
     is_held: np.ndarray  # [N]
     in_sample_shift: np.ndarray  # [N, Q]
+    places: np.ndarray  # [N], among the problem's rows
 
     @classmethod
     def of(cls, all_rows: Rows, task: LearningTask, stack: Stack, holdout: Holdout) -> "OutOfSample":
@@ -62,7 +65,7 @@ class OutOfSample(NamedTuple):
         if stack.joint is not None:
             outputs.append(np.c_[stack.joint.mean, stack.joint.variance][order])
         rows = rows_of_outputs(all_rows.take(places), outputs)
-        return cls(rows, holdout.is_held[places], stack.in_sample_shift[order])
+        return cls(rows, holdout.is_held[places], stack.in_sample_shift[order], places)
 
 
 def start_fusion(model: MvDGP, stack: Stack, sample: OutOfSample) -> None:
@@ -120,18 +123,36 @@ def fine_tune(
     )
 
 
-def calibration(model: MvDGP, sample: OutOfSample) -> Calibration:
-    """Predict some training rows out of sample, for conformal sets and intervals.
+def calibrate(model: MvDGP, sample: OutOfSample, given: ScreenedRows, is_wild: np.ndarray) -> Calibration:
+    """Predict some training rows out of sample, let the head choose its noise by them, and keep them for the limits.
 
     :param model: fine-tuned.
     :param sample: the training rows.
-    :return: their targets, and the model's outputs for them.
+    :param given: all the problem's rows, with the user's own weights.
+    :param is_wild: marks those of their targets that must be errors, which say nothing of the noise.
+    :return: the rows' targets and the model's outputs for them, for conformal sets and intervals.
     """
     chosen = np.random.default_rng(model.seed).permutation(sample.rows.num_rows)[:MOST_HELD]
     rows = sample.rows.take(chosen)
+    places = sample.places[chosen]
     shift = sample.in_sample_shift[chosen]
-    outputs = _map_batches(model, rows, lambda f, span: model.head.outputs(f._replace(mean=f.mean - shift[span])))
-    return Calibration(model.check_rows(rows).y, outputs)
+    descriptors = given.descriptors(places)[None] if model.head.reads_descriptors else None
+
+    def unseen(f: Latent, span: slice) -> Latent:
+        own = None if descriptors is None else tf.constant(descriptors[:, span])
+        return f._replace(mean=f.mean - shift[span], descriptors=own)
+
+    y = model.check_rows(rows).y
+    if descriptors is not None:
+        mean, variance = _map_batches(model, rows, lambda f, span: (unseen(f, span).mean[0], f.variance[0]))
+        weights = given.rows.weights[places]
+        residuals = TargetRows(model.head.standardise(y).numpy() - mean, weights / weights.mean(), rows.group_numbers())
+        weights = residuals.weights * residuals.effective_share(mean)
+        f = Latent(mean[None], variance[None], np.zeros((1, 1, 0)), descriptors)
+        model.head.choose_noise(f, np.where(is_wild[places], np.nan, y), weights, residuals.groups)
+        synchronise(model)
+    outputs = _map_batches(model, rows, lambda f, span: model.head.outputs(unseen(f, span)))
+    return Calibration(y, outputs, tuned_on=sample.rows.group_numbers().max() + 1)
 
 
 def _means_for_no_view(model: MvDGP, stack: Stack, rows: Rows) -> np.ndarray:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from mvdgp_tf.learners.significance import is_clear_gain
+from mvdgp_tf.metrics.significance import is_clear_gain
 
 
 def test_a_gain_is_clear_only_with_enough_rows_that_agree():

@@ -1,0 +1,67 @@
+"""The training rows as their own screens read them, so that a fit sees what a prediction will."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.screening.alerts import describe_wild_cells
+from mvdgp_tf.data.screening.fitting import fit_screens
+from mvdgp_tf.data.screening.screen import Screen
+from mvdgp_tf.data.sources import Rows
+from mvdgp_tf.data.views import Matrix, as_dense, dense_chunks, missing_rows
+
+
+class ScreenedRows(NamedTuple):
+    """The training rows with their gaps and wild cells inferred."""
+
+    rows: Rows
+    screens: list[Screen]
+    given: tuple[Matrix, ...]
+    """The views as they were."""
+
+    @classmethod
+    def of(cls, rows: Rows, seed: int) -> "ScreenedRows":
+        """Fit the screens and apply them. A warning names any wild cells.
+
+        :param rows: the training rows.
+        :param seed: of the screens' samples.
+        :return: the rows and the screens.
+        """
+        screens = fit_screens(rows, seed)
+        views = []
+        for screen, schema, view in zip(screens, rows.schemas, rows.views, strict=True):
+            finding = describe_wild_cells(screen, schema, view, rows.names)
+            if finding:
+                warnings.warn(finding, stacklevel=4)
+            views.append(_filled(screen, schema, view))
+        return cls(replace(rows, views=tuple(views)), screens, rows.views)
+
+    def descriptors(self, chosen: np.ndarray) -> np.ndarray:
+        """Describe some rows as the model will.
+
+        :param chosen: their positions.
+        :return: all views' `Screen.descriptors` side by side, with 0 for a missing view.
+        """
+        by_view = []
+        for screen, schema, view in zip(self.screens, self.rows.schemas, self.given, strict=True):
+            parts = [screen.descriptors(screen.read(schema, raw)) for _, raw in dense_chunks(view[chosen])]
+            by_view.append(np.concatenate(parts) * ~missing_rows(view[chosen])[:, None])
+        return np.hstack(by_view)
+
+
+def _filled(screen: Screen, schema: ViewSchema, view: Matrix) -> Matrix:
+    """The view itself if it needs no change, since a copy may be large."""
+    filled = view
+    is_read = screen.typical_share > 0
+    for start, raw in dense_chunks(view):
+        is_gap = np.isnan(raw)
+        changed = np.flatnonzero(((is_gap & is_read).any(1) & ~is_gap.all(1)) | screen.wild_cells(raw).any(1))
+        if len(changed):
+            if filled is view:
+                filled = sparse.lil_matrix(view, dtype=float) if sparse.issparse(view) else as_dense(view).copy()
+            filled[start + changed] = screen.read(schema, raw[changed]).filled
+    return filled.tocsr() if sparse.issparse(filled) else filled
