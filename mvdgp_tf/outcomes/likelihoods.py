@@ -7,6 +7,7 @@ from gpflow.likelihoods import Likelihood
 # A head's class statement registers it.
 import mvdgp_tf.outcomes.classes.heads
 import mvdgp_tf.outcomes.labels.head
+import mvdgp_tf.outcomes.numbers.adaptive_head
 import mvdgp_tf.outcomes.numbers.heads
 import mvdgp_tf.outcomes.survival.head  # noqa: F401
 from mvdgp_tf.data.summary import TargetSummary
