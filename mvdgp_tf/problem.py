@@ -13,7 +13,7 @@ from mvdgp_tf.data.privacy.microaggregation import CLUSTER_ROWS
 from mvdgp_tf.data.sources import Rows, Source, training_rows
 from mvdgp_tf.data.sources.batches import stacked
 from mvdgp_tf.data.views import PerRow, missing_rows
-from mvdgp_tf.outcomes import Outcome, outcome_for
+from mvdgp_tf.outcomes import Outcome, outcome_asked_for, outcome_for
 from mvdgp_tf.outcomes.head import Head
 from mvdgp_tf.outcomes.likelihoods import head_class, is_auto
 
@@ -44,6 +44,7 @@ class Problem:
         target_names: Sequence[object] | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         validation: Source | None = None,
+        options: Mapping[str, Any] = {},
     ) -> "Problem":
         """Learn what the targets are, and turn them into numbers.
 
@@ -53,12 +54,14 @@ class Problem:
         :param target_names: of y's columns, if it has any.
         :param class_weight: the classifier's option.
         :param validation: further rows like `source`.
+        :param options: the outcome's own, as `Outcome.options` gives them.
         :return: the problem.
         """
-        outcome = outcome_class.from_batches((part.y for part in source.parts(source.chunk_size)), target_names)
-        likelihood = outcome.default_likelihood if is_auto(likelihood) else deepcopy(likelihood)
-        head_class(likelihood).check_likelihood(likelihood, outcome)
+        batches = (part.y for part in source.parts(source.chunk_size))
+        outcome = outcome_class.from_training(batches, target_names, options)
         source = with_numeric_targets(source, outcome)
+        likelihood = outcome.likelihood_for(source) if is_auto(likelihood) else deepcopy(likelihood)
+        head_class(likelihood).check_likelihood(likelihood, outcome)
         return cls(
             source=source,
             outcome=outcome,
@@ -127,15 +130,19 @@ class _RareRows:
         return np.concatenate(places)
 
 
-def choose_outcome(task: str, likelihood: str | Likelihood, y: PerRow) -> type[Outcome]:
+def choose_outcome(task: str, likelihood: str | Likelihood, y: PerRow, params: Mapping[str, Any] = {}) -> type[Outcome]:
     """Tell what kind of outcome a fit has.
 
     :param task: the estimator's: "classification", "regression" or "survival".
     :param likelihood: the user's choice, which decides unless it is "auto".
     :param y: the training targets as the user gave them, or a stream's first batch of them.
+    :param params: the estimator's, of which some may name an outcome.
     :return: the kind.
     """
-    outcome_class = outcome_for(task, y) if is_auto(likelihood) else head_class(likelihood).outcome_class
+    if is_auto(likelihood):
+        outcome_class = outcome_asked_for(params) or outcome_for(task, y)
+    else:
+        outcome_class = head_class(likelihood).outcome_class
     if outcome_class.task != task:
         raise ValueError(
             f"The likelihood {likelihood!r} is for {outcome_class.name}, which {_ESTIMATORS[task]} does not predict. "

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from mvdgp_tf.outcomes.classes.report import plot_confusion
 from mvdgp_tf.outcomes.numbers.report import plot_coverage, plot_predictions
-from mvdgp_tf.outcomes.survival.report import plot_survival
+from mvdgp_tf.outcomes.survival.report import plot_risk_calibration, plot_survival
 from mvdgp_tf.pages.axes import (
     BLUE,
     COLOURS,
@@ -35,6 +35,7 @@ __all__ = [
     "plot_predictions",
     "plot_rejection",
     "plot_reliability",
+    "plot_risk_calibration",
     "plot_survival",
     "plot_training",
 ]

@@ -121,7 +121,7 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
         add("--target", required=target_required, metavar="FILE", help="the labels or values; may be a view's file")
         add("--target-column", action="append", metavar="COLUMN", help="the target's column; repeat it for several")
         add("--time", metavar="COLUMN", help="for survival: the target's column of times to the event or to censoring")
-        add("--event", metavar="COLUMN", help="for survival: its column with 1 for an event, and 0 for censoring")
+        add("--event", metavar="COLUMN", help="for survival: its column with 0 for censoring, else 1 or the cause")
     add("--id", metavar="COLUMN", help="the column that matches rows across files (default: row names, else position)")
     add(
         "--columns",
@@ -150,7 +150,11 @@ def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
 
 def _add_task(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the task").add_argument
-    add("--task", choices=("classification", "regression"), help="default: told from the target")
+    add("--task", choices=("classification", "regression", "counts", "grades"), help="default: told from the target")
+    add("--ordered", type=values.names, metavar="A,B,C", help="the target holds these grades, from the lowest up")
+    add("--censored", type=values.names, metavar="A,B", help="for survival: the values of --event that mean none")
+    add("--horizons", type=values.times, metavar="T,U", help="for survival: the times by which to report a risk")
+    add("--risk-groups", type=values.number(int, 2, 5), metavar="N", help="for survival: how many (default: 3)")
     add(
         "--text-column",
         type=values.pair,

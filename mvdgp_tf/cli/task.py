@@ -13,10 +13,11 @@ from mvdgp_tf.data.encoders import parse
 from mvdgp_tf.data.frames import take_rows
 from mvdgp_tf.data.schema import ViewSchema, describe
 from mvdgp_tf.data.tables import Tables, infer_task
+from mvdgp_tf.data.tables.targets import could_be_counts
 from mvdgp_tf.data.targets import as_groups
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import missing_rows
-from mvdgp_tf.outcomes import Outcome, outcome_for
+from mvdgp_tf.outcomes import OUTCOMES, Outcome, outcome_asked_for, outcome_for
 from mvdgp_tf.outcomes.reading import TargetTable
 
 if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
@@ -26,6 +27,11 @@ if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietl
 Wrapper = TypeVar("Wrapper", bound="ModelWrapper")
 
 _ESTIMATORS = {"classification": "MvDGPClassifier", "regression": "MvDGPRegressor", "survival": "MvDGPSurvival"}
+_OUTCOME_FLAGS = ("ordered", "censored", "horizons", "risk_groups")
+_CHOICES = (
+    "--task classification for classes, --task grades or --ordered A,B,C for classes in an order, --task counts for "
+    "counts, or --task regression for other numbers"
+)
 
 
 class Task(NamedTuple):
@@ -62,7 +68,8 @@ def read_task(arguments: Namespace) -> Task:
             raise ValueError(f"{flag} names the view {unknown[0]!r}, but the views are {listed(views)}.")
     if events and arguments.task:
         raise ValueError(f"--time and --event make the task survival, so it can't be {arguments.task}.")
-    chosen = "survival" if events else arguments.task
+    asked = _asked_outcome(arguments, "survival" if events else arguments.task)
+    chosen = asked.task if asked else "survival" if events else arguments.task
     tables = files.read(
         arguments,
         views,
@@ -73,11 +80,44 @@ def read_task(arguments: Namespace) -> Task:
         side_column=arguments.groups,
     )
     y: TargetTable = tables.y
-    outcome_class = outcome_for(chosen or infer_task(y), y)
+    outcome_class = asked or outcome_for(chosen or _guessed_task(y, arguments.target), y)
     y = outcome_class.from_training_table(y, arguments.target, is_chosen=chosen is not None)
     tables = files.with_targets(tables, y, outcome_class.field_names)
     groups = files.pop_groups(tables, arguments.groups)
     return Task(outcome_class, tables, groups)
+
+
+def _outcome_options(arguments: Namespace) -> dict[str, Any]:
+    """The estimator's options that the flags about the outcome stand for."""
+    options = {name: getattr(arguments, name) for name in _OUTCOME_FLAGS if getattr(arguments, name) is not None}
+    if arguments.task in OUTCOMES:
+        options["likelihood"] = OUTCOMES[arguments.task].likelihood_names[0]
+    return options
+
+
+def _asked_outcome(arguments: Namespace, task: str | None) -> type[Outcome] | None:
+    """The outcome that the options name, if any. It must suit the task, which is None if the user has not said."""
+    options = _outcome_options(arguments) | dict(arguments.set)
+    asked = outcome_asked_for(options)
+    if asked is None:
+        return None
+    if asked.field_names and arguments.time is None:
+        raise ValueError(f"The option {listed(asked.options(None, options))} needs --time and --event.")
+    others = [name for name in _OUTCOME_FLAGS if name in options and name not in asked.option_names]
+    if others or task not in (None, asked.task, asked.name):
+        raise ValueError(f"The options ask for {asked.name}, which does not go with {listed(others or [task])}.")
+    return asked
+
+
+def _guessed_task(y: TargetTable, source: str) -> str:
+    """To take counts or grades for classes would throw their order away, so there the user must say."""
+    task = infer_task(y)
+    if task == "classification" and could_be_counts(y):
+        raise ValueError(
+            f"{source}: {y.name!r} holds whole numbers from {y.min()} to {y.max()}, which could be counts, grades or "
+            f"classes. Which are they? Give {_CHOICES}."
+        )
+    return task
 
 
 def schemas_of(task: Task, arguments: Namespace, rows: np.ndarray) -> dict[str, ViewSchema]:
@@ -118,9 +158,10 @@ def describe_task(task: Task, arguments: Namespace) -> None:
         say(f"View {name!r}: {', '.join(facts)}.")
     if task.groups is not None:
         say(f"Groups: {len(set(task.groups)):,} by {arguments.groups!r}.")
-    is_guessed = arguments.task is None and arguments.time is None
-    advice = " Override it with --task." if is_guessed else ""
-    say(f"Task: {task.outcome_class.table_words(y)}.{advice}")
+    options = _outcome_options(arguments) | dict(arguments.set)
+    say(f"Task: {task.outcome_class.task_words(y, task.outcome_class.options(y, options))}.")
+    if arguments.task is None and arguments.time is None and outcome_asked_for(options) is None:
+        say(f"That is a guess from the target. Override it with {_CHOICES}.")
 
 
 def estimator_for(task: Task, arguments: Namespace, **options: Any) -> "MvDGPEstimator":
@@ -139,6 +180,7 @@ def estimator_for(task: Task, arguments: Namespace, **options: Any) -> "MvDGPEst
         keep_rows=arguments.keep_rows,
         random_state=arguments.seed,
         **options,
+        **_outcome_options(arguments),
     )
     return with_settings(estimator, arguments)
 

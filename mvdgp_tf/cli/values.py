@@ -1,6 +1,7 @@
 """The types of the flags' values. Only the standard library is imported here, so that `--help` comes at once."""
 
 import ast
+import csv
 import math
 import os
 import re
@@ -42,6 +43,24 @@ def pair(text: str) -> tuple[str, str]:
     if not name or not value:
         raise ArgumentTypeError(f"expected a name, = and a value, not {text!r}")
     return name, value
+
+
+def names(text: str) -> list[str]:
+    """Read A,B,C. A name that has a comma goes in double quotes.
+
+    :param text: as it was typed.
+    :return: the names.
+    """
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+
+
+def times(text: str) -> list[float]:
+    """Read numbers from 0, with commas between them.
+
+    :param text: as it was typed.
+    :return: the numbers.
+    """
+    return [number(float, 0)(part) for part in text.split(",")]
 
 
 def setting(text: str) -> tuple[str, Any]:

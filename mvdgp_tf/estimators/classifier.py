@@ -1,6 +1,6 @@
 """The scikit-learn classifier. N counts rows, C classes and L labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,14 +19,17 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
     __doc__ = f"""Predicts classes from several views. Labels may be strings or any integers; `classes_` lists them.
 
     A 0/1 matrix y [N, L] gives each row any number of L labels, and may hold NaN where one is not known.
+    An ordered Categorical holds grades, such as the stages of a disease, and `classes_` then runs from the lowest up.
 
     {MvDGPEstimator.__doc__}:param class_weight: "balanced", or a dict of class to weight. It multiplies the
         probabilities, which become those of a population with that mix of classes. The fit is the same.
+    :param ordered: the grades from the lowest up, if y holds grades but is no ordered Categorical.
     """
 
     _task = "classification"
 
     class_weight: Mapping[Any, float] | str | None = field(default=None, kw_only=True)
+    ordered: Sequence[Any] | None = field(default=None, kw_only=True)
 
     def _about_outcome(self, outcome: Outcome) -> dict[str, Any]:
         return {"classes_": outcome.names}
@@ -53,7 +56,7 @@ class MvDGPClassifier(ClassifierMixin, MvDGPEstimator):
 
         :param X: the views, of which some may be left out.
         :param coverage: the share of rows for which it does, on average over new rows that are like the training rows.
-        :return: Boolean [N, C]. A set is empty where no class fits.
+        :return: Boolean [N, C]. A set is empty where no class fits. Of grades it is a run of neighbours, never empty.
         """
         outputs = self._outputs(X)
         return self.outcome_.sets(outputs, coverage, self._conformal_limits(coverage))

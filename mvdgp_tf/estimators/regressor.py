@@ -12,7 +12,7 @@ from mvdgp_tf.estimators.base import MvDGPEstimator
 class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
     __doc__ = f"""Predicts one quantity or several, with their standard deviations, from several views.
 
-    One of several targets may be NaN where it is not known.
+    One of several targets may be NaN where it is not known. For counts, set `likelihood="negative_binomial"`.
 
     {MvDGPEstimator.__doc__}"""
 
@@ -37,7 +37,7 @@ class MvDGPRegressor(RegressorMixin, MvDGPEstimator):
 
         :param X: the views, of which some may be left out.
         :param coverage: the share of targets inside, on average over new rows that are like the training rows.
-        :return: the lower ends and the upper ends, each in y's shape.
+        :return: the lower ends and the upper ends, each in y's shape. Those of counts are whole numbers from 0.
         """
         outputs = self._outputs(X)
         lower, upper = self.outcome_.intervals(outputs, coverage, self._conformal_limits(coverage))

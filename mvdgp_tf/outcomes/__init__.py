@@ -8,8 +8,10 @@ A kind's folder has its `outcome.py` and its heads. Its `report.py` and `baselin
 """
 
 # An outcome's class statement registers it.
-from mvdgp_tf.outcomes.base import OUTCOMES, Outcome, Outputs, outcome_for, outcome_from_description
+from mvdgp_tf.outcomes.base import OUTCOMES, Outcome, Outputs, outcome_asked_for, outcome_for, outcome_from_description
 from mvdgp_tf.outcomes.classes.outcome import Classes
+from mvdgp_tf.outcomes.counts.outcome import Counts
+from mvdgp_tf.outcomes.grades.outcome import Grades
 from mvdgp_tf.outcomes.labels.outcome import Labels
 from mvdgp_tf.outcomes.numbers.outcome import Numbers
 from mvdgp_tf.outcomes.survival.outcome import Survival
@@ -17,11 +19,14 @@ from mvdgp_tf.outcomes.survival.outcome import Survival
 __all__ = [
     "OUTCOMES",
     "Classes",
+    "Counts",
+    "Grades",
     "Labels",
     "Numbers",
     "Outcome",
     "Outputs",
     "Survival",
+    "outcome_asked_for",
     "outcome_for",
     "outcome_from_description",
 ]

@@ -1,5 +1,6 @@
 """What every kind of outcome provides, and the register of them. N counts rows, V views and T the columns of y."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,8 @@ class Outcome(Reporting, Covering, Comparing, Reading):
     name: ClassVar[str]
     task: ClassVar[str]
     """Which estimator serves it: "classification", "regression" or "survival"."""
+    option_names: ClassVar[tuple[str, ...]] = ()
+    """The estimator's options that are about this outcome alone. To give one is to ask for it."""
 
     names: np.ndarray
     """Of the prediction's columns: classes, labels or targets."""
@@ -56,6 +59,16 @@ class Outcome(Reporting, Covering, Comparing, Reading):
         :return: False leaves it to an outcome of the same task that was defined earlier.
         """
         return False
+
+    @classmethod
+    def options(cls, y: PerRow, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Gather what a user has said about y beyond its values.
+
+        :param y: as the user gave it, or None for a stream.
+        :param params: the estimator's.
+        :return: those of `option_names` that were given, by name.
+        """
+        return {name: params[name] for name in cls.option_names if params.get(name) is not None}
 
     @classmethod
     def read(cls, y: PerRow) -> PerRow:
@@ -92,12 +105,20 @@ class Outcome(Reporting, Covering, Comparing, Reading):
         :param column_names: of y, if it has any.
         :return: the outcome.
         """
-        read = []
-        for batch in batches:
-            read.append(batch)
-            if sum(map(len, read)) >= _ENOUGH_TARGETS:
-                break
-        return cls.from_targets(np.concatenate(read), column_names)
+        return cls.from_targets(enough_targets(batches), column_names)
+
+    @classmethod
+    def from_training(
+        cls, batches: Iterable[np.ndarray], column_names: Sequence[object] | None, options: Mapping[str, Any]
+    ) -> "Outcome":
+        """Learn what the targets are, as a fit does. Without `option_names`, `from_batches` is enough.
+
+        :param batches: of targets, [N, T] each.
+        :param column_names: of y, if it has any.
+        :param options: as `options` gives them.
+        :return: the outcome.
+        """
+        return cls.from_batches(batches, column_names)
 
     @abstractmethod
     def targets(self, y: np.ndarray) -> np.ndarray:
@@ -111,6 +132,14 @@ class Outcome(Reporting, Covering, Comparing, Reading):
     @abstractmethod
     def default_likelihood(self) -> str:
         """The name of the head that serves it unless the user chooses another."""
+
+    def likelihood_for(self, source: Source) -> str:
+        """Choose the head, where the user has not.
+
+        :param source: the training rows, with their targets as numbers.
+        :return: its name: `default_likelihood`, unless the rows call for another.
+        """
+        return self.default_likelihood
 
     def class_weights(self, choice: Mapping[Any, float] | str, source: Source) -> np.ndarray:
         """Turn an estimator's `class_weight` into numbers.
@@ -233,6 +262,43 @@ class Outcome(Reporting, Covering, Comparing, Reading):
         for view in np.flatnonzero(is_comparable.any(0)):
             scores[:, view] = self.conflict(answer(alone[view]), answer(~alone[view]), nothing)
         return np.where(is_comparable, scores, np.nan)
+
+
+def enough_targets(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """Read as much of a stream as it takes to say what its targets are.
+
+    :param batches: of targets, [N, T] each.
+    :return: the first of them, end to end.
+    """
+    read = []
+    for batch in batches:
+        read.append(batch)
+        if sum(map(len, read)) >= _ENOUGH_TARGETS:
+            break
+    return np.concatenate(read)
+
+
+def outcome_asked_for(params: Mapping[str, Any]) -> type[Outcome] | None:
+    """Tell whether a user's options name an outcome, whatever y looks like.
+
+    :param params: an estimator's, or some of them.
+    :return: the outcome that one of them is about, if any.
+    """
+    likelihood = params.get("likelihood")
+    name = plain_name(likelihood) if isinstance(likelihood, str) else None
+    for outcome in OUTCOMES.values():
+        if outcome.options(None, params) or name in map(plain_name, outcome.likelihood_names):
+            return outcome
+    return None
+
+
+def plain_name(likelihood: str) -> str:
+    """Leave out what does not matter in a head's name.
+
+    :param likelihood: the name.
+    :return: it in small letters, without hyphens or underscores.
+    """
+    return re.sub("[-_]", "", likelihood.lower())
 
 
 def outcome_for(task: str, y: PerRow) -> type[Outcome]:

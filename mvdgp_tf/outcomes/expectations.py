@@ -1,10 +1,13 @@
 """Sums that several heads take: over a normal f, over probabilities, and over the targets that are known."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from scipy.linalg import sqrtm
+from scipy.special import ndtri
 
 LEAST_DENSITY = 1e-30
 """Keeps the logarithm of a density finite, in float32 too."""
@@ -29,6 +32,65 @@ class GaussHermite(NamedTuple):
 
 _RULE = GaussHermite.of(20)  # as many points as GPflow uses
 _STACKING_RULE = GaussHermite.of(12)  # fewer, since a search for weights takes this expectation hundreds of times
+# Of the nodes for several outputs, likewise.
+_PAIRS = 16
+_STACKING_PAIRS = 4
+
+
+class Cubature(NamedTuple):
+    """A rule for the expectation over Q independent normal outputs, where a density depends on all of them at once."""
+
+    nodes: np.ndarray  # [G, Q], of a standard normal
+    weights: np.ndarray  # [G], which add up to 1
+
+    @staticmethod
+    @cache
+    def of(outputs: int, for_stacking: bool = False) -> "Cubature":
+        """Make a rule.
+
+        :param outputs: Q.
+        :param for_stacking: take fewer nodes.
+        :return: Gauss and Hermite's for one output. For more, whose grid would be too large, a Latin hypercube with its
+            mirror image, scaled so that it is exact for polynomials up to the third degree.
+        """
+        if outputs == 1:
+            rule = _STACKING_RULE if for_stacking else _RULE
+            return Cubature(rule.nodes[:, None], rule.weights)
+        pairs = max(_STACKING_PAIRS if for_stacking else _PAIRS, 2 * outputs)
+        generator = np.random.RandomState(0)  # whose numbers NumPy never changes, so a saved model keeps its answers
+        sizes = ndtri(0.5 + (np.arange(pairs) + 0.5) / (2 * pairs))
+        half = np.column_stack([generator.permutation(sizes) for _ in range(outputs)])
+        half *= generator.choice([-1.0, 1.0], half.shape)
+        half = half @ np.linalg.inv(sqrtm(half.T @ half / pairs).real)
+        return Cubature(np.r_[half, -half], np.full(2 * pairs, 0.5 / pairs))
+
+    def place(self, mean: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
+        """Place the nodes.
+
+        :param mean: of f, [..., Q].
+        :param std: of f, in a shape that broadcasts with the mean.
+        :return: the values of f, [G, ..., Q].
+        """
+        return mean + std * self.nodes.reshape(len(self.nodes), *[1] * (len(mean.shape) - 1), -1)
+
+    def average(self, values: tf.Tensor) -> tf.Tensor:
+        """Take an expectation.
+
+        :param values: of a function at the nodes, [G, ...].
+        :return: [...].
+        """
+        return tf.reduce_sum(values * self._weights_for(values), 0)
+
+    def log_average(self, logs: tf.Tensor) -> tf.Tensor:
+        """Take the logarithm of an expectation.
+
+        :param logs: the logarithms of a function at the nodes, [G, ...].
+        :return: [...].
+        """
+        return tf.reduce_logsumexp(logs + np.log(self._weights_for(logs)), 0)
+
+    def _weights_for(self, values: tf.Tensor) -> np.ndarray:
+        return self.weights.reshape(-1, *[1] * (len(values.shape) - 1))
 
 
 def at_nodes(mean: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
@@ -51,20 +113,20 @@ def average(values: tf.Tensor) -> tf.Tensor:
 
 
 def log_expectation(
-    log_function: Callable[[tf.Tensor], tf.Tensor], mean: tf.Tensor, std: tf.Tensor | None
+    log_function: Callable[[tf.Tensor], tf.Tensor], mean: tf.Tensor, std: tf.Tensor | None, is_joint: bool = False
 ) -> tf.Tensor:
     """Compute log E[exp(log_function(f))] for a normal f, as the stacking weights are fitted with.
 
-    :param log_function: from values of f, [G, N, Q], to the same shape.
+    :param log_function: from values of f, [G, N, Q], to [G, N, ...].
     :param mean: of f, [N, Q].
     :param std: of f, [N, 1]; None if f is certain.
-    :return: [N, Q].
+    :param is_joint: whether any of the function's values depends on several outputs.
+    :return: [N, ...].
     """
     if std is None:
         return log_function(mean[None])[0]
-    f = mean + _STACKING_RULE.nodes[:, None, None] * std  # [G, N, Q]
-    log_weights = np.log(_STACKING_RULE.weights)[:, None, None]
-    return tf.reduce_logsumexp(log_weights + log_function(f), 0)
+    rule = Cubature.of(mean.shape[1] if is_joint else 1, for_stacking=True)
+    return rule.log_average(log_function(rule.place(mean, std)))
 
 
 def entropy(probabilities: tf.Tensor) -> tf.Tensor:

@@ -1,17 +1,18 @@
 """From a user's choice of likelihood, by name or as a GPflow object, to its head."""
 
-import re
-
 from gpflow.likelihoods import Likelihood
 
 # A head's class statement registers it.
 import mvdgp_tf.outcomes.classes.heads
+import mvdgp_tf.outcomes.counts.heads
+import mvdgp_tf.outcomes.grades.heads
 import mvdgp_tf.outcomes.labels.head
 import mvdgp_tf.outcomes.numbers.adaptive_head
 import mvdgp_tf.outcomes.numbers.heads
 import mvdgp_tf.outcomes.survival.head  # noqa: F401
 from mvdgp_tf.data.summary import TargetSummary
 from mvdgp_tf.data.targets import is_one_hot
+from mvdgp_tf.outcomes.base import plain_name
 from mvdgp_tf.outcomes.head import HEADS, HEADS_BY_LIKELIHOOD, Head
 
 __all__ = ["HEADS", "head_class", "is_auto", "make_likelihood"]
@@ -25,7 +26,7 @@ def is_auto(likelihood: str | Likelihood) -> bool:
     :param likelihood: a user's choice.
     :return: whether it is "auto", in any case.
     """
-    return isinstance(likelihood, str) and _plain(likelihood) == "auto"
+    return isinstance(likelihood, str) and plain_name(likelihood) == "auto"
 
 
 def head_class(likelihood: str | Likelihood) -> type[Head]:
@@ -39,10 +40,10 @@ def head_class(likelihood: str | Likelihood) -> type[Head]:
         return head if head.serves_subclasses or head.likelihood_class is type(likelihood) else head.__bases__[0]
     if not isinstance(likelihood, str):
         raise TypeError(f"likelihood must be a GPflow likelihood, not {type(likelihood).__name__}.")
-    heads = {_plain(name): head for name, head in HEADS.items()}
-    if _plain(likelihood) not in heads:
+    heads = {plain_name(name): head for name, head in HEADS.items()}
+    if plain_name(likelihood) not in heads:
         raise ValueError(f"likelihood must be one of {('auto', *HEADS)} or a GPflow likelihood, not {likelihood!r}.")
-    return heads[_plain(likelihood)]
+    return HEADS.get(likelihood) or heads[plain_name(likelihood)]
 
 
 def make_likelihood(choice: str | Likelihood, y: TargetSummary) -> Likelihood:
@@ -55,10 +56,6 @@ def make_likelihood(choice: str | Likelihood, y: TargetSummary) -> Likelihood:
     if not isinstance(choice, str):
         return choice
     return head_class(_guess(y) if is_auto(choice) else choice).default_likelihood(y)
-
-
-def _plain(name: str) -> str:
-    return re.sub("[-_]", "", name.lower())
 
 
 def _guess(y: TargetSummary) -> str:

@@ -47,3 +47,14 @@ def match_frequencies(
         gap = link(frequencies) - link(np.clip(predicted, _LEAST_VALUE, 1 - _LEAST_VALUE))
         mean = mean + gap[-len(mean) :] * step
     return mean
+
+
+def relative_scales(scales: tf.Tensor | np.ndarray) -> tf.Tensor:
+    """Normalise the factors by which stacking lets a head's outputs differ, so that it can turn a useless one down.
+
+    Their common size is left to the stacking weights. A large one would also blow up the shared layer's variance.
+
+    :param scales: positive, [..., Q].
+    :return: in the same proportions, with a mean square of 1.
+    """
+    return scales * tf.math.rsqrt(tf.reduce_mean(tf.square(scales), -1, keepdims=True))

@@ -1,7 +1,7 @@
 """How the `mvdgp` command reads an outcome's targets from a table. N counts rows."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Literal, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from mvdgp_tf.data.text import listed
 
 TargetTable: TypeAlias = pd.Series | pd.DataFrame
 """The target's column, or its several columns."""
-CellType = Literal["text", "numbers"]
+CellType = Literal["text", "numbers", "events"]
 
 
 class Reading:
@@ -21,6 +21,8 @@ class Reading:
     """How the training targets are read when the user names the task."""
     field_names: ClassVar[tuple[str, ...] | None] = None
     """If y's columns have fixed roles, the names by which an estimator knows them."""
+    likelihood_names: ClassVar[tuple[str, ...]] = ()
+    """The heads by which a user asks for it, if its task has another outcome by default. `--task` takes the first."""
 
     @classmethod
     def from_training_table(cls, y: TargetTable, source: str, is_chosen: bool) -> TargetTable:
@@ -50,6 +52,16 @@ class Reading:
         :return: such as "regression on 'age'".
         """
         return f"{cls.task} on {listed(list(pd.DataFrame(y).columns), 4)}"
+
+    @classmethod
+    def task_words(cls, y: TargetTable, options: Mapping[str, Any]) -> str:
+        """Say what a fit is about to learn, where that depends on the outcome's own options, and check those.
+
+        :param y: from `from_training_table`.
+        :param options: as `Outcome.options` gives them.
+        :return: by default, the `table_words`.
+        """
+        return cls.table_words(y)
 
     @property
     def fitted_cell_type(self) -> CellType | None:

@@ -84,3 +84,46 @@ def test_one_table_of_reviews_gives_a_model_and_another_process_predicts_the_sam
     code = f"import sys, mvdgp_tf.cli; print(mvdgp_tf.cli.main({arguments}), 'tensorflow' in sys.modules)"
     assert run_python("-c", code, cwd=tmp_path).split() == ["0", "False"]
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "second.csv"), first, atol=1e-4)
+
+
+@pytest.fixture
+def clinic(cohort):
+    first = pd.read_csv(cohort / "a.csv")["p"].to_numpy()
+    generator = np.random.default_rng(0)
+    outcomes = {
+        "visits": generator.poisson(np.exp(0.7 + first / 2)),
+        "stage": np.array(["I", "IIa, early", "=III"])[np.digitize(first, [-0.5, 0.5])],
+        "years": generator.exponential(np.exp(-first)),
+        "status": generator.choice(["well", "death", "=relapse"], 80),
+    }
+    pd.DataFrame(outcomes).to_csv(cohort / "y.csv", index_label="id")
+    return cohort
+
+
+def test_a_column_that_could_be_counts_or_classes_is_asked_about(clinic):
+    line = f"fit {VIEWS} --target y.csv --out m.keras {FAST} --target-column"
+    assert "could be counts, grades or classes" in clinic.error(f"{line} visits")
+    assert "regression on the counts in 'visits'" in clinic.succeed(f"{line} visits --task counts").err
+    assert load(clinic / "m.keras").outcome_.name == "counts"
+    assert "counts are whole numbers" in clinic.error(f"{line} years --task counts")
+    assert "does not go with 'regression'" in clinic.error(f"{line} stage --task regression --ordered I,II")
+    assert "needs --time and --event" in clinic.error(f"{line} years --horizons 1")
+
+
+def test_grades_from_files_keep_their_order(clinic):
+    line = f"fit {VIEWS} --target y.csv --target-column stage --out m.keras {FAST}"
+    assert "order is not known" in clinic.error(f"{line} --task grades")
+    said = clinic.succeed(f"""{line} --ordered 'I,"IIa, early",=III' --holdout 0.25""")
+    assert "from the lowest up: 'I', 'IIa, early', '=III'" in said.err and "weighted kappa" in said.out
+    assert load(clinic / "m.keras").classes_.tolist() == ["I", "IIa, early", "=III"]
+
+
+def test_causes_in_words_reach_the_predictions_with_their_groups_and_horizons(clinic):
+    line = f"fit {VIEWS} --target y.csv --time years --event status --out m.keras {FAST}"
+    assert "none is known to mean censored" in clinic.error(line)
+    assert "of 'death'" in clinic.succeed(f"{line} --censored well --horizons 0.5,1 --risk-groups 2").err
+    assert "auc_at_0.5" in clinic.succeed(f"evaluate m.keras {VIEWS} --target y.csv").out
+    clinic.succeed(f"predict m.keras {VIEWS} --out p.csv")
+    table = pd.read_csv(clinic / "p.csv")
+    assert set(table["risk_group_death"]) <= {"low", "high"}
+    assert (table["risk_by_1_=relapse"] > table["risk_by_0.5_=relapse"]).all()

@@ -41,8 +41,10 @@ def test_times_that_are_noise_give_every_row_the_same_curve():
     [
         (pd.DataFrame({"time": np.arange(40) - 1.0, "event": 1}), "time at row 0 is -1"),
         (pd.DataFrame({"time": np.arange(40), "event": 0}), "no event"),
-        (pd.DataFrame({"time": np.arange(40), "event": np.arange(40) % 2 + 1}), "is 2 at row 1"),
-        (pd.DataFrame({"time": np.arange(40), "event": "dead"}), "'event' of y must hold 1 or True"),
+        (pd.DataFrame({"time": np.arange(40), "event": np.arange(40) % 2 / 2}), "but is 0.5"),
+        (pd.DataFrame({"time": np.arange(40), "event": "dead"}), "none is known to mean censored"),
+        (pd.DataFrame({"time": np.arange(40) % 2, "event": np.arange(40)}), "39 different values"),
+        (pd.DataFrame({"time": "soon", "event": np.arange(40) % 2}), "'time' of y must hold numbers"),
         (np.ones((40, 2)), 'the fields "time" and "event"'),
     ],
 )

@@ -46,7 +46,7 @@ def test_the_survival_densities_are_the_integrals_over_the_risk():
     np.testing.assert_allclose(head.log_density(f, y)[0], np.log(expect(float)), atol=1e-4)
     np.testing.assert_allclose(head.expected_log_density(f, y)[0], expect(np.log), atol=1e-4)
     std = tf.fill((6, 1), np.sqrt(0.5))
-    hazards = tf.constant(np.tile(head.likelihood.hazards.numpy(), (6, 1)))
+    hazards = tf.constant(np.tile([*head.likelihood.hazards.numpy(), 1.0], (6, 1)))
     in_stacking = head.stacking_log_density(f.mean[0], std, hazards, y, smoothing=0.0)
     np.testing.assert_allclose(in_stacking, np.log(expect(float)), atol=1e-3)
     assert head.outputs(f)["survival"].numpy()[0, -1] == pytest.approx(expect(float)[-1], abs=1e-4)

@@ -63,5 +63,5 @@ class Answers(NamedTuple):
         :return: [N, ...], averaged over the repeats; NaN for a row that was never tested.
         """
         values = self.outputs[OURS][key]
-        means = pd.DataFrame(values).groupby(self.tested).mean().reindex(range(len(self.y)))
+        means = pd.DataFrame(values.reshape(len(values), -1)).groupby(self.tested).mean().reindex(range(len(self.y)))
         return means.to_numpy().reshape(-1, *values.shape[1:])

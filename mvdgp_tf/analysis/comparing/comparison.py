@@ -138,6 +138,9 @@ class Comparison:
         main = self.score_table[self.main_score]
         values = self.scores[self.main_score].to_numpy()
         ends = np.array([self.lower[self.main_score], self.upper[self.main_score]])
+        # A row counts once, however often the folds were dealt, or the page's tests and bands would be too sure.
+        rows, first = np.unique(answers.tested, return_index=True)
+        outputs = {key: part[first] for key, part in answers.outputs[OURS].items()}
         write_page(
             path,
             "comparison.html",
@@ -150,7 +153,7 @@ class Comparison:
             main=main,
             intervals=plot_intervals(list(self.scores.index), values, ends, main.title),
             scores=self._scores_with_intervals(),
-            quality=answers.outcome.quality(answers.y[answers.tested], answers.outputs[OURS]),
+            quality=answers.outcome.quality(answers.y[rows], outputs),
         )
 
     def _scores_with_intervals(self) -> Columns:

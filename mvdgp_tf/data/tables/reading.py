@@ -58,7 +58,8 @@ def read_tables(
     :param id_column: the column, or variable, that matches rows across files. A file that lacks it is matched by its
         own row names. A view whose file lacks an id has a row of NaN there. Without ids, rows match by position.
     :param target_columns: the target's columns; by default all but the id.
-    :param target_type: "text" keeps labels as they are written, "numbers" demands numbers; by default the cells decide.
+    :param target_type: "text" keeps labels as they are written, "numbers" demands numbers, and "events" takes a
+        column of times and one of numbers or words; by default the cells decide.
     :param categorical: by view, the columns that hold categories whatever their cells look like.
     :param columns: by view, the columns that a model was fitted on. Only these are read, in this order, and those that
         are not in `categorical` must be numbers, dates or durations.
@@ -73,8 +74,8 @@ def read_tables(
     """
     if not views:
         raise ValueError("Give at least one view.")
-    if target_type not in (None, "text", "numbers"):
-        raise ValueError(f"target_type must be 'text' or 'numbers', not {target_type!r}.")
+    if target_type not in (None, "text", "numbers", "events"):
+        raise ValueError(f"target_type must be 'text', 'numbers' or 'events', not {target_type!r}.")
     options = options or ReadOptions()
     categorical = categorical or {}
     columns = columns or {}

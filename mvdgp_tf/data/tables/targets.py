@@ -15,13 +15,16 @@ from mvdgp_tf.data.targets import is_label_matrix
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.times import find_form, to_days
 
-TargetType = Literal["text", "numbers"]
+TargetType = Literal["text", "numbers", "events"]
 
 # Read as numbers, these would come back in another spelling.
 _SPELLED_LABEL = re.compile(r"0\d+|true|false", re.IGNORECASE)
 _LARGEST_EXACT_INTEGER = 2**53  # of a float64
 _FEW_CLASSES = 20
 _MIN_ROWS_PER_NUMBERED_CLASS = 5
+_FEWEST_COUNTS = 5  # distinct values, below which a shape can't be told
+_THIN_TAIL = 0.25  # the largest value's rows, as a share of the commonest one's
+_DIP = 3.0  # in standard deviations
 
 
 def type_target(
@@ -38,7 +41,8 @@ def type_target(
     :param table: the target's columns.
     :param positions: [N] each sample's row in the table, or -1.
     :param ids: the samples' ids for messages, if they have any.
-    :param target_type: "text" or "numbers", or None for the cells to decide.
+    :param target_type: "text"; "numbers"; "events" for a column of times and one of any kind; or None for the cells
+        to decide.
     :param decimal: the decimal mark, or None to take it from the cells.
     :param skip: whether a sample with no target draws a warning. Otherwise it is an error.
     :return: the target of the samples that have one, and a mask [N] of those.
@@ -48,7 +52,7 @@ def type_target(
     if target_type is None and is_single and any(_SPELLED_LABEL.fullmatch(str(cell)) for cell in table.cells[:, 0]):
         target_type = "text"
     categorical = table.names if target_type == "text" and is_single else ()
-    numeric = table.names if target_type == "numbers" else ()
+    numeric = {"numbers": table.names, "events": table.names[:1]}.get(target_type or "", ())
     frame = type_columns(table, decimal=decimal, categorical=categorical, numeric=numeric)
     frame = frame.apply(_as_days).reset_index(drop=True).reindex(positions)
     lacking = frame.isna().all(axis=1).to_numpy()
@@ -74,11 +78,13 @@ def _as_days(column: pd.Series) -> pd.Series:
 
 
 def _as_target(source: str, frame: pd.DataFrame, target_type: TargetType | None) -> pd.Series | pd.DataFrame:
-    """One column as a Series of text, int64 or float64, or several as a DataFrame of float64."""
+    """One column as a Series of text, int64 or float64, or several as a DataFrame of float64 and any events' text."""
     holds_text = [name for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)]
     if frame.shape[1] == 1:
         y = frame.iloc[:, 0]
         return y.astype(object) if holds_text else y.astype(np.int64) if _are_whole(y.to_numpy()) else y
+    if target_type == "events":
+        return frame.astype(dict.fromkeys(holds_text, object))
     if holds_text:
         raise TableError(
             f"{source} has several target columns, so all must be numbers, but {holds_text[0]!r} is text. "
@@ -112,6 +118,23 @@ def infer_task(y: ArrayLike) -> Literal["classification", "regression"]:
         return "classification"
     numbered = classes[0] in (0, 1) and (np.diff(classes) == 1).all() and counts.min() >= _MIN_ROWS_PER_NUMBERED_CLASS
     return "classification" if numbered else "regression"
+
+
+def could_be_counts(y: ArrayLike) -> bool:
+    """Tell whether whole numbers are spread as counts and grades are: with one peak, and few rows at the top.
+
+    The codes of classes have no reason to be.
+
+    :param y: the target.
+    :return: False for anything but one column of whole numbers from 0.
+    """
+    values = np.asarray(y)
+    if values.ndim > 1 or values.dtype.kind not in "iuf" or not _are_whole(values) or values.min() < 0:
+        return False
+    sizes = np.unique(values, return_counts=True)[1]
+    one_peak = np.minimum(np.maximum.accumulate(sizes), np.maximum.accumulate(sizes[::-1])[::-1])
+    has_dip = (one_peak - sizes > _DIP * np.sqrt(one_peak + sizes)).any()
+    return bool(len(sizes) >= _FEWEST_COUNTS and sizes[-1] <= _THIN_TAIL * sizes.max() and not has_dip)
 
 
 def _are_whole(values: np.ndarray) -> bool:

@@ -89,15 +89,6 @@ class StudentTHead(LocationScaleHead, name="student_t", likelihood=likelihoods.S
         return tfd.StudentT(np.float64(self.likelihood.df), f, tf.cast(self.likelihood.scale, f.dtype))
 
 
-class PoissonHead(RegressionHead, name="poisson", likelihood=likelihoods.Poisson):
-    """Counts."""
-
-    support = Support("whole numbers from 0", lambda y: (y >= 0) & (y == np.round(y)))
-
-    def given(self, f: tf.Tensor) -> tfd.Distribution:
-        return tfd.Poisson(self.likelihood.invlink(f) * self.likelihood.binsize)
-
-
 class ExponentialHead(RegressionHead, likelihood=likelihoods.Exponential):
     """Waiting times."""
 

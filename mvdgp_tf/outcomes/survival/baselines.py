@@ -1,4 +1,4 @@
-"""The baselines for survival: one curve for all rows, Cox's model and a relative risk forest."""
+"""The baselines for survival: one curve for all rows, Cox's model and a relative risk forest, for each cause."""
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -7,32 +7,41 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import PoissonRegressor
 
 from mvdgp_tf.data.views import Matrix
-from mvdgp_tf.outcomes.base import Outputs
+from mvdgp_tf.metrics.survival import of_cause
+from mvdgp_tf.outcomes.base import TINY
 from mvdgp_tf.outcomes.baselines import CHANCE, FOREST, Baseline
 
 _PENALTIES = np.logspace(1, -4, 11)
 _LEAST_RATE = 1e-12  # a row that ends before the first event has no exposure, and a leaf may have no event
 
 
-def predict_risks(baseline: Baseline, y: np.ndarray, times: np.ndarray) -> Outputs:
-    """Fit a baseline, and predict its new rows.
+def predict_risks(baseline: Baseline, y: np.ndarray, causes: int, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fit a baseline to each cause's hazard, and predict its new rows.
 
     :param baseline: the method and its rows.
     :param y: the training rows' times and events, [N, 2].
+    :param causes: C.
     :param times: at which to give the curves, [K].
-    :return: the new rows' "risk" and "survival".
+    :return: the new rows' risks, [rows, C]; and their chances of each cause by each time, [rows, C, K].
     """
-    if baseline.name == CHANCE:
-        model = ProportionalHazards(DummyRegressor(strategy="constant", constant=1.0)).fit(baseline.x, y)
-    elif baseline.name == FOREST:
+    models = [_fitted(baseline, of_cause(y, cause)) for cause in range(1, causes + 1)]
+    risks = np.column_stack([model.predict(baseline.new) for model in models])
+    grid, places = np.unique(times, return_inverse=True)
+    steps = np.exp(risks)[..., None] * np.diff([model.hazard(grid) for model in models], prepend=0.0)
+    total = steps.sum(1, keepdims=True)
+    leaving = -np.diff(np.exp(-total.cumsum(2)), prepend=1.0)
+    incidence = np.cumsum(leaving * steps / (total + TINY), 2)
+    return risks - [model.level_ for model in models], incidence[..., places]
+
+
+def _fitted(baseline: Baseline, y: np.ndarray) -> "ProportionalHazards":
+    if baseline.name == CHANCE or not y[:, 1].any():
+        return ProportionalHazards(DummyRegressor(strategy="constant", constant=1.0)).fit(baseline.x, y)
+    if baseline.name == FOREST:
         options = {"criterion": "poisson", "max_features": "sqrt", "min_samples_leaf": 10, "oob_score": True}
-        forest = RandomForestRegressor(baseline.trees, random_state=0, **options)
-        model = ProportionalHazards(forest).fit(baseline.x, y)
-    else:
-        cox = ProportionalHazards(PoissonRegressor(max_iter=200), rounds=4)
-        model = baseline.tuned(cox, "regressor__alpha", _PENALTIES, y).best_estimator_
-    risk = model.predict(baseline.new)
-    return {"risk": risk - model.level_, "survival": np.exp(-np.outer(np.exp(risk), model.hazard(times)))}
+        return ProportionalHazards(RandomForestRegressor(baseline.trees, random_state=0, **options)).fit(baseline.x, y)
+    cox = ProportionalHazards(PoissonRegressor(max_iter=200), rounds=4)
+    return baseline.tuned(cox, "regressor__alpha", _PENALTIES, y).best_estimator_
 
 
 class ProportionalHazards(BaseEstimator):

@@ -1,175 +1,188 @@
-"""The head for right-censored times: proportional hazards in discrete time (Prentice and Gloeckler, 1978).
-
-A row with the risk f survives to the time t with the probability exp(-H(t) exp(f)), where H adds up the intervals'
-hazards. An event counts by its interval, so the likelihood is a sum over rows, and ties need no rule.
-N counts rows, K intervals and G quadrature nodes.
-"""
+"""The heads for right-censored times. S counts samples, N rows, C causes, Q effects, T times and G quadrature nodes."""
 
 from collections.abc import Sequence
 from typing import NoReturn
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
-from gpflow import likelihoods
 
 from mvdgp_tf.data.summary import TargetSummary
-from mvdgp_tf.layers.parameters import on_log_scale, value
-from mvdgp_tf.outcomes.base import Outcome
-from mvdgp_tf.outcomes.expectations import LEAST_DENSITY, at_nodes, average, entropy, log_expectation
+from mvdgp_tf.outcomes.expectations import Cubature, entropy, log_expectation
 from mvdgp_tf.outcomes.head import Head, Latent, WorkingTargets
+from mvdgp_tf.outcomes.links import relative_scales
+from mvdgp_tf.outcomes.outputs import Outputs
+from mvdgp_tf.outcomes.survival.curves import Curves
 from mvdgp_tf.outcomes.survival.events import check_events
+from mvdgp_tf.outcomes.survival.hazards import Hazards, TimeVaryingHazards
 from mvdgp_tf.outcomes.survival.intervals import Intervals
-from mvdgp_tf.outcomes.survival.outcome import Survival
+from mvdgp_tf.outcomes.survival.outcome import TIME_VARYING, Survival
 
-_MOST_RISK = 30.0  # its exponential is finite in float32
-_LEAST_RESIDUAL_STD = 1e-12
-
-
-class Hazards(likelihoods.QuadratureLikelihood):
-    """The baseline hazard, as a GPflow likelihood of times and events.
-
-    :param ends: of the intervals, [K].
-    :param hazards: what each interval adds for a row whose risk is 0, [K].
-    :param timeline: as `Intervals.timeline` gives it, for the curves between the intervals' ends.
-    """
-
-    def __init__(self, ends: np.ndarray, hazards: np.ndarray, timeline: np.ndarray) -> None:
-        super().__init__(input_dim=None, latent_dim=1, observation_dim=2)
-        self.ends = np.atleast_1d(ends)
-        self.hazards = on_log_scale(tf.convert_to_tensor(hazards))
-        self.timeline = np.asarray(timeline)
-
-    def log_density(self, f: tf.Tensor, y: tf.Tensor, hazards: tf.Tensor | None = None) -> tf.Tensor:
-        """Compute log p(y | f).
-
-        :param f: risks, [..., N, G].
-        :param y: times and events, [N, 2], in float64.
-        :param hazards: to use in place of its own, [K] or [N, K].
-        :return: [..., N, G].
-        """
-        hazards = tf.cast(value(self.hazards) if hazards is None else hazards, f.dtype)
-        survived, events = (tf.cast(part, f.dtype) for part in Intervals(self.ends).exposure(y, tf))
-        before = tf.reduce_sum(survived * hazards, 1, keepdims=True)  # [N, 1]
-        during = tf.reduce_sum(events * hazards, 1, keepdims=True)
-        has_event = tf.reduce_sum(events, 1, keepdims=True)
-        ratio = _hazard_ratio(f)
-        # A censored row takes the logarithm of a stand-in, since that of zero would spoil the gradient.
-        log_chance_of_event = tf.math.log(-tf.math.expm1(-(during + (1.0 - has_event)) * ratio))
-        return -before * ratio + has_event * log_chance_of_event
-
-    def cumulative_hazard(self, times: np.ndarray) -> tf.Tensor:
-        """Compute H(t).
-
-        :param times: [T].
-        :return: [T], in float64.
-        """
-        due = np.interp(times, *self.timeline.T)
-        shares = np.clip(due[:, None] - np.arange(len(self.ends)), 0.0, 1.0)  # [T, K]
-        return tf.reduce_sum(tf.cast(value(self.hazards), tf.float64) * shares, 1)
-
-    def _log_prob(self, X: tf.Tensor, F: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
-        return self.log_density(F, tf.reshape(tf.cast(Y, tf.float64), [-1, 2]))[..., 0]
+_EFFECTS = ("risk", "trend")  # the names of the outputs for a cause's level and its trend
+_LEAST_RESIDUAL_STD = 1e-3  # of a cause that no row of the sample has
+_POINTS_AT_ONCE = 2**17  # of the curves, each of which takes a quadrature
 
 
 class SurvivalHead(Head, name="survival", likelihood=Hazards, pooled=True):
-    """y is [N, 2]: the time, and 1 if the event was seen then. Uncertainty is the entropy of the event's interval."""
+    """y is [N, 2]: the time, and the cause from 1, or 0. Uncertainty is the entropy of the event's interval and cause.
+
+    Its positive parameters in stacking are the baseline hazards, and then a scale for each effect.
+    """
 
     outcome_class = Survival
 
     @classmethod
     def default_likelihood(cls, y: TargetSummary) -> Hazards:
         rows = check_events(y.sample)
-        intervals = Intervals.of(rows)
-        return Hazards(intervals.ends, intervals.hazards(rows, np.ones(len(rows))), intervals.timeline(rows))
+        weights = np.ones(len(rows))
+        intervals = Intervals(Intervals.of(rows).ends, int(y.high[1]))
+        likelihood = cls.likelihood_class(
+            intervals.ends, intervals.hazards(rows, weights).ravel(), intervals.timeline(rows)
+        )
+        cls.set_noise(likelihood, cls(likelihood, likelihood.latent_dim).working_targets(rows, weights).noise)
+        return likelihood
 
     def check_targets(self, y: np.ndarray) -> np.ndarray:
-        unknown = np.nonzero(np.isnan(check_events(y)))[0]
+        unknown = np.nonzero(np.isnan(check_events(y, self._num_causes)))[0]
         if len(unknown):
             raise ValueError(f"The time or the event is NaN at row {unknown[0]}. Leave that row out.")
         return y
 
-    def outcome(self, names: Sequence[object] | None = None) -> Outcome:
-        return Survival.of(self.likelihood.ends)
+    def outcome(self, names: Sequence[object] | None = None) -> Survival:
+        hazards = self.likelihood
+        return Survival.of(hazards.ends, hazards.causes, hazards.censored, hazards.horizons, hazards.cut_offs)
+
+    def adopt(self, outcome: Survival) -> None:
+        """Keep, for `outcome` to give back, what a fit has settled beside the hazards.
+
+        :param outcome: has the names of the causes, the horizons and the cut-offs.
+        """
+        self.likelihood.causes = outcome.causes
+        self.likelihood.censored = np.array(outcome.censored, str)
+        self.likelihood.horizons = outcome.horizons
+        self.likelihood.cut_offs = outcome.cut_offs
 
     def expected_log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
-        return average(self._at_nodes(f, y))
+        return self._rule.average(self.point_log_density(self._rule.place(f.mean, tf.sqrt(f.variance)), y))
 
     def log_density(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
-        return tf.math.log(average(tf.exp(self._at_nodes(f, y))) + LEAST_DENSITY)
+        return self._rule.log_average(self.point_log_density(self._rule.place(f.mean, tf.sqrt(f.variance)), y))
 
     def point_log_density(self, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        return self.likelihood.log_density(f, tf.cast(y, tf.float64))[:, 0]
+        return self.likelihood.log_density(f * self.likelihood.scales, tf.cast(y, tf.float64))
 
     def predict(self, f: Latent) -> tf.Tensor:
-        return tf.reduce_mean(tf.cast(f.mean[..., 0], tf.float64), 0)
+        mean, _ = self._effects(f)
+        return self._by_cause(mean[:, : self._num_causes])
 
     def outputs(self, f: Latent) -> dict[str, tf.Tensor]:
-        """The curves come from the mean and the variance of the risk, so that those two give them at any time."""
-        risk = self.predict(f)
-        means = tf.cast(f.mean[..., 0], tf.float64)
-        variances = tf.cast(f.variance[..., 0], tf.float64)
-        risk_std = tf.sqrt(tf.reduce_mean(variances + tf.square(means - risk), 0))
-        given_f = self._survival_at_nodes(risk, risk_std, self.likelihood.ends)
-        survival, survival_std = _mean_and_std(given_f)
-        total = entropy(_by_interval(survival))
-        aleatoric = tf.minimum(average(entropy(_by_interval(tf.transpose(given_f, [0, 2, 1])))), total)
-        curves = {"risk": risk, "risk_std": risk_std, "survival": survival, "survival_std": survival_std}
-        return curves | {"aleatoric": aleatoric, "epistemic": total - aleatoric}
+        """The curves come from the effects' means and standard deviations, so that those give them at any time."""
+        outcome = self.outcome()
+        K = len(outcome.times)
+        mean, std = self._effects(f)
+        outputs = {}
+        for name, start in zip(_EFFECTS, range(0, self.width, self._num_causes), strict=False):
+            outputs[name] = self._by_cause(mean[:, start : start + self._num_causes])
+            outputs[f"{name}_std"] = self._by_cause(std[:, start : start + self._num_causes])
+        if outcome.cut_offs is not None:
+            is_above = mean[:, : self._num_causes, None] > outcome.cut_offs
+            outputs["risk_group"] = self._by_cause(tf.reduce_sum(tf.cast(is_above, tf.int64), 2))
 
-    def curves(self, risk: tf.Tensor, risk_std: tf.Tensor, times: np.ndarray) -> tuple[tf.Tensor, tf.Tensor]:
-        """Compute survival curves.
+        at_nodes = self.likelihood.curves(self._rule.place(mean, std), np.r_[outcome.times, outcome.horizons])
+        curves = self._averaged(*at_nodes)
+        outputs["survival"] = curves.survival[:, :K]
+        outputs["survival_std"] = curves.survival_std[:, :K]
+        outputs["horizon_risk"] = self._by_cause(curves.incidence[..., K:])
+        if self._num_causes > 1:
+            outputs["incidence"] = curves.incidence[..., :K]
 
-        :param risk: each row's mean of f, [N].
-        :param risk_std: its standard deviation, [N].
+        total = _entropy(curves.survival, curves.incidence, K)
+        aleatoric = tf.minimum(self._rule.average(_entropy(*at_nodes, K)), total)
+        return outputs | {"aleatoric": aleatoric, "epistemic": total - aleatoric}
+
+    def curves(self, outputs: Outputs, times: np.ndarray) -> Curves:
+        """Compute some rows' curves at any times.
+
+        :param outputs: for those rows.
         :param times: [T].
-        :return: the chance of no event until each time, and its standard deviation; [N, T] each.
+        :return: the curves, as arrays.
         """
-        return _mean_and_std(self._survival_at_nodes(risk, risk_std, times))
+        names = [name for name in _EFFECTS if name in outputs]
+        mean = np.column_stack([outputs[name] for name in names])
+        std = np.column_stack([outputs[f"{name}_std"] for name in names])
+        points = len(mean) * self._num_causes * max(len(times), len(self.likelihood.ends))
+        parts = []
+        for rows in np.array_split(np.arange(len(mean)), points // _POINTS_AT_ONCE + 1):
+            effects = self._rule.place(tf.constant(mean[rows]), tf.constant(std[rows]))
+            parts.append(self._averaged(*self.likelihood.curves(effects, times)))
+        return Curves(*map(np.concatenate, zip(*parts, strict=True)))
 
     def distribution(self, f: Latent) -> NoReturn:
         raise TypeError("Censored times have no distribution beyond the last event. Use the survival curves.")
 
+    def mean_slopes(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        return np.ones_like(end) * self.likelihood.scales[: self._num_causes]
+
     def start_from(self, y: np.ndarray, weights: np.ndarray) -> None:
-        self.likelihood.hazards.assign(Intervals(self.likelihood.ends).hazards(y, weights / weights.mean()))
+        self.likelihood.hazards.assign(self.likelihood.intervals.hazards(y, weights / weights.mean()).ravel())
 
     def working_targets(self, y: np.ndarray, weights: np.ndarray) -> WorkingTargets:
         """The martingale residuals: each row's event, less what the average hazard would lead one to expect."""
-        intervals = Intervals(self.likelihood.ends)
+        intervals = self.likelihood.intervals
         hazards = intervals.hazards(y, weights)
-        std = np.sqrt(np.average(intervals.residuals(y, hazards) ** 2, 0, weights)) + _LEAST_RESIDUAL_STD
-        return WorkingTargets(lambda y: intervals.residuals(y, hazards) / std, intercept=np.zeros(1), noise=hazards)
+        by_interval = self.likelihood.basis[self.likelihood.periods]
+
+        def residuals(y: np.ndarray) -> np.ndarray:
+            return np.hstack([intervals.residuals(y, hazards, emphasis) for emphasis in by_interval.T])
+
+        # A residual's mean is about its variance times the effect, so the effect of a rare cause needs a larger scale.
+        std = np.maximum(np.sqrt(np.average(residuals(y) ** 2, 0, weights)), _LEAST_RESIDUAL_STD)
+        return WorkingTargets(lambda y: residuals(y) / std, np.zeros(self.width), np.r_[hazards.ravel(), 1 / std])
 
     def stacking_log_density(
         self, mean: tf.Tensor, std: tf.Tensor | None, noise: tf.Tensor, y: np.ndarray, smoothing: float
     ) -> tf.Tensor:
         events = tf.constant(y, tf.float64)
+        hazards = noise[:, : -self.width]
+        scales = relative_scales(noise[:, -self.width :])
+        return log_expectation(
+            lambda f: self.likelihood.log_density(scales * f, events, hazards), mean, std, is_joint=True
+        )
 
-        def log_density(f: tf.Tensor) -> tf.Tensor:
-            # A search that has overshot needs a slope to find its way back.
-            risk = tfp.math.clip_by_value_preserve_gradient(f, -_MOST_RISK, _MOST_RISK)
-            return self.likelihood.log_density(risk, events, hazards=noise)
+    @classmethod
+    def set_noise(cls, likelihood: Hazards, noise: np.ndarray) -> None:
+        super().set_noise(likelihood, noise[: -likelihood.latent_dim])
+        likelihood.scales = relative_scales(noise[-likelihood.latent_dim :]).numpy()
 
-        return log_expectation(log_density, mean, std)[:, 0]
+    @property
+    def _num_causes(self) -> int:
+        return len(self.likelihood.causes)
 
-    def _at_nodes(self, f: Latent, y: tf.Tensor) -> tf.Tensor:
-        return self.likelihood.log_density(at_nodes(f.mean[..., 0], f.variance[..., 0]), tf.cast(y, tf.float64))
+    @property
+    def _rule(self) -> Cubature:
+        return Cubature.of(self.width)
 
-    def _survival_at_nodes(self, risk: tf.Tensor, risk_std: tf.Tensor, times: np.ndarray) -> tf.Tensor:
-        ratios = _hazard_ratio(at_nodes(risk, tf.square(risk_std)))  # [N, G]
-        return tf.exp(-self.likelihood.cumulative_hazard(times)[:, None] * ratios[:, None])  # [N, T, G]
+    def _by_cause(self, values: tf.Tensor) -> tf.Tensor:
+        """[N, C, ...], without the second axis if there is one cause."""
+        return values if self._num_causes > 1 else values[:, 0]
+
+    def _effects(self, f: Latent) -> tuple[tf.Tensor, tf.Tensor]:
+        """Their means and standard deviations over all samples, [N, Q] each, in float64."""
+        means = tf.cast(f.mean, tf.float64)
+        mean = tf.reduce_mean(means, 0)
+        std = tf.sqrt(tf.reduce_mean(tf.cast(f.variance, tf.float64) + tf.square(means - mean), 0))
+        return mean * self.likelihood.scales, std * self.likelihood.scales
+
+    def _averaged(self, survival: tf.Tensor, incidence: tf.Tensor) -> Curves:
+        """From the curves at the nodes, [G, N, T] and [G, N, C, T]."""
+        mean = tf.minimum(self._rule.average(survival), 1.0)
+        return Curves(mean, tf.sqrt(self._rule.average(tf.square(survival - mean))), self._rule.average(incidence))
 
 
-def _hazard_ratio(f: tf.Tensor) -> tf.Tensor:
-    return tf.exp(tf.clip_by_value(f, -_MOST_RISK, _MOST_RISK))
+class TimeVaryingHead(SurvivalHead, name=TIME_VARYING, likelihood=TimeVaryingHazards, pooled=True):
+    """The risk is a cause's effect on average over the events, and the trend says how it changes with their times."""
 
 
-def _mean_and_std(at_nodes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    mean = tf.minimum(average(at_nodes), 1.0)
-    return mean, tf.sqrt(average(tf.square(at_nodes - mean[..., None])))
-
-
-def _by_interval(survival: tf.Tensor) -> tf.Tensor:
-    """From [..., K] to the chances of an event in each interval or after the last, [..., K + 1]."""
-    falls = tf.concat([1.0 - survival[..., :1], survival[..., :-1] - survival[..., 1:], survival[..., -1:]], -1)
-    return tf.nn.relu(falls)
+def _entropy(survival: tf.Tensor, incidence: tf.Tensor, count: int) -> tf.Tensor:
+    """Of an event of each cause in each interval, or of none; from curves whose first `count` times are their ends."""
+    rises = tf.concat([incidence[..., :1], incidence[..., 1:count] - incidence[..., : count - 1]], -1)
+    return tf.reduce_sum(entropy(tf.nn.relu(rises)), -1) + entropy(survival[..., count - 1 : count])

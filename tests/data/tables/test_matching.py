@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mvdgp_tf.data.tables import ReadOptions, infer_task, read_tables
+from mvdgp_tf.data.tables.targets import could_be_counts
 
 
 def test_ids_match_in_any_order_and_a_lacking_one_is_a_missing_view(write):
@@ -190,3 +191,18 @@ def test_mistaken_arguments(tmp_path):
 )
 def test_infer_task(y, task):
     assert infer_task(y) == task
+
+
+@pytest.mark.parametrize(
+    ("y", "could_be"),
+    [
+        (np.random.default_rng(0).negative_binomial(3, 0.5, 300), True),
+        (np.repeat(np.arange(3, 10), [20, 163, 1457, 2198, 880, 175, 5]), True),
+        (np.arange(200) % 10, False),
+        (np.repeat(np.arange(6), [300, 20, 200, 30, 100, 10]), False),
+        (np.repeat(np.arange(3), [100, 40, 5]), False),
+    ],
+    ids=["counts", "ratings", "digits", "uneven classes", "few classes"],
+)
+def test_counts_and_grades_are_told_from_the_codes_of_classes(y, could_be):
+    assert could_be_counts(y) == could_be

@@ -1,0 +1,1 @@
+"""Whole numbers from 0, such as admissions in a year."""
