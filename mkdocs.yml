@@ -10,6 +10,7 @@ nav:
       - survival.md
   - How-to guides:
       - data.md
+      - grades-and-counts.md
       - text-and-images.md
       - uncertainty.md
       - comparing.md
