@@ -53,8 +53,7 @@ def generated(kind: str, seed: int) -> Data:
         curved = np.sin(2 * a[:, 0]) + 0.5 * np.abs(a[:, 1]) + 0.5 * np.tanh(2 * b[:, 0])
         log_mean = {"linear counts": 1 + linear, "curved counts": 0.7 + curved, "rare counts": curved - 1.5}[kind]
         return views, generator.negative_binomial(2, 2 / (2 + np.exp(log_mean)))[:, None].astype(float)
-    # Under "crossing hazards", a[:, 1] raises the hazard until the time 0.5 and lowers it from then on.
-    change = a[:, 1] * (kind == "crossing hazards")
+    change = a[:, 1]  # it raises the hazard until the time 0.5, and lowers it from then on
     early = generator.exponential(np.exp(-linear - change))
     time = np.where(early < 0.5, early, 0.5 + generator.exponential(np.exp(-linear + change)))
     end = generator.uniform(0, 5, GENERATED_ROWS)
@@ -151,11 +150,13 @@ COUNTS: dict[str, Method] = {
     "negative binomial GLM": count_regression,
 }
 EVENTS: dict[str, Method] = {"default": partial(survivor, "auto"), "Cox regression": cox}
+CHANGING = EVENTS | {"proportional hazards": partial(survivor, "survival")}
 SETS = {
     **{name: (partial(cohort, name), GRADES) for name in ("heart_sites", "white_wine")},
     **{name: (partial(generated, name), COUNTS) for name in ("curved counts", "rare counts", "linear counts")},
     **{name: (partial(cohort, name), EVENTS) for name in ("pbc", "flchain")},
-    **{name: (partial(generated, name), EVENTS) for name in ("proportional hazards", "crossing hazards")},
+    "rotterdam_gbsg": (partial(cohort, "rotterdam_gbsg"), CHANGING),
+    "crossing hazards": (partial(generated, "crossing hazards"), CHANGING),
 }
 
 

@@ -285,7 +285,7 @@ def outcome_asked_for(params: Mapping[str, Any]) -> type[Outcome] | None:
     :return: the outcome that one of them is about, if any.
     """
     likelihood = params.get("likelihood")
-    name = plain_name(likelihood) if isinstance(likelihood, str) else None
+    name = plain_name(likelihood) if isinstance(likelihood, str) else ""
     for outcome in OUTCOMES.values():
         if outcome.options(None, params) or name in map(plain_name, outcome.likelihood_names):
             return outcome

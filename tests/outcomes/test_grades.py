@@ -124,6 +124,11 @@ def test_a_comparison_keeps_the_order_in_every_fold(monkeypatch, eager):
     assert list(result.to_frame())[1:5] == [f"probability_{name}" for name in ORDER]
 
 
+def test_the_order_may_list_fractions_and_grades_that_no_row_has():
+    outcome = Grades.from_training([np.array([[1.0], [2.5]]), np.array([[2.0]])], None, {"ordered": [3, 2.5, 2, 1]})
+    assert outcome.names.tolist() == [2.5, 2, 1]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

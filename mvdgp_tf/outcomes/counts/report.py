@@ -62,15 +62,16 @@ def _plot_intervals(y: np.ndarray, mean: np.ndarray, lower: np.ndarray, upper: n
 
 
 def _plot_frequencies(y: np.ndarray, mean: np.ndarray, variance: np.ndarray, name: str) -> Figure:
-    """The bars widen as the counts grow. Each is named by its lowest count."""
+    """The bars widen as the counts grow."""
     starts = np.unique(np.r_[0, np.geomspace(1, max(y.max(), 1), _MAX_BARS - 1).round()]).astype(int)
     ends = np.r_[starts[1:] - 1, np.inf]
     seen = np.bincount(np.searchsorted(ends, y), minlength=len(ends))
     expected = np.diff(stats.nbinom.cdf(ends[:, None], *nbinom_arguments(mean, variance)).sum(1), prepend=0.0)
-    labels = [f"{start:,}" if start == end else f"{start:,}+" for start, end in zip(starts, ends, strict=True)]
+    labels = [f"{start:g}" if start == end else f"{start:g}-{end:g}" for start, end in zip(starts, ends, strict=True)]
+    labels[-1] = f"{starts[-1]:g}+"
     figure, axes = single_axes(plain_text(name), "Rows")
     axes.bar(labels, seen, color=GREY, label="seen")
     axes.plot(labels, expected, "o-", color=BLUE, label="expected")
-    axes.tick_params("x", labelsize="small")
+    axes.tick_params("x", labelsize="small", rotation=45)
     axes.legend(frameon=False)
     return figure

@@ -11,6 +11,7 @@ from mvdgp_tf.outcomes.baselines import Baseline
 from mvdgp_tf.outcomes.classes.probabilities import over_all_classes
 
 _PENALTIES = np.logspace(3, -4, 11)
+_LEAST_STEP = 1e-3  # between two cut points, as a share of what it is without inputs
 
 
 def ordinal_regression(baseline: Baseline, y: np.ndarray, count: int) -> np.ndarray:
@@ -25,7 +26,7 @@ def ordinal_regression(baseline: Baseline, y: np.ndarray, count: int) -> np.ndar
 
 
 class OrdinalLogistic(BaseEstimator):
-    """P(y <= c) = sigmoid(cut_c - x w), with a ridge penalty, which scikit-learn and statsmodels both lack.
+    """P(y <= c) = sigmoid(cut_c - x w), with a ridge penalty, which scikit-learn lacks.
 
     :param count: C.
     :param penalty: on half the squared length of w.
@@ -60,7 +61,7 @@ class OrdinalLogistic(BaseEstimator):
 
         # The variables are w, the first cut point, and the steps to the others, which must be positive.
         steps = np.diff(logit(sizes.cumsum()[:-1] / len(y)), prepend=0.0)
-        lowest = np.r_[np.full(D + 1, -np.inf), 1e-3 * steps[1:]][: D + len(steps)]
+        lowest = np.r_[np.full(D + 1, -np.inf), _LEAST_STEP * steps[1:]][: D + len(steps)]
         start = np.r_[np.zeros(D), steps]
         best = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", bounds=optimize.Bounds(lowest)).x
         self.coef_ = best[:D]

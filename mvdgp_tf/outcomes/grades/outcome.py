@@ -49,9 +49,12 @@ class Grades(Classes, name="grades"):
     def from_training(
         cls, batches: Iterable[np.ndarray], column_names: Sequence[object] | None, options: Mapping[str, Any]
     ) -> Outcome:
-        seen = cls.from_batches(batches, column_names).names
-        if "ordered" in options:
+        if "ordered" in options:  # then they may be any values, such as 1.5
+            seen = pd.unique(np.concatenate([pd.unique(batch.ravel()) for batch in batches]))
+            if len(seen) < 2:
+                raise ValueError(f"y has only one grade, {listed(seen)}, so there is nothing to tell apart.")
             return cls(seen[np.argsort(_places(seen, options["ordered"]))])
+        seen = cls.from_batches(batches, column_names).names
         if not all(isinstance(grade, Real) for grade in seen.tolist()):
             raise ValueError(
                 f"The grades {listed(seen)} are text, so their order is not known. List them from the lowest up, with "
@@ -75,7 +78,7 @@ class Grades(Classes, name="grades"):
         """The grade's place, so that an effect counts in grades."""
         return y[:, None].astype(float), np.array(["grade"])
 
-    # Sets, which are runs of neighbouring grades (Lu, Angelopoulos and Pomerantz, 2022).
+    # Sets, which are runs of neighbouring grades.
 
     def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
         """A grade joins a run no later than the likeliest grades on both sides of it have."""

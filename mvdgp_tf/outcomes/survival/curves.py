@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-_POINTS_PER_INTERVAL = 8  # between which a straight line is within 0.001 of any curve with a hazard below 0.7 there
+_POINTS_PER_INTERVAL = 8  # between which a curve is as good as straight
 
 
 class Curves(NamedTuple):

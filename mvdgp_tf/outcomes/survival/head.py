@@ -87,8 +87,9 @@ class SurvivalHead(Head, name="survival", likelihood=Hazards, pooled=True):
             is_above = mean[:, : self._num_causes, None] > outcome.cut_offs
             outputs["risk_group"] = self._by_cause(tf.reduce_sum(tf.cast(is_above, tf.int64), 2))
 
-        at_nodes = self.likelihood.curves(self._rule.place(mean, std), np.r_[outcome.times, outcome.horizons])
-        curves = self._averaged(*at_nodes)
+        times = np.r_[outcome.times, outcome.horizons]
+        survival, incidence = self.likelihood.curves(self._rule.place(mean, std), times)  # at the nodes
+        curves = self._averaged(survival, incidence)
         outputs["survival"] = curves.survival[:, :K]
         outputs["survival_std"] = curves.survival_std[:, :K]
         outputs["horizon_risk"] = self._by_cause(curves.incidence[..., K:])
@@ -96,7 +97,7 @@ class SurvivalHead(Head, name="survival", likelihood=Hazards, pooled=True):
             outputs["incidence"] = curves.incidence[..., :K]
 
         total = _entropy(curves.survival, curves.incidence, K)
-        aleatoric = tf.minimum(self._rule.average(_entropy(*at_nodes, K)), total)
+        aleatoric = tf.minimum(self._rule.average(_entropy(survival, incidence, K)), total)
         return outputs | {"aleatoric": aleatoric, "epistemic": total - aleatoric}
 
     def curves(self, outputs: Outputs, times: np.ndarray) -> Curves:

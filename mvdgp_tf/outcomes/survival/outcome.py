@@ -94,10 +94,9 @@ class Survival(Outcome, name="survival"):
         names = causes if len(causes) > 1 else np.array(["risk"])
         horizons = np.array(horizons if np.size(horizons) else [f"{np.median(np.array(times)):.2g}"], float)
         outcome = cls(names, np.array(times), causes, tuple(map(str, censored)), horizons)
-        return outcome if cut_offs is None else outcome._with_cut_offs(np.array(cut_offs))
-
-    def _with_cut_offs(self, cut_offs: np.ndarray) -> "Survival":
-        return replace(self, risk_groups=cut_offs.shape[1] + 1, cut_offs=cut_offs)
+        if cut_offs is None:
+            return outcome
+        return replace(outcome, risk_groups=np.shape(cut_offs)[1] + 1, cut_offs=np.array(cut_offs))
 
     @classmethod
     def read(cls, y: PerRow) -> PerRow:
@@ -117,7 +116,7 @@ class Survival(Outcome, name="survival"):
             censored = [as_text(mark) for mark in np.atleast_1d(np.array(options["censored"], object))]
         causes = find_causes(y, censored)
         times = Intervals.of(with_codes(y, causes, censored or ())).ends
-        horizons = np.unique(as_times(options.get("horizons", ()), "horizons"))
+        horizons = np.unique(_as_points(options.get("horizons", ()), "horizons"))
         if (horizons > times[-1]).any():
             warnings.warn(
                 f"The horizon {horizons[-1]:g} is after the last event, at {times[-1]:g}, so its risk is that by then. "
@@ -135,13 +134,14 @@ class Survival(Outcome, name="survival"):
 
         return TIME_VARYING if effects_change(source) else self.default_likelihood
 
-    def settle(self, head: _SurvivalHead, outputs: Outputs) -> None:
+    def settle(self, head: object, outputs: Outputs) -> None:
         """Hand a fitted model this outcome, with cut-offs that part rows like its own into equal risk groups.
 
         :param head: the model's.
         :param outputs: for its training rows, out of sample if the fit has such.
         """
-        head.adopt(self._with_cut_offs(even_cut_offs(self.by_cause(outputs["risk"]), self.risk_groups)))
+        cut_offs = even_cut_offs(self.by_cause(outputs["risk"]), self.risk_groups)
+        cast(_SurvivalHead, head).adopt(replace(self, cut_offs=cut_offs))
 
     def description(self) -> dict[str, Any]:
         described = {"outcome": self.name, "classes": None, "times": self.times.tolist()}
@@ -152,9 +152,8 @@ class Survival(Outcome, name="survival"):
 
     @classmethod
     def from_description(cls, description: Mapping[str, Any]) -> "Survival":
-        return cls.of(
-            **{key: description[key] for key in ("times", "causes", "horizons", "cut_offs") if key in description}
-        )
+        names = ("times", "causes", "horizons", "cut_offs")  # an export of format 2 has only the first
+        return cls.of(**{name: description[name] for name in names if name in description})
 
     # Of predictions.
 
@@ -178,7 +177,7 @@ class Survival(Outcome, name="survival"):
         """
         return outputs["incidence"] if len(self.causes) > 1 else 1 - outputs["survival"][:, None]
 
-    def curves(self, head: _SurvivalHead, outputs: Outputs, times: ArrayLike) -> Curves:
+    def curves(self, head: object, outputs: Outputs, times: ArrayLike) -> Curves:
         """Compute rows' curves at a user's times.
 
         :param head: of the model.
@@ -186,15 +185,15 @@ class Survival(Outcome, name="survival"):
         :param times: which are checked.
         :return: the curves.
         """
-        return head.curves(outputs, as_times(times, "times"))
+        return cast(_SurvivalHead, head).curves(outputs, _as_points(times, "times"))
 
-    def function_times(self, head: _SurvivalHead) -> np.ndarray:
+    def function_times(self, head: object) -> np.ndarray:
         """Choose the times at which `functions` takes its values.
 
         :param head: of the model.
         :return: from 0 to the last event.
         """
-        return dense_times(head.likelihood.timeline)
+        return dense_times(cast(_SurvivalHead, head).likelihood.timeline)
 
     def functions(self, times: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Give curves in scikit-survival's form.
@@ -263,7 +262,7 @@ class Survival(Outcome, name="survival"):
         parts = {name: outputs[name] for name in ("risk", "risk_std")}
         if "risk_group" in outputs:
             parts["risk_group"] = self.named_groups(outputs)
-        if "horizon_risk" in outputs:  # which an export of the release before lacks
+        if "horizon_risk" in outputs:  # which an export of format 2 lacks
             parts |= {f"risk_by_{time:.10g}": outputs["horizon_risk"][..., i] for i, time in enumerate(self.horizons)}
         suffixes = self._labels("_{}")
         risks = {
@@ -357,7 +356,7 @@ class Survival(Outcome, name="survival"):
             padded[:, seen] = values
             return padded
 
-        incidence = cast(_SurvivalHead, head).curves(outputs, np.r_[self.times, self.horizons]).incidence
+        incidence = self.curves(head, outputs, np.r_[self.times, self.horizons]).incidence
         names = ("risk", "risk_std", "risk_group")
         risks = {name: over_all_causes(outputs[name].reshape(len(incidence), -1)) for name in names}
         return self._as_outputs(risks, over_all_causes(incidence))
@@ -397,13 +396,8 @@ class Survival(Outcome, name="survival"):
         return self.from_training_table(y, source, is_chosen)
 
 
-def as_times(times: Any, name: str) -> np.ndarray:
-    """Check a user's times.
-
-    :param times: one or several. Durations count in days.
-    :param name: of the argument, for the error.
-    :return: [T].
-    """
+def _as_points(times: Any, name: str) -> np.ndarray:
+    """A user's time or times, given as the argument `name`, as numbers [T]. Durations count in days."""
     given = np.atleast_1d(times)
     points = given / np.timedelta64(1, "D") if given.dtype.kind == "m" else pd.to_numeric(given.ravel(), "coerce")
     if given.ndim != 1 or given.dtype.kind == "M" or not (points >= 0).all():
