@@ -135,7 +135,9 @@ def _codes(table: np.ndarray) -> np.ndarray:
 def _as_numbers(y: np.ndarray) -> np.ndarray:
     if y.dtype.kind in "biuf":
         return y.astype(float)
-    return np.array([pd.factorize(column)[0] for column in y.T], float).reshape(-1, len(y)).T
+    columns = (column for _, column in pd.DataFrame(y).infer_objects().items())  # times may stand beside named causes
+    numbers = [column if column.dtype.kind == "f" else pd.factorize(column)[0] for column in columns]
+    return np.array(numbers, float).reshape(-1, len(y)).T
 
 
 def _standardised(y: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ from mvdgp_tf.outcomes import Outcome
 from mvdgp_tf.outcomes.likelihoods import is_auto
 from mvdgp_tf.persistence import archive, migrations
 from mvdgp_tf.problem import Problem, choose_outcome, with_numeric_targets
+from mvdgp_tf.recipes.base import Fitted
 from mvdgp_tf.recipes.choice import choose_recipe
 from mvdgp_tf.recipes.options import FitOptions
 
@@ -67,7 +68,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     :param covariance: of q(u): "full" for each output, "shared" by a layer's outputs, or "diagonal".
     :param mean_function: of the hidden layers: "zero", "linear", or "network" for the layer's DNN block.
     :param kernel: "rbf", "matern32", "matern52", or a function from a layer's input width to a GPflow kernel.
-    :param likelihood: "auto", a head's name such as "softmax", "student_t" or "poisson", or a GPflow likelihood.
+    :param likelihood: "auto", a head's name such as "negative_binomial" or "student_t", or a GPflow likelihood.
     :param dtype: "float32" or "float64", for training. Prediction is always in float64.
     :param num_samples: per row in a training step.
     :param prediction_samples: the components of the predictive mixture.
@@ -162,6 +163,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         derived = {"seed": self._seed(), "num_data": num_data, "chooses_likelihood": is_auto(self.likelihood)}
         options = FitOptions.among(self.get_params(deep=False) | derived)
         fitted = choose_recipe(problem, options).fit(problem, callbacks)
+        self._finish(problem, fitted)
 
         # Only now, so that a failed fit leaves an earlier one whole.
         self.__dict__.pop("feature_names_in_", None)
@@ -176,16 +178,17 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         self, X: AnyViews, y: PerRow, sample_weight: PerRow, groups: PerRow, validation_data: AnyViews | None
     ) -> tuple[Problem, dict[str, Any]]:
         """Check the arguments of `fit`. The dict has the attributes by which later data is read in the same way."""
-        data_options = {name: getattr(self, name) for name in _DATA_OPTIONS}
+        params = self.get_params(deep=False)
+        data_options = {name: params[name] for name in _DATA_OPTIONS}
         if is_stream(X):
             training = training_data(X, y, sample_weight, groups, **data_options)
             first_batch = _first_targets(training.source)
             as_given = first_batch.ravel() if training.y_is_vector else first_batch
-            outcome_class = choose_outcome(self._task, self.likelihood, as_given)
+            outcome_class = choose_outcome(self._task, self.likelihood, as_given, params)
         elif y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         else:
-            outcome_class = choose_outcome(self._task, self.likelihood, y)
+            outcome_class = choose_outcome(self._task, self.likelihood, y, params)
             y = outcome_class.read(y)
             training = training_data(X, y, sample_weight, groups, has_classes=is_classifier(self), **data_options)
 
@@ -197,6 +200,7 @@ class MvDGPEstimator(Explaining, ModelWrapper):
             target_names=getattr(y, "columns", names),
             class_weight=getattr(self, "class_weight", None),
             validation=self._validation_rows(validation_data, training, outcome_class, names),
+            options=outcome_class.options(y, params),
         )
         y_dtype = _first_targets(training.source).dtype
         about_data = training.features | {
@@ -217,6 +221,9 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         intake = self._intake(schemas, training.features | {"encoders_": training.encoders})
         matched = intake.match(views, _read_targets(y, outcome_class, names), weights)
         return as_source(matched.views, matched.y, matched.sample_weight, schemas=schemas).without_zero_weights()
+
+    def _finish(self, problem: Problem, fitted: Fitted) -> None:
+        """Settle what this kind of estimator reports beside the recipe's prediction."""
 
     def _about_outcome(self, outcome: Outcome) -> dict[str, Any]:
         """The public attributes that scikit-learn expects of this kind of estimator."""

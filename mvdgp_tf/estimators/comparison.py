@@ -105,7 +105,9 @@ class _Study:
         """Match the rows by their names, once, so that the folds can take them by position."""
         if is_stream(X) or y is None:
             raise ValueError("Cross-validation needs the views as matrices, and their targets y.")
-        outcome_class = choose_outcome(estimator._task, estimator.likelihood, y)
+        params = estimator.get_params(deep=False)
+        outcome_class = choose_outcome(estimator._task, estimator.likelihood, y, params)
+        options = outcome_class.options(y, params)
         cells = with_cells(X, estimator.encoders)
         views, given = matched(cells, y=outcome_class.read(y), groups=groups, sample_weight=None)
         has_target = np.asarray(pd.notna(given["y"])).reshape(len(given["y"]), -1).any(1)
@@ -117,7 +119,7 @@ class _Study:
 
         names = target_names(given["y"]) or target_names(y) or names_of_targets(given["y"])
         targets = as_targets(given["y"], len(ids))
-        outcome = outcome_class.from_targets(targets, names if len(names) == targets.shape[1] else None)
+        outcome = outcome_class.from_training([targets], names if len(names) == targets.shape[1] else None, options)
         is_vector = np.ndim(given["y"]) == 1
         codes = as_groups(given["groups"])
         codes = np.arange(len(ids)) if codes is None else codes
@@ -125,7 +127,7 @@ class _Study:
         copies = groups_of_copies(_without_ids(views, estimator), targets, codes, outcome.strata(numbers))
 
         own = clone(estimator).set_params(view_columns=None, log_dir=None, checkpoint_dir=None, verbose=False)
-        own.set_params(likelihood=outcome.fold_likelihood or own.likelihood)
+        own.set_params(likelihood=outcome.fold_likelihood or own.likelihood, **options)
         return cls(
             estimator=own,
             views=Views(views),

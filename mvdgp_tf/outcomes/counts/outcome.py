@@ -39,20 +39,15 @@ class Counts(Numbers, name="counts"):
         return f"regression on {len(self.names):,} count{'s' * (len(self.names) > 1)}"
 
     def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
-        shares = self.share_inside(y, outputs, _SCORED_COVERAGE).tolist()
-        coverage = dict(zip(self.names.tolist(), shares, strict=True)) if len(shares) > 1 else shares[0]
-        return super().scores(y, outputs) | {"coverage": coverage}
+        return super().scores(y, self._with_bounds(outputs))
 
-    def share_inside(self, y: np.ndarray, outputs: Outputs, coverage: float) -> np.ndarray:
-        """Check the model's own intervals.
+    def columns(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        return super().columns(self._with_bounds(outputs))
 
-        :param y: the targets.
-        :param outputs: for the same rows.
-        :param coverage: that they claim.
-        :return: the share of each target's known rows that they hold, [T].
-        """
-        lower, upper = self.intervals(outputs, coverage, None)
-        return np.ma.masked_array((lower <= y) & (y <= upper), np.isnan(y)).mean(0).filled(np.nan)
+    def _with_bounds(self, outputs: Outputs) -> Outputs:
+        """With the ends of the model's own 95% intervals, as other numbers have them."""
+        lower, upper = self.intervals(outputs, _SCORED_COVERAGE, None)
+        return {**outputs, "lower": lower, "upper": upper}
 
     def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
         """The size of the count's quantile residual (Dunn and Smyth, 1996), from the middle of its step.
@@ -78,8 +73,7 @@ class Counts(Numbers, name="counts"):
     def report_section(self, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
         from mvdgp_tf.outcomes.counts.report import section
 
-        bounds = self.intervals(outputs, _SCORED_COVERAGE, None)
-        return section(self.names.tolist(), y, outputs, bounds, scores, self.score_table)
+        return section(self.names.tolist(), y, self._with_bounds(outputs), scores, self.score_table)
 
     def baseline_outputs(self, baseline: "Baseline", y: np.ndarray, y_new: np.ndarray) -> Outputs:
         from mvdgp_tf.outcomes.counts.baselines import predict_counts

@@ -27,7 +27,6 @@ def section(
     names: list[str],
     y: np.ndarray,
     outputs: Outputs,
-    bounds: tuple[np.ndarray, np.ndarray],
     scores: Mapping[str, Any],
     score_table: Mapping[str, Score],
 ) -> Quality:
@@ -35,8 +34,7 @@ def section(
 
     :param names: of the targets.
     :param y: [N, T].
-    :param outputs: for the same rows.
-    :param bounds: the ends of their 95% intervals, [N, T] each.
+    :param outputs: for the same rows, with "lower" and "upper".
     :param scores: of these predictions.
     :param score_table: how to show them.
     :return: the section.
@@ -44,29 +42,31 @@ def section(
     figures = []
     for place, known in enumerate(~np.isnan(y.T[:_MAX_PLOTTED_TARGETS])):
         if known.any():
-            counts, mean, variance, lower, upper = (
-                part[known, place] for part in (y, outputs["mean"], outputs["variance"], *bounds)
-            )
-            figures.append((_plot_intervals(counts, mean, lower, upper, names[place]), _INTERVALS_CAPTION))
-            figures.append((_plot_frequencies(counts, mean, variance, names[place]), _FREQUENCIES_CAPTION))
+            own = {name: outputs[name][known, place] for name in ("mean", "variance", "lower", "upper")}
+            counts = y[known, place]
+            figures.append((_plot_intervals(counts, own, names[place]), _INTERVALS_CAPTION))
+            figures.append((_plot_frequencies(counts, own, names[place]), _FREQUENCIES_CAPTION))
     return Quality(finding(scores, len(names)), tables(names, scores, score_table), figures)
 
 
-def _plot_intervals(y: np.ndarray, mean: np.ndarray, lower: np.ndarray, upper: np.ndarray, name: str) -> Figure:
-    rows = np.argsort(mean, kind="stable")[sample_rows(len(y), _MAX_INTERVALS)]
+def _plot_intervals(y: np.ndarray, outputs: Outputs, name: str) -> Figure:
+    rows = np.argsort(outputs["mean"], kind="stable")[sample_rows(len(y), _MAX_INTERVALS)]
     figure, axes = single_axes("Rows, by their prediction", plain_text(name))
-    axes.fill_between(range(len(rows)), lower[rows], upper[rows], step="mid", color=BLUE, alpha=0.2, linewidth=0)
-    axes.plot(mean[rows], color=BLUE)
+    axes.fill_between(
+        range(len(rows)), outputs["lower"][rows], outputs["upper"][rows], step="mid", color=BLUE, alpha=0.2, linewidth=0
+    )
+    axes.plot(outputs["mean"][rows], color=BLUE)
     axes.plot(y[rows], ".", color="black", markersize=3)
     return figure
 
 
-def _plot_frequencies(y: np.ndarray, mean: np.ndarray, variance: np.ndarray, name: str) -> Figure:
+def _plot_frequencies(y: np.ndarray, outputs: Outputs, name: str) -> Figure:
     """The bars widen as the counts grow."""
     starts = np.unique(np.r_[0, np.geomspace(1, max(y.max(), 1), _MAX_BARS - 1).round()]).astype(int)
     ends = np.r_[starts[1:] - 1, np.inf]
     seen = np.bincount(np.searchsorted(ends, y), minlength=len(ends))
-    expected = np.diff(stats.nbinom.cdf(ends[:, None], *nbinom_arguments(mean, variance)).sum(1), prepend=0.0)
+    below = stats.nbinom.cdf(ends[:, None], *nbinom_arguments(outputs["mean"], outputs["variance"]))
+    expected = np.diff(below.sum(1), prepend=0.0)
     labels = [f"{start:g}" if start == end else f"{start:g}-{end:g}" for start, end in zip(starts, ends, strict=True)]
     labels[-1] = f"{starts[-1]:g}+"
     figure, axes = single_axes(plain_text(name), "Rows")

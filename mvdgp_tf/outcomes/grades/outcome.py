@@ -84,9 +84,9 @@ class Grades(Classes, name="grades"):
         """A grade joins a run no later than the likeliest grades on both sides of it have."""
         return super().nonconformity(y, {"probabilities": _without_dips(outputs["probabilities"])})
 
-    def limit_table(self, y: np.ndarray, outputs: Outputs) -> LimitTable | None:
+    def limit_table(self, y: np.ndarray, outputs: Outputs) -> LimitTable:
         """One limit for all grades: a rare grade at the far end would stretch every run to reach it."""
-        return Outcome.limit_table(self, y, outputs)
+        return LimitTable.of(self.nonconformity(y, outputs))
 
     def sets(self, outputs: Outputs, coverage: float, limits: np.ndarray | None) -> np.ndarray:
         probabilities = outputs["probabilities"]
