@@ -13,6 +13,7 @@ from mvdgp_tf.learners.gp.leave_one_out import ExactGP
 from mvdgp_tf.learners.gp.objective import selection_loss, sum_loss, view_kernel, view_loss
 from mvdgp_tf.learners.optimise import Loss, minimise
 from mvdgp_tf.learners.targets import TargetRows
+from mvdgp_tf.metrics.significance import is_clear_gain
 
 _LOG_NOISE_RANGE = np.log([1e-8, 1e2])  # collinear spectra need the lower end
 # A target without noise drives the lengthscale of a flag towards 0. Distances come from inner products, whose rounding
@@ -29,6 +30,7 @@ _ROWS_PER_COLUMN = 20
 _COLUMN_STD = 2.0
 _LEAST_COLUMN_STD = 0.1
 _MOST_OUTPUT_SETS = 8  # of outputs that are known in different rows, each of which costs a factorisation
+_WELL_PREDICTED = 0.3  # the share of an output's variance, out of sample
 _SEARCH_ROWS = 650  # for one search on 1,000 rows
 _GRADIENT_TOLERANCE = 0.3
 
@@ -65,7 +67,10 @@ def tune_view(raw: np.ndarray, targets: TargetRows) -> tuple[Scaling, ViewKernel
     logs = _most_probable(
         loss, means, stds, log_noise, evaluations=10 + round(12 * column_std), lengthscales=slice(2, None)
     )
-    return scaling, view_kernel(logs, columns), np.exp(logs[0])
+    kernel = view_kernel(logs, columns)
+    noise = np.exp(logs[0])
+    with_signal = _without_pure_noise(lambda: kernel(scaling.apply(sample)), noise, targets)
+    return (scaling, kernel, noise) if with_signal is None else tune_view(raw, with_signal)
 
 
 def tune_sum(
@@ -86,7 +91,25 @@ def tune_sum(
         lambda rows, known: sum_loss([K[np.ix_(rows, rows)] for K in kernels], known), targets, share
     )
     values = np.exp(_most_probable(loss, means, stds, means[0], evaluations=12))
-    return values[1:], values[0]
+    with_signal = _without_pure_noise(lambda: np.tensordot(values[1:], kernels, 1), values[0], targets)
+    return (values[1:], values[0]) if with_signal is None else tune_sum(kernels, noises, with_signal, share)
+
+
+def _without_pure_noise(kernel: Callable[[], np.ndarray], noise: float, targets: TargetRows) -> TargetRows | None:
+    """The outputs to tune again on, if some are well predicted and others not at all: those would blunt the kernel."""
+    if not targets.are_separate or targets.y.shape[1] == 1 or not len(targets):
+        return None
+    K = kernel()
+    has_signal = np.zeros(targets.y.shape[1], bool)
+    explained = np.zeros(targets.y.shape[1])
+    for outputs, known in targets.by_known_rows()[:_MOST_OUTPUT_SETS]:
+        squares = known.weights[:, None] * known.y**2
+        gains = squares - known.weights[:, None] * ExactGP(K, noise, known).residuals ** 2
+        has_signal[outputs] = [is_clear_gain(column, known.groups) for column in gains.T]
+        explained[outputs] = gains.sum(0) / np.maximum(squares.sum(0), 1.0)
+    if has_signal.all() or not np.any(has_signal & (explained > _WELL_PREDICTED)):
+        return None
+    return TargetRows(targets.y[:, has_signal], targets.weights, targets.groups)
 
 
 def _best_start(sample: np.ndarray, scalings: Sequence[Scaling], targets: TargetRows) -> tuple[Scaling, float]:

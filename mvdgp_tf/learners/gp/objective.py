@@ -6,7 +6,6 @@ harder to fit by chance, and that of the leave-one-out residuals, which is the s
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -26,7 +25,12 @@ def selection_loss(gp: ExactGP) -> float:
     :param gp: with the kernel and the noise to judge.
     :return: in nats, up to a constant.
     """
-    return _selection(gp).loss
+    N, Q = gp.alpha.shape
+    share = _marginal_share(gp.targets)
+    quadratic_form, squared_residuals = _sums_of_squares(gp)
+    marginal = N * np.log(quadratic_form) + gp.log_determinant
+    leave_one_out = N * np.log(squared_residuals)
+    return 0.5 * Q * (share * marginal + (1 - share) * leave_one_out)
 
 
 def view_kernel(logs: np.ndarray, columns: int) -> ViewKernel:
@@ -98,49 +102,15 @@ def sum_loss(kernels: Sequence[np.ndarray], targets: TargetRows) -> Loss:
     return loss
 
 
-class _Selection(NamedTuple):
-    """The loss, with its derivatives by the three things that it is made of."""
-
-    loss: float
-    by_log_determinant: float
-    by_quadratic_forms: np.ndarray  # [Q], by each output's y^T C^-1 y
-    by_squared_residuals: np.ndarray  # [Q], by each output's weighted sum of them
-
-
-def _selection(gp: ExactGP) -> _Selection:
-    targets = gp.targets
-    N, Q = gp.alpha.shape
-    share = _marginal_share(targets)
-    sums = np.array([np.sum(gp.alpha * targets.y, 0), targets.weights @ gp.residuals**2])  # [2, Q]
-    is_separate = targets.are_separate and Q > 1
-    if not is_separate:  # the outputs share one overall scale
-        sums = np.repeat(sums.mean(1, keepdims=True), Q, 1)
-    quadratic_forms, squared_residuals = sums + _LEAST_SQUARES
-    losses = 0.5 * (
-        share * (N * np.log(quadratic_forms) + gp.log_determinant) + (1 - share) * N * np.log(squared_residuals)
-    )
-
-    says = np.ones(Q)
-    if is_separate:  # each output either follows this kernel or is pure noise, which must not blunt it for the others
-        squares = targets.weights @ targets.y**2 + _LEAST_SQUARES
-        as_noise = 0.5 * (N * np.log(squares) - share * np.log(targets.weights).sum())
-        says = expit(as_noise - losses)
-        losses = -np.logaddexp(-losses, -as_noise)
-    return _Selection(
-        loss=losses.sum(),
-        by_log_determinant=0.5 * share * says.sum(),
-        by_quadratic_forms=0.5 * share * N * says / quadratic_forms,
-        by_squared_residuals=0.5 * (1 - share) * N * says / squared_residuals,
-    )
-
-
 def _covariance_gradient(gp: ExactGP) -> np.ndarray:
     """[N, N]: the derivative of `selection_loss` by the covariance."""
-    selection = _selection(gp)
-    d_residuals = 2 * selection.by_squared_residuals * gp.targets.weights[:, None] * gp.residuals
+    N, Q = gp.alpha.shape
+    share = _marginal_share(gp.targets)
+    quadratic_form, squared_residuals = _sums_of_squares(gp)
+    d_residuals = (1 - share) * N * Q / squared_residuals * gp.targets.weights[:, None] * gp.residuals
     gradient = gp.covariance_gradient(d_residuals)
-    gradient += selection.by_log_determinant * gp.precision
-    gradient -= (selection.by_quadratic_forms * gp.alpha) @ gp.alpha.T
+    gradient += 0.5 * share * Q * gp.precision
+    gradient -= (0.5 * share * Q * N / quadratic_form * gp.alpha) @ gp.alpha.T
     return gradient
 
 
@@ -152,3 +122,10 @@ def _products_and_distances(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _marginal_share(targets: TargetRows) -> float:
     """The marginal likelihood takes the rows' noise to be independent, which it is not within a group."""
     return 0.5 if len(np.unique(targets.groups)) == len(targets) else 0.0
+
+
+def _sums_of_squares(gp: ExactGP) -> tuple[float, float]:
+    """y^T C^-1 y, and the weighted sum of the squared leave-one-out residuals."""
+    quadratic_form = np.sum(gp.alpha * gp.targets.y)
+    squared_residuals = np.sum(gp.targets.weights @ gp.residuals**2)
+    return quadratic_form + _LEAST_SQUARES, squared_residuals + _LEAST_SQUARES
