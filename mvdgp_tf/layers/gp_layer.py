@@ -294,7 +294,8 @@ def cells_per_row(layer: GPLayer) -> int:
     has_factor_per_output = getattr(layer, "covariance", "full") == "full"
     of_covariance = size * outputs if has_factor_per_output else size
     of_input = min(input_width(layer), _WIDEST_COUNTED_INPUT)
-    return max(of_covariance, of_input)
+    of_mean = [getattr(part, "cells_per_row", 0) for part in getattr(layer.mean_function, "functions", ())]
+    return max(of_covariance, of_input, *of_mean)
 
 
 def jitter_of(layer: GPLayer) -> float:

@@ -14,6 +14,7 @@ import tensorflow as tf
 from mvdgp_tf.data.arrays import Array
 from mvdgp_tf.layers.parameters import on_log_scale, value
 
+_CELLS_IN_CACHE = 2**13  # the formula's temporary arrays are then reused, which makes it several times faster
 _LEAST_SQUARE = 1e-30  # rounding can take a squared distance below zero, and its root must have a gradient
 
 
@@ -63,7 +64,14 @@ class ViewKernel:
         """
         x = x / self.lengthscales
         z = x if z is None else z / self.lengthscales
-        return self.from_products(x @ z.T, np.square(x).sum(1), np.square(z).sum(1), np)
+        x_squares = np.square(x).sum(1)
+        z_squares = np.square(z).sum(1)
+        kernel = x @ z.T
+        rows_at_once = max(_CELLS_IN_CACHE // max(len(z), 1), 1)
+        for start in range(0, len(x), rows_at_once):
+            rows = slice(start, start + rows_at_once)
+            kernel[rows] = self.from_products(kernel[rows], x_squares[rows], z_squares, np)
+        return kernel
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
         """Evaluate k(x, x) in NumPy.

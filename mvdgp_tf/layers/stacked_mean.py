@@ -29,4 +29,4 @@ class StackedMean(gpflow.mean_functions.Linear):
     def __call__(self, X: tf.Tensor) -> tf.Tensor:
         weights = tf.unstack(value(self.stacking_weights))
         terms = [weight * function(X) for weight, function in zip(weights, self.functions, strict=True)]
-        return super().__call__(X) + tf.add_n(terms)
+        return tf.matmul(X, value(self.A)) + value(self.b) + tf.add_n(terms)

@@ -17,6 +17,7 @@ from gpflux.layers import GPLayer
 
 from mvdgp_tf.layers.fusion.joint_term import JointTerm
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
+from mvdgp_tf.layers.kernel_expansion import MaternExpansion
 from mvdgp_tf.layers.kernels import LinearPlusMatern
 from mvdgp_tf.layers.mean_functions import NetworkMean
 from mvdgp_tf.layers.neighbour_mean import NeighbourMean
@@ -50,7 +51,7 @@ _OWN = {
     kind.__name__: kind
     for kind in (
         *(GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, StackedMean, TransposedTriangle),
-        *(Network, NormalScores, Components, JointTerm, ViewScreen),
+        *(Network, NormalScores, Components, JointTerm, ViewScreen, MaternExpansion),
     )
 }
 _LAYER_ARGUMENTS = (

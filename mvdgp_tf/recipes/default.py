@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from mvdgp_tf.data.copies import Copies
 from mvdgp_tf.data.screening.training_rows import ScreenedRows
@@ -56,7 +57,8 @@ class DefaultRecipe(Recipe):
 
         # The learners use the held-out rows too, since all their outputs are out of sample.
         task = LearningTask.of(given._replace(rows=replace(rows, y=y)), head, holdout.is_held, options, runner)
-        fits = {LEARNERS[name]: LEARNERS[name].fit(task) for name in self.learners}
+        names = tqdm(self.learners, desc="Learners", unit="learner", leave=False, disable=not runner.verbose)
+        fits = {LEARNERS[name]: LEARNERS[name].fit(task) for name in names}
         stack = stack_learners(task, {learner: fit for learner, fit in fits.items() if fit is not None})
 
         model, svgps = build_model(problem, task, stack, targets, options)

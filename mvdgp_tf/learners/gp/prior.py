@@ -19,6 +19,9 @@ from mvdgp_tf.learners.targets import TargetRows
 JITTER = 1e-9
 """On the diagonal of Kuu, as a share of it. Collinear views need their directions of small variance."""
 
+_MOST_VARIANCE_POINTS = 256
+_MOST_KEPT_CELLS = 5_000_000
+
 
 class Coefficients(NamedTuple):
     """The function k(x, Z) alpha + x A + b."""
@@ -53,17 +56,30 @@ class LayerPrior:
     keeps_rows: bool
     """Whether Z are rows. If not, they come from averages of rows."""
 
+    @property
+    def variance_points(self) -> np.ndarray:
+        """Those of Z that the layer's variance rests on. The others serve only its mean."""
+        return self.Z if self.keeps_rows else self.Z[:_MOST_VARIANCE_POINTS]
+
     def features(self, points: int | None = None) -> Features:
-        """Compute the features. They are not kept, since they can take 200 MB.
+        """Compute the features. They are kept only if they are small, since they can take 200 MB.
 
         :param points: how many of the inducing points to use; by default all.
         :return: the features of the rows.
         """
+        is_small = len(self.x) * (len(self.Z) + self.x.shape[1]) <= _MOST_KEPT_CELLS
+        return self._all_features if is_small and points is None else self._features(points)
+
+    @cached_property
+    def _all_features(self) -> Features:
+        return self._features(None)
+
+    def _features(self, points: int | None) -> Features:
         kernel = self.kernel
         matern = ViewKernel(0.0, 0.0, 1.0, kernel.lengthscales)
         Z = self.Z[:points]
         L = cholesky(matern(Z), np.full(len(Z), JITTER))
-        local = solve_triangular(L, matern(Z, self.x), lower=True, check_finite=False).T  # [n, m]
+        local = solve_triangular(L, matern(self.x, Z).T, lower=True, check_finite=False).T  # [n, m]
         unexplained = np.maximum(1 - np.einsum("nm,nm->n", local, local), 0.0)
 
         # Between rows that lie far apart the Matern part is nearly linear, so the columns' weights can take over
@@ -112,9 +128,10 @@ class LayerPrior:
     @cached_property
     def _layer_fit(self) -> tuple[np.ndarray, np.ndarray]:
         """The layer sends the whole kernel through Z, since a covariance between all columns would show the rows."""
-        Kuu = self.kernel(self.Z)
+        Z = self.variance_points
+        Kuu = self.kernel(Z)
         L = cholesky(Kuu, np.full(len(Kuu), JITTER * Kuu.diagonal().mean()))
-        A = solve_triangular(L, self.kernel(self.Z, self.x), lower=True, check_finite=False).T  # [n, M]
+        A = solve_triangular(L, self.kernel(self.x, Z).T, lower=True, check_finite=False).T  # [n, M]
         unexplained = np.maximum(self.kernel.diagonal(self.x) - np.einsum("nm,nm->n", A, A), 0.0)
         noises = fitc_noises(unexplained, self.noise, self.targets.weights)
         fit = FeatureRegression(A).leave_one_out(replace(self.targets, y=np.zeros((len(A), 1))), noises)

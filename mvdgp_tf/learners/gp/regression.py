@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack
+from scipy.linalg import blas, cho_solve, lapack
 
 from mvdgp_tf.learners.gp.leave_one_out import ExactGP, cholesky
 from mvdgp_tf.learners.targets import TargetRows
@@ -59,12 +59,14 @@ class FeatureRegression:
 
         :param targets: without gaps. Their weights are not used.
         :param noises: their variances, [N].
-        :param spans: of the features, whose parts of the mean are wanted.
+        :param spans: that part the features among them, if their parts of the mean are wanted.
         :return: the fit.
         """
         if self._has_fewer_rows:
-            gp = ExactGP(self._kernel, 1.0, TargetRows(targets.y, 1 / noises, targets.groups))
-            terms = [gp.term_left_out(self.features[:, span] @ self.features[:, span].T) for span in spans]
+            by_span = [self.features[:, span] @ self.features[:, span].T for span in spans]
+            kernel = sum(by_span[1:], by_span[0]) if spans else self._kernel
+            gp = ExactGP(kernel, 1.0, TargetRows(targets.y, 1 / noises, targets.groups))
+            terms = list(map(gp.term_left_out, by_span))
             variance = gp.group_covariance.diagonal() - noises
             return LeaveOneOut(self.features.T @ gp.alpha, targets.y - gp.residuals, variance, terms)
 
@@ -72,7 +74,7 @@ class FeatureRegression:
         y = targets.y / root_noises
         weighted, L = self._weighted_features(noises)
         L_inverse = lapack.dtrtri(L, lower=True, overwrite_c=True)[0]
-        A = weighted @ L_inverse.T  # the hat matrix H is A A^T
+        A = blas.dtrmm(1.0, L_inverse, weighted.T, lower=True, overwrite_b=True).T  # the hat matrix H is A A^T
         coefficients = A.T @ y
         inflation = targets.block_diagonal(  # (I - H_gg)^-1
             lambda g: np.linalg.inv(np.eye(g.shape[1]) - A[g] @ A[g].swapaxes(1, 2))
@@ -82,7 +84,7 @@ class FeatureRegression:
 
         terms = []
         for span in spans:  # without the group g, w is less by influence_g^T residuals_g
-            influence = A @ L_inverse[:, span]
+            influence = A[:, span.start :] @ L_inverse[span.start :, span]  # above that, the triangle is zero
             features = self.features[:, span]
             terms.append(features @ w[span] - targets.group_products(features, influence) @ residuals)
         return LeaveOneOut(w, targets.y - root_noises * residuals, (inflation.diagonal() - 1) * noises, terms)

@@ -11,6 +11,7 @@ from gpflow.models import SVGP
 from mvdgp_tf.data.summary import TargetSummary
 from mvdgp_tf.layers.fusion.joint_term import JointTerm
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
+from mvdgp_tf.layers.kernel_expansion import MaternExpansion
 from mvdgp_tf.layers.parameters import hold_fixed, on_log_scale
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.layers.scaler import ViewScaler
@@ -18,6 +19,7 @@ from mvdgp_tf.layers.screen import ViewScreen
 from mvdgp_tf.layers.stacked_mean import StackedMean
 from mvdgp_tf.learners import LearningTask
 from mvdgp_tf.learners.gp.prior import Coefficients
+from mvdgp_tf.learners.tuned_view import TunedView
 from mvdgp_tf.models import initial_values
 from mvdgp_tf.models.mvdgp import MvDGP
 from mvdgp_tf.models.stacks import JointBranch
@@ -61,12 +63,13 @@ def build_model(
     screens = []
     svgps = []
     for place, (schema, view) in enumerate(zip(schemas, task.views, strict=True)):
-        alpha = np.tensordot(stack.learner_weights[:, place], [terms[place].alpha for terms in stack.fits], 1)
+        function = _stacked_function(stack, place)
         with strategy.scope(), precision("float64"):
-            mean = _mean_function(stack, place)
-        layer, svgp = fitted_layer(view, stack.variance_factors[place], alpha, mean, strategy)
+            mean = _mean_function(stack, place, view, function)
+        own_alpha = function.alpha[: len(view.variance_points)]
+        layer, svgp = fitted_layer(view, stack.variance_factors[place], own_alpha, mean, strategy)
         view_layers[schema.name] = [layer]
-        costs = measure_gap_costs(task, place, Coefficients(alpha, mean.A.numpy(), mean.b.numpy()))
+        costs = measure_gap_costs(task, place, function)
         with strategy.scope():
             screens.append(
                 ViewScreen(
@@ -108,16 +111,36 @@ def build_model(
     return model, dict(zip(model.stacks.layers, svgps, strict=False))
 
 
-def _mean_function(stack: Stack, place: int) -> MeanFunction:
-    """The part of a view's stacked terms that lies outside its kernel."""
+def _stacked_function(stack: Stack, place: int) -> Coefficients:
+    """The weighted sum of a view's terms, without any functions of their own."""
     terms = [terms[place] for terms in stack.fits]
     weights = stack.learner_weights[:, place]
-    A = np.tensordot(weights, [term.A for term in terms], 1)
-    b = weights @ np.array([term.b - term.outputs.mean(0) for term in terms])  # it centres the outputs
-    functions = [term.make_function() for term in terms if term.make_function is not None]
-    if not functions:
+    return Coefficients(
+        alpha=np.tensordot(weights, [term.alpha for term in terms], 1),
+        A=np.tensordot(weights, [term.A for term in terms], 1),
+        b=weights @ np.array([term.b - term.outputs.mean(0) for term in terms]),  # it centres the outputs
+    )
+
+
+def _mean_function(stack: Stack, place: int, view: TunedView, function: Coefficients) -> MeanFunction:
+    """The part of a view's stacked terms that lies outside its layer's own inducing points."""
+    by_learner = zip(stack.learner_weights[:, place], (terms[place] for terms in stack.fits), strict=True)
+    weighted = [(weight, term.make_function()) for weight, term in by_learner if term.make_function is not None]
+
+    kernel = view.kernel
+    further = slice(len(view.variance_points), None)
+    points = view.Z[further] / kernel.lengthscales
+    alpha = function.alpha[further]
+    A = function.A + kernel.linear_variance * (points.T @ alpha) / kernel.lengthscales[:, None]
+    b = function.b + kernel.constant * alpha.sum(0)
+    if len(points):
+        weighted.append(
+            (kernel.variance, MaternExpansion(kernel.lengthscales, points, np.square(points).sum(1), alpha))
+        )
+    if not weighted:
         return Linear(A, b)
-    return StackedMean(A, b, functions, weights[[term.make_function is not None for term in terms]])
+    weights, functions = zip(*weighted, strict=True)
+    return StackedMean(A, b, functions, np.array(weights))
 
 
 def _affordable_distrust(task: LearningTask, stack: Stack) -> float:

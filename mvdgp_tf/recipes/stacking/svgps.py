@@ -35,18 +35,19 @@ def fitted_layer(
 
     :param prior: has the kernel, the inducing points and the rows.
     :param factor: on the kernel and the noise alike, which changes only the variance.
-    :param alpha: for the prior's own kernel, [M, Q].
+    :param alpha: for the prior's own kernel and its `variance_points`, [M, Q].
     :param mean: the mean function, made under the strategy.
     :param strategy: under which the layer is made, and the sums over the rows are taken.
     :return: the layer, which is fixed; and the SVGP that it copies.
     """
     kernel = prior.kernel.times(factor)
     noise = factor * prior.noise
-    Kuu = kernel(prior.Z)
+    Z = prior.variance_points
+    Kuu = kernel(Z)
     jitter = JITTER * Kuu.diagonal().mean()
     with strategy.scope(), precision("float64"):
         own_kernel = LinearPlusMatern(kernel.constant, kernel.linear_variance, kernel.variance, kernel.lengthscales)
-        layer = shared_kernel_layer(own_kernel, prior.Z, mean, alpha.shape[1], len(prior.x), jitter)
+        layer = shared_kernel_layer(own_kernel, Z, mean, alpha.shape[1], len(prior.x), jitter)
         svgp = twin_of(layer)
     svgp.likelihood.variance = on_log_scale(noise)
 
