@@ -120,6 +120,21 @@ def make_untrainable(variable: tf.Variable) -> None:
         copy._trainable = False
 
 
+def renumber_collectives(strategy: tf.distribute.MirroredStrategy, first_key: int) -> None:
+    """Give a strategy's collective operations keys of their own. TensorFlow starts every strategy's at the same number,
+    and aborts the process when two operations with one key differ.
+
+    :param strategy: one that is not running anything.
+    :param first_key: of its groups of devices.
+    """
+    extended = strategy.extended
+    is_default = extended._cross_device_ops is extended._collective_ops
+    extended._collective_key_base = first_key
+    extended._collective_ops = extended._make_collective_ops_with_fallbacks()
+    if is_default:
+        extended._cross_device_ops = extended._collective_ops
+
+
 def freeze_graph(function: tf.types.experimental.ConcreteFunction) -> tf.types.experimental.ConcreteFunction:
     """Turn a traced function's variables and captured tensors into constants. TensorFlow 2 has no public way.
 
@@ -275,21 +290,32 @@ def scalar_log_prob(
 # tf2onnx
 
 
-def convert_to_onnx(
-    graph: tf.compat.v1.GraphDef, *, skipped_optimizers: Sequence[str], **options: Any
-) -> onnx.ModelProto:
-    """Convert a frozen graph without some of tf2onnx's optimisers. Its public functions always run them all.
+def convert_to_onnx(graph: tf.compat.v1.GraphDef, **options: Any) -> onnx.ModelProto:
+    """Convert a frozen graph without tf2onnx's optimisers, which are slow. Its public functions always run them.
 
     :param graph: the frozen graph.
-    :param skipped_optimizers: their names.
     :param options: those of `tf2onnx.tfonnx.process_tf_graph`, such as `input_names`, `output_names` and `opset`.
     :return: the ONNX model.
     """
     from tf2onnx.convert import _convert_common
-    from tf2onnx.optimizer import _get_optimizers
+    from tf2onnx.onnx_opset import controlflow
 
-    optimizers = {name: step for name, step in _get_optimizers().items() if name not in skipped_optimizers}
-    model, _ = _convert_common(graph, optimizers=optimizers, **options)
+    inline = controlflow.inline_subgraph
+
+    def inline_alone(parent: Any, part: Any, *arguments: Any) -> Any:
+        """tf2onnx copies a loop's condition, and through this link the whole graph with its weights, for every loop."""
+        outer = part.parent_graph
+        part.parent_graph = None
+        try:
+            return inline(parent, part, *arguments)
+        finally:
+            part.parent_graph = outer
+
+    controlflow.inline_subgraph = inline_alone
+    try:
+        model, _ = _convert_common(graph, optimizers={}, **options)
+    finally:
+        controlflow.inline_subgraph = inline
     return model
 
 

@@ -25,6 +25,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in ("test_distribute.py", "test_sklearn_checks.py"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def files_carry_no_graph():
+    """Converting a model takes seconds, so only `tests/cli/test_start_up.py` lets a saved file carry its graph."""
+    from mvdgp_tf.persistence import archive
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(archive, "MOST_BYTES_WITH_GRAPH", 0)
+        yield
+
+
 @pytest.fixture
 def eager():
     """Skips tracing, which is most of the cost of a model that takes a few steps."""

@@ -211,19 +211,15 @@ def test_the_log_densities_of_the_targets_add_up_to_gpflows():
     np.testing.assert_allclose(np.sum(by_target, 1), likelihood.log_prob(X, F, Y))
 
 
-def test_an_onnx_optimiser_is_skipped_by_its_name():
+def test_onnx_is_converted_without_optimisers():
     pytest.importorskip("tf2onnx")
     mean = tf.function(lambda x: tf.reduce_mean(x, 2, keepdims=True), autograph=False)
     graph = mean.get_concrete_function(tf.TensorSpec([1, 2, 3]))
-
-    def operations(skipped):
-        names = {"input_names": [graph.inputs[0].name], "output_names": [graph.outputs[0].name]}
-        with tf.Graph().as_default():
-            model = private.convert_to_onnx(graph.graph.as_graph_def(), skipped_optimizers=skipped, opset=17, **names)
-        return {node.op_type for node in model.graph.node}
-
-    assert "GlobalAveragePool" in operations([])
-    assert "GlobalAveragePool" not in operations(["global_pool_optimizer"])
+    names = {"input_names": [graph.inputs[0].name], "output_names": [graph.outputs[0].name]}
+    with tf.Graph().as_default():
+        model = private.convert_to_onnx(graph.graph.as_graph_def(), opset=17, **names)
+    # One of them would make this a pooling, which ONNX Runtime has in float32 only.
+    assert "ReduceMean" in {node.op_type for node in model.graph.node}
 
 
 def test_a_progress_bar_is_listed_while_it_is_open():

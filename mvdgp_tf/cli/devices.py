@@ -1,7 +1,10 @@
-"""`mvdgp devices`: the same short fit on the CPU and on each GPU."""
+"""`mvdgp devices`: the same short fits on the CPU and on each GPU."""
 
 import time
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,7 @@ from mvdgp_tf.cli.console import print_table, say, start_tensorflow
 _BATCH_SIZE = 2048
 _STEPS = 16
 _INDUCING = 256
+_DEFAULT_MODEL_ROWS = 1000
 _TOLERANCE = 0.01
 """For the mean difference in probability. Adam enlarges float32's rounding, but a wrong product does far more."""
 
@@ -36,18 +40,23 @@ def run(arguments: Namespace) -> None:
         places[f"{len(gpus)} GPUs"] = as_strategy("auto").scope
     if not gpus:
         say("TensorFlow sees no GPU, so only the CPU is timed. On Linux, pip install 'tensorflow[and-cuda]' adds CUDA.")
-    with tf.device("CPU:0"):
-        reference = _fit(xla=False)
-    runs = {"CPU": reference}
-    for name, place in places.items():
-        for xla in (False, True):
+    fits: dict[str, dict[str, Callable[[], _Run]]] = {
+        "paper's": {"": partial(_fit, xla=False), ", XLA": partial(_fit, xla=True)},
+        "default": {"": _fit_default_model},
+    }
+    table = [["model", "device", "rows per second", "speed-up", "difference from the CPU"]]
+    errors = {}
+    for model, variants in fits.items():
+        with tf.device("CPU:0"):
+            reference = variants[""]()
+        runs = {"CPU": reference}
+        for (name, place), (suffix, fit) in product(places.items(), variants.items()):
             with place():
-                runs[f"{name}, XLA" if xla else name] = _fit(xla)
-
-    errors = {name: np.abs(each.probabilities - reference.probabilities).mean() for name, each in runs.items()}
-    table = [["device", "rows per second", "speed-up", "difference from the CPU"]]
-    for name, (_, rate) in runs.items():
-        table.append([name, f"{rate:,.0f}", f"{rate / reference.rows_per_second:.1f}", f"{errors[name]:.1e}"])
+                runs[name + suffix] = fit()
+        for name, (probabilities, rate) in runs.items():
+            error = np.abs(probabilities - reference.probabilities).mean()
+            errors[f"{name}, with the {model} model,"] = error
+            table.append([model, name, f"{rate:,.0f}", f"{rate / reference.rows_per_second:.1f}", f"{error:.1e}"])
     print_table(table)
     wrong = [name for name, error in errors.items() if not error <= _TOLERANCE]
     if wrong:
@@ -62,11 +71,8 @@ def _fit(xla: bool) -> _Run:
     from mvdgp_tf import MvDGP
     from mvdgp_tf.keras import optimizers
 
-    generator = np.random.default_rng(0)
     rows = _BATCH_SIZE * _STEPS
-    a = generator.normal(size=(rows, 4))
-    b = generator.normal(size=(rows, 40))
-    y = np.sin(2 * a[:, 0]) + a[:, 1] * b[:, 0] > 0
+    a, b, y = _generated(rows)
     design: dict[str, Any] = {"view_layers": (16,), "shared_layers": (16,), "covariance": "diagonal"}
     model = MvDGP.from_data([a, b], y, num_inducing=_INDUCING, prediction_samples=8, dtype="float32", **design)
     model.compile(optimizers.Adam(0.01), jit_compile=xla, steps_per_execution=_STEPS)
@@ -78,3 +84,25 @@ def _fit(xla: bool) -> _Run:
         return _Run(np.array(np.nan), np.nan)
     seconds = time.perf_counter() - started
     return _Run(model.predict([a[:_BATCH_SIZE], b[:_BATCH_SIZE]]), rows / seconds)
+
+
+def _fit_default_model() -> _Run:
+    """A whole default fit, with its tracing. Only its DNN and its shared layer train on the device."""
+    from mvdgp_tf import MvDGPClassifier
+
+    a, b, y = _generated(_DEFAULT_MODEL_ROWS)
+    started = time.perf_counter()
+    try:
+        model = MvDGPClassifier().fit([a, b], y)
+    except FloatingPointError:
+        return _Run(np.array(np.nan), np.nan)
+    seconds = time.perf_counter() - started
+    return _Run(model.predict_proba([a, b]), len(y) / seconds)
+
+
+def _generated(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two views, and labels that need both."""
+    generator = np.random.default_rng(0)
+    a = generator.normal(size=(rows, 4))
+    b = generator.normal(size=(rows, 40))
+    return a, b, np.sin(2 * a[:, 0]) + a[:, 1] * b[:, 0] > 0

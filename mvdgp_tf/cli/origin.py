@@ -64,8 +64,7 @@ class Origin:
         :param estimator: fitted.
         :param path: the file.
         """
-        config, arrays = estimator.to_archive()
-        archive.write(path, type(estimator).__name__, {**config, _KEY: asdict(self)}, arrays)
+        archive.save(estimator, path, {_KEY: asdict(self)})
 
 
 def digests(tables: Tables) -> dict[str, int]:

@@ -20,7 +20,7 @@ from mvdgp_tf.data.text import listed
 from mvdgp_tf.outcomes import Outcome, outcome_from_description
 from mvdgp_tf.persistence import archive
 from mvdgp_tf.persistence.signature import is_onnx
-from mvdgp_tf.serving.exported import Exported
+from mvdgp_tf.serving.exported import Exported, carried_export
 
 if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
     from mvdgp_tf.analysis.assessment import Assessment, FittedModel
@@ -70,13 +70,18 @@ def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple["F
 
 
 def _open(arguments: Namespace, takes_onnx: bool) -> Saved:
+    config = None
+    export = None
     if takes_onnx and is_onnx(arguments.model):
         export = Exported(arguments.model)
+    elif takes_onnx and arguments.model.is_file():
+        config, export = carried_export(arguments.model)
+    if export is not None:
         notes = export.description
         if "outcome" not in notes:
             raise ValueError(f"{arguments.model} holds a model that has no target. mvdgp serve takes it.")
         encoders = {part["view"]: Encoder.from_config(part) for part in notes.get("takes_encoded_features", ())}
-        fitted_on = Origin.from_config(notes)
+        fitted_on = Origin.from_config(config or notes)
         outcome = outcome_from_description({"targets": fitted_on.target_names} | notes)
         return Saved(export, export.schemas, outcome, encoders, fitted_on)
     model, fitted_on = load_model(arguments.model, arguments.debug, supervised=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.persistence.signature import input_names, is_onnx
-from mvdgp_tf.serving.exported import Exported
+from mvdgp_tf.serving.exported import Exported, carried_export
 from mvdgp_tf.serving.locations import bind, find_export, url_of
 
 if TYPE_CHECKING:  # these import TensorFlow, which must first be started quietly
@@ -38,11 +38,7 @@ def run(arguments: Namespace) -> None:
         elif is_onnx(path):
             export = Exported(path, threads=1)  # the server runs requests side by side instead
         else:
-            from mvdgp_tf.cli.saved import load_model  # its imports would take a light server's memory
-
-            model, _ = load_model(path, arguments.debug)
-            export = _fastest_export(model)
-            encoders = getattr(model, "encoders_", {})
+            export, encoders = _open_saved(path, arguments.debug)
         name = arguments.name or re.sub(r"[^\w.-]|^\.", "_", name, flags=re.ASCII)
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             warnings.warn("The server has no authentication: whoever can reach it can use the model.", stacklevel=1)
@@ -57,6 +53,25 @@ def run(arguments: Namespace) -> None:
             serve(export, encoders, name, version, listener, max_request_bytes=limit, on_ready=announce)
 
 
+def _open_saved(path: Path, debug: bool) -> tuple[Exported, dict[str, Any]]:
+    """A saved model's export and its encoders. TensorFlow is imported only if the file carries no export."""
+    _, export = carried_export(path, threads=1) if path.is_file() else (None, None)
+    # Imported here, since they would take a light server's memory.
+    from mvdgp_tf.cli.saved import load_model
+    from mvdgp_tf.data.encoders import Encoder
+
+    if export is not None and _keeps_names(export):
+        described = export.description.get("takes_encoded_features", ())
+        return export, {part["view"]: Encoder.from_config(part) for part in described}
+    model, _ = load_model(path, debug)
+    return _fastest_export(model), getattr(model, "encoders_", {})
+
+
+def _keeps_names(export: Exported) -> bool:
+    """In ONNX, a view that is called like an output must give way."""
+    return list(export.inputs) == input_names([schema.name for schema in export.schemas])
+
+
 def _fastest_export(model: "FittedModel") -> Exported:
     """In ONNX, if its libraries are there, the model has that form, and the inputs keep their names in it."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
@@ -65,7 +80,7 @@ def _fastest_export(model: "FittedModel") -> Exported:
         with suppress(ImportError, ValueError):
             model.export(file)
             export = Exported(file, threads=1)
-            if list(export.inputs) == input_names([schema.name for schema in export.schemas]):
+            if _keeps_names(export):
                 return export
         model.export(Path(folder, "1"))
         return Exported(Path(folder, "1"))

@@ -10,9 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
-from scipy.sparse.csgraph import connected_components
-from sklearn.neighbors import KDTree, NearestNeighbors
+from scipy import sparse
 
 from mvdgp_tf.data.one_hot import one_hot
 from mvdgp_tf.data.schema import ViewSchema
@@ -157,6 +155,8 @@ def _joined(partitions: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    from scipy.sparse.csgraph import connected_components
+
     links = sparse.coo_array((np.ones(len(starts)), (starts, ends)), (count, count))
     return connected_components(links, directed=False)[1]
 
@@ -207,7 +207,7 @@ def _projected(schema: ViewSchema, view: Matrix, directions: np.ndarray, chunk_s
 def _is_beyond_chance(rows: Rows, y: np.ndarray, patterns: np.ndarray, with_targets: np.ndarray) -> np.ndarray:
     """[N]: marks the rows that equal another in every view, and would not if the columns were independent."""
     _, first, sizes = np.unique(patterns, return_index=True, return_counts=True)
-    if sizes.max() == 1:
+    if sizes.max() == 1 or len(sizes) < _FEWEST_SETS:
         return np.zeros(rows.num_rows, bool)
     log_chance = np.sum([_log_chance(view[first]) for view in rows.views], 0)
     has_one_target = pd.Series(with_targets).groupby(patterns).nunique().to_numpy() == 1
@@ -236,6 +236,8 @@ def _near_copies(x: np.ndarray, patterns: np.ndarray) -> np.ndarray:
     Among rows that are spread over d dimensions, k log(r[k + 1] / r[k]) is exponential with the rate d, for the
     distances r to a row's neighbours. Those beyond any copies give d (Levina and Bickel, 2004).
     """
+    from scipy import stats
+
     alone = np.arange(len(x))
     _, first = np.unique(patterns, return_index=True)
     if len(first) < 2 * _NEIGHBOURS:
@@ -260,6 +262,8 @@ def _near_copies(x: np.ndarray, patterns: np.ndarray) -> np.ndarray:
 
 def _nearest(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distances to each row's neighbours, and their positions; [N, `_NEIGHBOURS`] each, the nearest first."""
+    from sklearn.neighbors import KDTree, NearestNeighbors
+
     _, order, nodes, _ = KDTree(x, leaf_size=_BLOCK_ROWS).get_arrays()
     distances = np.empty((len(x), _NEIGHBOURS))
     neighbours = np.empty((len(x), _NEIGHBOURS), int)

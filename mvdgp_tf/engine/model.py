@@ -268,6 +268,13 @@ class ViewModel(keras.Model):
         """
         return self.cached("variables", lambda: self.variables)
 
+    def posterior_variables(self) -> list[tf.Variable]:
+        """Find what `posterior` is computed from. Each prediction checks whether any of them has changed.
+
+        :return: by default `all_variables`.
+        """
+        return self.all_variables()
+
     def trainer(self) -> Trainer:
         """Get what takes the training steps.
 

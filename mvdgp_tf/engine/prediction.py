@@ -38,7 +38,7 @@ class PredictingModel(Protocol):
 
     def posterior(self) -> Any: ...
 
-    def all_variables(self) -> list[tf.Variable]: ...
+    def posterior_variables(self) -> list[tf.Variable]: ...
 
     def cached(self, key: Hashable, build: Callable[[], Cached]) -> Cached: ...
 
@@ -59,7 +59,7 @@ def current_posterior(model: PredictingModel) -> Any:
     :param model: the model.
     :return: its posterior, a nest of tensors.
     """
-    state = (model.prediction_samples, *model.all_variables())
+    state = (model.prediction_samples, *model.posterior_variables())
     weights = [np.asarray(tf.convert_to_tensor(part)) for part in state]
     cache = model.cached("posterior", _PosteriorCache)
     if cache.latest is not None:

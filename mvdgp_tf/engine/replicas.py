@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Share
-from mvdgp_tf.engine.strategies import is_distributed
+from mvdgp_tf.engine.strategies import is_distributed, keep_apart
 
 
 class Shard(NamedTuple):
@@ -148,6 +148,7 @@ def run(strategy: tf.distribute.Strategy, function: Callable[[Shard], Result], b
     """
     if not is_distributed(strategy):
         return function(batch)
+    keep_apart(strategy)
 
     def on_replica() -> Result:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group

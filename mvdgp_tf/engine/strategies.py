@@ -1,12 +1,19 @@
 """Choosing a `tf.distribute` strategy, and keeping its workers in step."""
 
 from functools import cache
+from itertools import count
+from weakref import WeakSet
 
 import numpy as np
 import tensorflow as tf
 
+from mvdgp_tf import private
 from mvdgp_tf.data.sources import Share
 from mvdgp_tf.keras import keras
+
+_KEYS_PER_STRATEGY = 1000
+_first_keys = count(1_000_000, _KEYS_PER_STRATEGY)  # far from any that other code has used
+_kept_apart: WeakSet[tf.distribute.Strategy] = WeakSet()
 
 
 def as_strategy(choice: tf.distribute.Strategy | str | None) -> tf.distribute.Strategy:
@@ -29,8 +36,18 @@ def as_strategy(choice: tf.distribute.Strategy | str | None) -> tf.distribute.St
 
 @cache
 def _mirrored(*devices: object) -> tf.distribute.Strategy:
-    """One for the process. A second would number its collectives as the first did, and abort if their shapes differ."""
+    """One for the process, since each sets up its own channels between the devices."""
     return tf.distribute.MirroredStrategy()
+
+
+def keep_apart(strategy: tf.distribute.Strategy) -> None:
+    """Make a `MirroredStrategy` safe to use beside others in one process. Call it before its first collective.
+
+    :param strategy: a model's strategy. Any other kind is left alone.
+    """
+    if isinstance(strategy, tf.distribute.MirroredStrategy) and strategy not in _kept_apart:
+        _kept_apart.add(strategy)
+        private.renumber_collectives(strategy, next(_first_keys))
 
 
 def is_distributed(strategy: tf.distribute.Strategy) -> bool:

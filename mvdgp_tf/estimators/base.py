@@ -1,9 +1,12 @@
 """What the supervised estimators share. `fit` makes a `Problem` of the user's data, and hands it to a `Recipe`."""
 
+import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -350,6 +353,18 @@ class MvDGPEstimator(Explaining, ModelWrapper):
             )
             notes["takes_encoded_features"] = self._described_encoders()
         self.model_.export(path, classes=self._output_names, **notes)
+
+    def to_graph(self) -> bytes | None:
+        """Make the ONNX export that a saved file carries, so that the command can predict without TensorFlow.
+
+        :return: the export; None if its libraries are not installed, or the model has no such form.
+        """
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), suppress(ImportError, ValueError):
+            warnings.filterwarnings("ignore", "The export takes the encoded features")  # the command encodes
+            file = Path(folder, "model.onnx")
+            self.export(file)
+            return file.read_bytes()
+        return None
 
     def _described_encoders(self) -> list[dict[str, Any]]:
         return [encoder.get_config() for encoder in self.encoders_.values()]

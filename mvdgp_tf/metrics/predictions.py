@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
-from sklearn import metrics
 
 _FLOAT32_ROUNDING = 1e-4  # of a row's total probability
 
@@ -25,6 +24,8 @@ def classification_scores(codes: ArrayLike, probabilities: ArrayLike) -> dict[st
     :param probabilities: [N, C].
     :return: `accuracy`, `log_loss` and `calibration_error`.
     """
+    from sklearn import metrics
+
     codes, probabilities = _checked_classes(codes, probabilities)
     totals = probabilities.sum(1, keepdims=True)
     if np.allclose(totals, 1, atol=_FLOAT32_ROUNDING):
@@ -43,6 +44,8 @@ def ranking_scores(truth: np.ndarray, ranking: np.ndarray) -> dict[str, float]:
     :param ranking: [N, L], higher where a 1 is likelier.
     :return: `auc` and `average_precision`, averaged over the columns that hold both 0 and 1.
     """
+    from sklearn import metrics
+
     pairs = [(y[~np.isnan(y)], by[~np.isnan(y)]) for y, by in zip(truth.T.astype(float), ranking.T, strict=True)]
     pairs = [(y, by) for y, by in pairs if 0 < y.sum() < len(y)]
     scorers = {"auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
@@ -57,6 +60,8 @@ def regression_scores(y: ArrayLike, mean: ArrayLike, std: ArrayLike) -> dict[str
     :param std: their standard deviations, [N].
     :return: `rmse`, `mae`, `r2` and the `coverage` of 95% intervals. `r2` is NaN if y does not vary.
     """
+    from sklearn import metrics
+
     y, mean, std = _same_shape(y=y, mean=mean, std=std)
     if y.size != len(y):
         raise ValueError(f"Score one target at a time, since their units differ. y has shape {y.shape}.")

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import integrate, stats
-from sklearn.metrics import roc_auc_score
+from scipy.special import ndtri
 
 _PAIRS_AT_ONCE = 2**22  # 32 MB for each matrix of pairs
 _TIED_RISKS = 1e-8  # as in scikit-survival
-_Z = stats.norm.ppf(0.975)
+_Z = ndtri(0.975)
 
 
 class Estimate(NamedTuple):
@@ -63,6 +62,8 @@ def kaplan_meier(y: np.ndarray, times: np.ndarray) -> np.ndarray:
     :param times: of any shape.
     :return: the share of the rows that has had no event until each time.
     """
+    from scipy import stats
+
     return stats.ecdf(stats.CensoredData.right_censored(y[:, 0], y[:, 1] == 0)).sf.evaluate(times)
 
 
@@ -119,6 +120,8 @@ def integrated_brier_score(y: np.ndarray, survival: np.ndarray, times: np.ndarra
     :param cause: from 1.
     :return: the `brier_scores`, averaged over the times at which some row is still followed.
     """
+    from scipy import integrate
+
     is_followed = times < y[:, 0].max()
     times = times[is_followed]
     if not len(times):
@@ -136,6 +139,8 @@ def time_dependent_auc(y: np.ndarray, incidence: np.ndarray, times: np.ndarray, 
     :param cause: from 1.
     :return: how often a row that has had the event by each time ranks above one that has not, [K]; NaN without both.
     """
+    from sklearn.metrics import roc_auc_score
+
     weights = _censoring_weights(y, times)
     is_case = _is_case(y, times, cause)
     scores = np.full(len(times), np.nan)

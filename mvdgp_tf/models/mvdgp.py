@@ -369,6 +369,12 @@ class MvDGP(KerasFiles, ViewModel):
             layers[key] = self.inference.posterior(layer, dtype, self.prediction_samples, many_samples)
         return PASSES[self.propagation](self.stacks, layers, self.fixed_draws(dtype)).for_prediction()
 
+    def posterior_variables(self) -> list[tf.Variable]:
+        if self.propagation == "samples":
+            return self.all_variables()
+        # A graph reads the default model's other parts as it runs.
+        return self.cached("layers' variables", lambda: [part for layer in self.gp_layers for part in layer.variables])
+
     def _samples_at(self, key: str) -> int:
         return 1 if self.propagation == "moments" or key in self.stacks.first_keys else self.prediction_samples
 

@@ -1,14 +1,16 @@
 """The `.keras` file: a zip of JSON and arrays, from which no code is ever run.
 
 A class takes part by its entry in `KINDS`, and two methods: `to_archive()`, which returns JSON-ready settings and
-named arrays, and the class method `from_archive(config, arrays)`.
+named arrays, and the class method `from_archive(config, arrays)`. With a method `to_graph()`, its file also carries its
+ONNX export.
 """
 
 import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -24,6 +26,9 @@ FORMAT = "mvdgp_tf"
 FORMAT_VERSION = 3
 WEIGHTS = "weights"
 """The kind of a file that holds only variables."""
+MOST_BYTES_WITH_GRAPH = 16_000_000
+"""Of a model's arrays. A graph repeats them, so a larger model's file has none."""
+_GRAPH = "prediction.onnx"
 
 KINDS = {
     "MvDGP": "mvdgp_tf.models.mvdgp",
@@ -37,14 +42,19 @@ Arrays = dict[str, np.ndarray]
 File = str | PathLike[str] | IO[bytes]
 
 
-def save(item: Any, path: str | PathLike[str], **options: Any) -> None:
+def save(item: Any, path: str | PathLike[str], notes: Mapping[str, Any] | None = None, **options: Any) -> None:
     """Write an estimator or a model. A failure leaves an existing file whole.
 
     :param item: of one of the `KINDS`.
     :param path: of the file.
+    :param notes: JSON to add to its settings, which `load` passes over.
     :param options: for its `to_archive`.
     """
-    write(path, _kind(item), *item.to_archive(**options))
+    kind = _kind(item)
+    config, arrays = item.to_archive(**options)
+    is_small = sum(array.nbytes for array in arrays.values()) <= MOST_BYTES_WITH_GRAPH
+    graph = item.to_graph() if is_small and hasattr(item, "to_graph") else None
+    write(path, kind, {**config, **(notes or {})}, arrays, graph)
 
 
 def load(path: File) -> Any:
@@ -86,17 +96,20 @@ def loads(data: bytes) -> Any:
     return load(io.BytesIO(data))
 
 
-def write(path: str | PathLike[str], kind: str, config: Any, arrays: Mapping[str, np.ndarray]) -> None:
+def write(
+    path: str | PathLike[str], kind: str, config: Any, arrays: Mapping[str, np.ndarray], graph: bytes | None = None
+) -> None:
     """Write any file of this format, whole or not at all.
 
     :param path: of the file. Its folder is made if need be.
     :param kind: says what it holds.
     :param config: JSON.
     :param arrays: by name.
+    :param graph: the model's ONNX export, for `read_graph`.
     """
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with atomic_path(path) as temporary:
-        _pack(temporary, kind, config, arrays)
+        _pack(temporary, kind, config, arrays, graph)
 
 
 def read(path: File) -> tuple[str, Any, Arrays]:
@@ -105,6 +118,29 @@ def read(path: File) -> tuple[str, Any, Arrays]:
     :param path: its name, or the open file.
     :return: its kind, its JSON and its arrays.
     """
+    with _opened(path) as (archive, metadata):
+        arrays = {
+            name: np.load(io.BytesIO(archive.read(f"arrays/{index}.npy")), allow_pickle=False)
+            for index, name in enumerate(metadata["arrays"])
+        }
+        kind = str(metadata["kind"])
+        return migrations.OLD_KINDS.get(kind, kind), json.loads(archive.read("config.json")), arrays
+
+
+def read_graph(path: File) -> tuple[Any, bytes | None]:
+    """Read what it takes to predict without TensorFlow.
+
+    :param path: a file's name, or the open file.
+    :return: its JSON; and its ONNX export, if it has one.
+    """
+    with _opened(path) as (archive, _):
+        graph = archive.read(_GRAPH) if _GRAPH in archive.namelist() else None
+        return json.loads(archive.read("config.json")), graph
+
+
+@contextmanager
+def _opened(path: File) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
+    """The zip and its checked metadata. Whatever is found damaged while it is open becomes a `ValueError`."""
     if isinstance(path, str | PathLike) and Path(path).is_dir():
         raise ValueError(f"{path} is a folder, not a saved model. An export is opened with tf.saved_model.load.")
     try:
@@ -117,12 +153,7 @@ def read(path: File) -> tuple[str, Any, Arrays]:
                     f"{path} has format version {metadata['format_version']}, newer than the {FORMAT_VERSION} that "
                     "this release reads. Upgrade mvdgp_tf."
                 )
-            arrays = {
-                name: np.load(io.BytesIO(archive.read(f"arrays/{index}.npy")), allow_pickle=False)
-                for index, name in enumerate(metadata["arrays"])
-            }
-            kind = str(metadata["kind"])
-            return migrations.OLD_KINDS.get(kind, kind), json.loads(archive.read("config.json")), arrays
+            yield archive, metadata
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is truncated, damaged or not a saved model: {error}.") from error
 
@@ -134,14 +165,17 @@ def _kind(item: Any) -> str:
     return kind.__name__
 
 
-def _pack(file: Any, kind: str, config: Any, arrays: Mapping[str, np.ndarray]) -> None:
+def _pack(file: Any, kind: str, config: Any, arrays: Mapping[str, np.ndarray], graph: bytes | None = None) -> None:
     metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__, "kind": kind}
-    with zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("metadata.json", json.dumps({**metadata, "arrays": list(arrays)}))
-        archive.writestr("config.json", json.dumps(config), zipfile.ZIP_DEFLATED)
+        archive.writestr("config.json", json.dumps(config))
+        if graph is not None:
+            archive.writestr(_GRAPH, graph)
         for index, array in enumerate(arrays.values()):
             with archive.open(f"arrays/{index}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                # By columns, the points of a sparse view are long runs of one value.
+                np.save(member, np.asfortranarray(array) if np.ndim(array) == 2 else array, allow_pickle=False)
 
 
 def restore(variables: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

@@ -131,15 +131,13 @@ def write_onnx(
             names = input_names([schema.name for schema in schemas], output_names)
             _rename(model, names, output_names)
             onnx.helper.set_model_props(model, {DESCRIPTION_KEY: describe(names)})
-            content = model.SerializeToString()
             two_rows = {name: np.zeros((2, schema.width)) for name, schema in zip(names, schemas, strict=True)}
-            _try_out(content, two_rows)
+            _simplify_and_try_out(model, draft, two_rows)
         except Exception as error:  # the converter and the runtime raise many types
             raise ValueError(
                 f"This model has no ONNX form, which a kernel, layer or likelihood of your own can cause. "
                 f"Export it as a SavedModel instead. {type(error).__name__}: {str(error)[:300]}"
             ) from error
-        draft.write_bytes(content)
 
 
 def _converted(function: tf.types.experimental.PolymorphicFunction, specs: list[tf.TensorSpec]) -> onnx.ModelProto:
@@ -159,8 +157,6 @@ def _converted(function: tf.types.experimental.PolymorphicFunction, specs: list[
             opset=_OPSET,
             custom_ops={substitute.name: _DOMAIN for substitute in substitutes},
             extra_opset=[onnx.helper.make_opsetid(_DOMAIN, 1)],
-            # That one turns a mean into a pooling, which ONNX Runtime has in float32 only.
-            skipped_optimizers=["global_pool_optimizer"],
         )
     model.functions.extend(substitutes)
     model = inliner.inline_local_functions(model)
@@ -196,11 +192,15 @@ def _rename(model: onnx.ModelProto, inputs: Sequence[str], outputs: Sequence[str
     visit(model.graph)
 
 
-def _try_out(content: bytes, inputs: Mapping[str, np.ndarray]) -> None:
+def _simplify_and_try_out(model: onnx.ModelProto, path: Path, inputs: Mapping[str, np.ndarray]) -> None:
+    """ONNX Runtime writes the file. At its basic level it only folds constants and drops what is not needed."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(path)
+    options.add_session_config_entry("session.save_model_format", "ONNX")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     session.run(None, inputs)
 
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from mvdgp_tf.data.schema import ViewSchema, encode
 from mvdgp_tf.data.views import AnyViews, Matrix
+from mvdgp_tf.persistence import archive
 from mvdgp_tf.persistence.signature import DESCRIPTION, DESCRIPTION_KEY, is_onnx
 
 Outputs = dict[str, np.ndarray]
@@ -27,16 +28,18 @@ class Exported:
 
     :param path: An ONNX file, or a SavedModel's folder.
     :param threads: How many share the work of one call on an ONNX file; by default one for each core.
+    :param graph: The contents of an ONNX file, if `path` only carries it.
     """
 
-    def __init__(self, path: str | PathLike[str], threads: int = 0) -> None:
+    def __init__(self, path: str | PathLike[str], threads: int = 0, graph: bytes | None = None) -> None:
         self.path = Path(path)
         if not self.path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
         if is_onnx(path) and find_spec("onnxruntime") is None:
             raise ImportError("An ONNX file needs ONNX Runtime. Run: pip install onnxruntime")
         try:
-            text, self._graph = _open_onnx(self.path, threads) if is_onnx(path) else _open_saved_model(self.path)
+            is_folder = graph is None and not is_onnx(path)
+            text, self._graph = _open_saved_model(self.path) if is_folder else _open_onnx(graph or self.path, threads)
             self.description: dict[str, Any] = json.loads(text or "{}")
             self.inputs = {name: ViewSchema.from_config(x) for name, x in self.description.get("inputs", {}).items()}
         except Exception as error:  # the runtimes and protobuf raise many types for a damaged file
@@ -71,11 +74,22 @@ class Exported:
         return {name: np.concatenate([part[name] for part in parts]) for name in sorted(parts[0])}
 
 
+def carried_export(path: Path, threads: int = 0) -> tuple[Any, Exported | None]:
+    """Open the export that a saved model carries, which spares the import of TensorFlow.
+
+    :param path: A `.keras` file.
+    :param threads: As for `Exported`.
+    :return: The file's JSON; and the export, if there is one and ONNX Runtime is installed.
+    """
+    config, graph = archive.read_graph(path)
+    return config, Exported(path, threads, graph) if graph is not None and find_spec("onnxruntime") else None
+
+
 def _dense(rows: Matrix) -> np.ndarray:
     return np.ascontiguousarray(rows.toarray() if sparse.issparse(rows) else rows, np.float64)
 
 
-def _open_onnx(path: Path, threads: int) -> tuple[str | None, _Graph]:
+def _open_onnx(path: Path | bytes, threads: int) -> tuple[str | None, _Graph]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -59,13 +59,13 @@ def mirrored(folder):
     )
     two = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     central = tf.distribute.experimental.CentralStorageStrategy(["CPU:0", "CPU:1"], "CPU:2")
-    # TensorFlow's default collectives can't serve groups of two sizes in one process.
-    three = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"], tf.distribute.ReductionToOneDevice())
+    three = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"])
+    two_again = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])  # TensorFlow numbers its collectives as the first's
     other = {"method": "adam", "gaps": True, "natural_gradient": True}
     np.savez(folder / "central.npz", *all_stages(central))
     np.savez(folder / "2.npz", *all_stages(two, compiled={"jit_compile": True, "steps_per_execution": 2}))
     np.savez(folder / "3.npz", *all_stages(three))
-    np.savez(folder / "other.npz", *all_stages(two, **other))
+    np.savez(folder / "other.npz", *all_stages(two_again, **other))
     fitted = estimator(strategy=two).fit(VIEWS, LABELS)
     fitted.save(folder / "model.keras")
     fitted.export(folder / "export")

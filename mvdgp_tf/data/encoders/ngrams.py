@@ -5,16 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import regex
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 
 from mvdgp_tf.data.frames import NamedSparse, take_rows
 from mvdgp_tf.data.schema.categories import FEWEST_HOLDERS, find_common
+
+if TYPE_CHECKING:
+    from sklearn.feature_extraction.text import TfidfVectorizer
 
 # The commonest are kept. The model stores its inducing points densely, so its file grows with these numbers.
 _MOST_WORDS = 5000
@@ -54,6 +56,8 @@ def _learn_block(
     texts: Sequence[str], groups: np.ndarray | None, options: dict[str, Any], size: int
 ) -> tuple[list[str], list[float]]:
     """The `size` commonest n-grams that may be stored, and their inverse document frequencies."""
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+
     vectorizer = CountVectorizer(dtype=np.float64, **options)
     try:
         counts = vectorizer.fit_transform(texts)  # [N, n-grams]
@@ -107,7 +111,9 @@ class NGrams:
         return cls([words, pieces], [word_weights, piece_weights], splits_any_script=True)
 
     @cached_property
-    def _vectorizers(self) -> list[TfidfVectorizer]:
+    def _vectorizers(self) -> list["TfidfVectorizer"]:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
         vectorizers = []
         options_by_block = _vectorizer_options(self.splits_any_script)
         for options, vocabulary, weights in zip(options_by_block, self.vocabularies, self.weights, strict=True):

@@ -18,7 +18,7 @@ UNFAMILIAR_P = 0.05
 _CELLS_AT_ONCE = 1_000_000
 _NAMED = 3  # cells or columns in a message
 _FEWEST_ROWS = 10  # of a batch that can be called shifted
-_MOST_ROWS = 500  # that are read to tell
+_MOST_ROWS = 300  # that are read to tell
 _FALSE_ALARMS = 1e-4  # the chance, by view and test, that a clean batch is called shifted
 _LEAST_SHIFT = 0.5  # in standard deviations
 _LEAST_UNFAMILIAR_SHARE = 0.4
@@ -135,12 +135,15 @@ def column_shifts(screen: Screen, schema: ViewSchema, raw: np.ndarray) -> tuple[
     :return: the shifts in standard deviations, [R]; and which are both large and beyond chance.
     """
     x = one_hot(schema, raw)
-    w = np.ma.masked_invalid(screen.squashed(x))
+    w = screen.squashed(x)
+    is_known = ~np.isnan(w)
+    known = np.maximum(is_known.sum(0), 1)
+    w[~is_known] = 0.0
     spread = np.where(screen.spread > 0, screen.spread, np.inf)
-    means = w.mean(0).filled(0.0)
-    variances = np.maximum(w.var(0).filled(0.0), spread**2)
+    means = w.sum(0) / known
+    variances = np.maximum(np.einsum("nd,nd->d", w, w) / known - means**2, spread**2)
     rows, groups = screen.rows
-    independent = np.maximum(w.count(0) * groups / rows, 1.0)
+    independent = np.maximum(known * groups / rows, 1.0)
     t = means / np.sqrt(variances / independent + variances / groups)
     freedom = np.maximum(independent + groups - 2, 1.0)
     is_clear = 2 * special.stdtr(freedom, -np.abs(t)) * len(t) < _FALSE_ALARMS

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-import scipy.io
 from scipy import sparse
 
 from mvdgp_tf.data.tables.hdf5 import read_hdf5
@@ -24,6 +23,8 @@ def load_variables(source: str, path: Path, options: ReadOptions) -> dict[str, A
     :param options: the size limit.
     :return: arrays by name. A cell array is an array of objects, and the field of a struct is called STRUCT.FIELD.
     """
+    import scipy.io
+
     if path.suffix.lower() == ".npz":
         with parsing(source, "an npz file"):
             options.check_zip(path, source=source)

@@ -20,7 +20,6 @@ from mvdgp_tf.data.tables.delimited import TextFile
 from mvdgp_tf.data.tables.options import ReadOptions, TableError, parsing
 from mvdgp_tf.data.tables.parquet import read_parquet
 from mvdgp_tf.data.tables.table import Table
-from mvdgp_tf.data.tables.workbook import read_sheet
 from mvdgp_tf.data.text import listed
 
 PathLike = str | os.PathLike[str]
@@ -85,6 +84,8 @@ def read_file(
         if suffix == ".parquet":
             table = read_parquet(source, plain, options)
         elif suffix == ".xlsx":
+            from mvdgp_tf.data.tables.workbook import read_sheet  # its library is slow to import
+
             table = read_sheet(source, plain, sheet, options, id_column)
         else:
             table = TextFile(source, plain, options, id_column).table(is_text)

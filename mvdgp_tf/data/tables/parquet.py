@@ -5,14 +5,17 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset as ds
 
 from mvdgp_tf.data.matching import is_counter
 from mvdgp_tf.data.tables.options import ReadOptions, TableError, parsing
 from mvdgp_tf.data.tables.table import Table
+
+if TYPE_CHECKING:
+    import pyarrow.dataset as ds
 
 _ROWS_AT_ONCE = 4096
 
@@ -25,6 +28,8 @@ def read_parquet(source: str, path: Path, options: ReadOptions) -> Table:
     :param options: the size limit.
     :return: every column that any part has. It is empty in the rows of the parts that lack it.
     """
+    import pyarrow.dataset as ds
+
     with parsing(source, "a Parquet file or a folder of them"):
         dataset = ds.dataset(path, partitioning="hive")
         parts = sorted(dataset.get_fragments(), key=_natural_order)
@@ -42,7 +47,7 @@ def read_parquet(source: str, path: Path, options: ReadOptions) -> Table:
     return Table.of(source, frame, index)
 
 
-def _natural_order(part: ds.FileFragment) -> str:
+def _natural_order(part: "ds.FileFragment") -> str:
     """Part 2 comes before part 10."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), part.path)
 
@@ -72,7 +77,7 @@ def _common_type(types: Sequence[pa.DataType]) -> pa.DataType:
         return pa.string()  # and the cells decide, as in a text file
 
 
-def _read_parts(source: str, parts: Sequence[ds.FileFragment], schema: pa.Schema, options: ReadOptions) -> pa.Table:
+def _read_parts(source: str, parts: Sequence["ds.FileFragment"], schema: pa.Schema, options: ReadOptions) -> pa.Table:
     batches = []
     size = 0
     for part in parts:

@@ -7,9 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import openpyxl
 import pandas as pd
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
 from mvdgp_tf.data.atomic import atomic_path
 from mvdgp_tf.data.tables.cells import is_number
@@ -79,6 +77,8 @@ def _write_delimited(frame: pd.DataFrame, path: Path, delimiter: str) -> None:
 
 
 def _check_fits_sheet(frame: pd.DataFrame, path: object) -> None:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
     advice = "Write CSV or Parquet instead."
     if len(frame) >= _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
         raise ValueError(f"Cannot write {path}: a table of shape {frame.shape} does not fit on a sheet. {advice}")
@@ -88,6 +88,8 @@ def _check_fits_sheet(frame: pd.DataFrame, path: object) -> None:
 
 
 def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
+    import openpyxl
+
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
     sheet.append([_sheet_cell(sheet, name) for name in frame.columns])
@@ -97,6 +99,8 @@ def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _sheet_cell(sheet: Any, value: Any) -> Any:
+    from openpyxl.cell.cell import WriteOnlyCell
+
     if pd.isna(value):
         return None
     if isinstance(value, str) or (isinstance(value, float) and math.isinf(value)):

@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import accuracy_score, confusion_matrix
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import column_or_1d
 
 from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.text import as_text, listed
@@ -41,6 +38,8 @@ class Classes(Outcome, name="classes"):
 
     @classmethod
     def check_choice(cls, y: PerRow, is_chosen: bool) -> None:
+        from sklearn.utils.validation import column_or_1d
+
         if np.asarray(y).shape[1:] == (1,):
             column_or_1d(y, warn=True)  # only its warning, since y must keep its index
 
@@ -80,6 +79,8 @@ class Classes(Outcome, name="classes"):
         return "bernoulli" if len(self.names) == 2 else "softmax"
 
     def class_weights(self, choice: Mapping[Any, float] | str, source: Source) -> np.ndarray:
+        from sklearn.utils.class_weight import compute_class_weight
+
         parts = source.parts(source.chunk_size)
         totals = sum(np.bincount(part.y[:, 0], part.weights, len(self.names)) for part in parts)
         weights = compute_class_weight(choice, classes=self.names, y=self.names, sample_weight=totals)
@@ -96,9 +97,13 @@ class Classes(Outcome, name="classes"):
 
     def score(self, y: np.ndarray, prediction: np.ndarray, weights: np.ndarray) -> float:
         """The accuracy."""
+        from sklearn.metrics import accuracy_score
+
         return float(accuracy_score(y, prediction.argmax(1), sample_weight=weights))
 
     def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
+        from sklearn.metrics import confusion_matrix
+
         probabilities = outputs["probabilities"]
         codes = np.arange(len(self.names))
         confusion = confusion_matrix(y, probabilities.argmax(1), labels=codes)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from scipy.special import ndtr, ndtri
 
 from mvdgp_tf.data.text import listed
@@ -54,11 +53,15 @@ class Counts(Numbers, name="counts"):
 
         A count with a residual within the limit lies between the limit's quantiles, so the guarantee holds.
         """
+        from scipy import stats
+
         predicted = stats.nbinom(*nbinom_arguments(outputs["mean"], outputs["variance"]))
         middle = (predicted.cdf(y - 1) + predicted.cdf(y)) / 2
         return np.abs(ndtri(middle.clip(_LEAST_TAIL, 1 - _LEAST_TAIL)))
 
     def intervals(self, outputs: Outputs, coverage: float, limits: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        from scipy import stats
+
         tail = (1 - coverage) / 2 if limits is None else ndtr(-limits)
         predicted = stats.nbinom(*nbinom_arguments(outputs["mean"], outputs["variance"]))
         return np.maximum(predicted.ppf(tail), 0.0), predicted.isf(tail)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import cohen_kappa_score
 
 from mvdgp_tf.data.frames import to_native
 from mvdgp_tf.data.text import as_text, listed
@@ -67,6 +66,8 @@ class Grades(Classes, name="grades"):
         return f"classification into {len(self.names):,} ordered grades"
 
     def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
+        from sklearn.metrics import cohen_kappa_score
+
         predicted = outputs["probabilities"].argmax(1)
         kappa = np.nan
         if np.ptp(np.r_[y, predicted]):

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.metrics import confusion_matrix, log_loss
 
 from mvdgp_tf.data.targets import check_labels, is_label_matrix, is_one_hot, numeric_targets
 from mvdgp_tf.data.text import listed
@@ -67,6 +66,8 @@ class Labels(Outcome, name="labels"):
         return float(np.average(~_is_wrong(y, prediction).any(1), weights=weights))
 
     def scores(self, y: np.ndarray, outputs: Outputs) -> dict[str, Any]:
+        from sklearn.metrics import log_loss
+
         probabilities = outputs["probabilities"]
         is_known = ~np.isnan(y)
         confusion = np.array([_confusion(*label) for label in zip(y.T, probabilities.T, strict=True)])  # [L, 2, 2]
@@ -143,6 +144,8 @@ def _is_wrong(y: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 
 def _confusion(y: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """[2, 2], for one label."""
+    from sklearn.metrics import confusion_matrix
+
     is_known = ~np.isnan(y)
     if not is_known.any():
         return np.zeros((2, 2), int)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
-from sklearn.metrics import r2_score
 
 from mvdgp_tf.data.targets import is_label_matrix, numeric_targets
 from mvdgp_tf.data.views import PerRow
@@ -91,6 +90,8 @@ class Numbers(Outcome, name="numbers"):
 
     def score(self, y: np.ndarray, prediction: np.ndarray, weights: np.ndarray) -> float:
         """R², averaged over the targets, each on the rows that have it."""
+        from sklearn.metrics import r2_score
+
         by_target = [
             r2_score(y[rows, place], prediction[rows, place], sample_weight=weights[rows])
             for place, rows in enumerate(~np.isnan(y.T))
