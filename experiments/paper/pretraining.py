@@ -1,11 +1,15 @@
-"""Held-out log loss against time, with and without pre-training, whose own time counts.
+"""The time to a given held-out log loss, with and without pre-training, whose own time counts.
 
 python -m experiments.paper.pretraining
+python -m experiments.paper.pretraining --tasks Wisconsin --models "the paper's settings"
+
+The target is within 5% of the lowest log loss that the fit without pre-training ever reaches.
 """
 
 import argparse
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -15,39 +19,64 @@ from experiments.paper.methods import PAPER_MODEL, PAPER_TRAINING
 from experiments.records import RESULTS, Records, in_new_process, markdown
 
 _PAPER = PAPER_MODEL | PAPER_TRAINING
-# Without pre-training, a fit gets more epochs, to make up for most of the time that it saves.
-RUNS: dict[str, dict[str, Any]] = {
-    "paper's settings, pre-trained": _PAPER | {"pretrain": "adam"},
-    "paper's settings, not pre-trained": _PAPER | {"pretrain": False, "epochs": 300},
-    "guided": {"pretrain": "closed_form"},
-    "guided, not pre-trained": {"pretrain": False, "epochs": 150},
+MODELS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "our settings": ({"pretrain": "closed_form"}, {"pretrain": False, "early_stopping": False}),
+    "the paper's settings": (_PAPER | {"pretrain": "adam"}, _PAPER | {"pretrain": False, "epochs": 300}),
 }
+"""The options with pre-training, and those without."""
+_TEST_ROWS = 2000
+_SLACK = 1.05
 
 
-def measure(task: str, run: str) -> dict[str, Any]:
+def measure(task: str, options: dict[str, Any], rows: int) -> dict[str, Any]:
     views, y, test_views, test_y = classification.split(*classification.load(task), repeat=0, fold=0)
-    curve = Curve(test_y)
-    follow_fit(curve, views, y, test_views, **RUNS[run] | {"prediction_samples": 32})
+    generator = np.random.default_rng(0)
+    train = generator.permutation(len(y))[:rows]
+    test = generator.permutation(len(test_y))[:_TEST_ROWS]
+    curve = Curve(test_y[test])
+    follow_fit(
+        curve,
+        classification.take(views, train),
+        y[train],
+        classification.take(test_views, test),
+        **options | {"prediction_samples": 8},
+    )
     return {"points": curve.points}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", choices=classification.TASKS, default=["Washington", "Wisconsin"])
-    tasks = parser.parse_args().tasks
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tasks", nargs="+", choices=classification.TASKS, default=["MFeat", "C-1"])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=["our settings"])
+    parser.add_argument("--rows", type=int, default=10_000, help="the most training rows")
+    arguments = parser.parse_args()
     records = Records("pretraining")
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     table = []
-    for task, axes in zip(tasks, figure.subplots(1, len(tasks), squeeze=False)[0], strict=True):
-        for index, run in enumerate(RUNS):
-            points = pd.DataFrame(
-                records.once({"task": task, "run": run}, in_new_process, measure, task, run)["points"]
-            )
-            style = {"color": f"C{index // 2}", "linestyle": "--" if index % 2 else "-"}
-            axes.semilogx(points["seconds"], points["log loss"], label=run, **style)
-            table.append({"task": task, "run": run, **points.iloc[-1], "lowest log loss": points["log loss"].min()})
+    for task, axes in zip(arguments.tasks, figure.subplots(1, len(arguments.tasks), squeeze=False)[0], strict=True):
+        for index, model in enumerate(arguments.models):
+            curves = {}
+            for start, options in zip(("pre-trained", "not pre-trained"), MODELS[model], strict=True):
+                key = {"task": task, "model": model, "start": start, "rows": arguments.rows}
+                curves[start] = pd.DataFrame(
+                    records.once(key, in_new_process, measure, task, options, arguments.rows)["points"]
+                )
+            target = _SLACK * curves["not pre-trained"]["log loss"].min()
+            for (start, points), style in zip(curves.items(), ("-", "--"), strict=True):
+                axes.loglog(points["seconds"], points["log loss"], style, color=f"C{index}", label=f"{model}, {start}")
+                reached = points["seconds"][points["log loss"] <= target].min()
+                lowest = points["log loss"].min()
+                table.append(
+                    {
+                        "task": task,
+                        "run": f"{model}, {start}",
+                        "target": target,
+                        "seconds to it": reached,
+                        "lowest": lowest,
+                    }
+                )
         axes.set(title=task, xlabel="seconds since the call to fit", ylabel="held-out log loss")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(RUNS))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(RESULTS / "pretraining.png", dpi=90)
     print(markdown(pd.DataFrame(table).round(3)))
 
