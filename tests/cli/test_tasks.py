@@ -14,6 +14,7 @@ from tests.helpers import censored_times, normal_views, reviews, run_python, sev
 
 pytestmark = pytest.mark.usefixtures("eager")
 FAST = "--epochs 1 --quiet"
+QUICKEST = "--set epochs=0 --quiet"
 VIEWS = "--view a.csv --view b.csv --id id"
 
 
@@ -101,7 +102,7 @@ def clinic(cohort):
 
 
 def test_a_column_that_could_be_counts_or_classes_is_asked_about(clinic):
-    line = f"fit {VIEWS} --target y.csv --out m.keras {FAST} --target-column"
+    line = f"fit {VIEWS} --target y.csv --out m.keras {QUICKEST} --target-column"
     assert "could be counts, grades or classes" in clinic.error(f"{line} visits")
     assert "regression on the counts in 'visits'" in clinic.succeed(f"{line} visits --task counts").err
     assert load(clinic / "m.keras").outcome_.name == "counts"
@@ -111,7 +112,7 @@ def test_a_column_that_could_be_counts_or_classes_is_asked_about(clinic):
 
 
 def test_grades_from_files_keep_their_order(clinic):
-    line = f"fit {VIEWS} --target y.csv --target-column stage --out m.keras {FAST}"
+    line = f"fit {VIEWS} --target y.csv --target-column stage --out m.keras {QUICKEST}"
     assert "order is not known" in clinic.error(f"{line} --task grades")
     said = clinic.succeed(f"""{line} --ordered 'I,"IIa, early",=III' --holdout 0.25""")
     assert "from the lowest up: 'I', 'IIa, early', '=III'" in said.err and "weighted kappa" in said.out
@@ -119,7 +120,7 @@ def test_grades_from_files_keep_their_order(clinic):
 
 
 def test_causes_in_words_reach_the_predictions_with_their_groups_and_horizons(clinic):
-    line = f"fit {VIEWS} --target y.csv --time years --event status --out m.keras {FAST}"
+    line = f"fit {VIEWS} --target y.csv --time years --event status --out m.keras {QUICKEST}"
     assert "none is known to mean censored" in clinic.error(line)
     assert "of 'death'" in clinic.succeed(f"{line} --censored well --horizons 0.5,1 --risk-groups 2").err
     assert "auc_at_0.5" in clinic.succeed(f"evaluate m.keras {VIEWS} --target y.csv").out

@@ -118,13 +118,15 @@ def test_the_default_model_beats_the_linear_one_and_its_intervals_cover(model, e
         MvDGPRegressor(likelihood="negative_binomial").fit(TRAIN, counts(TRAIN) / 2)
 
 
-def test_counts_are_explained_reported_saved_and_exported(model, tmp_path):
+def test_counts_are_explained_reported_saved_and_exported(model, tmp_path, eager):
     rows = {name: view[:40] for name, view in NEW.items()}
     assert np.corrcoef(model.explain(rows).columns["b"][:, 1], rows["b"][:, 1])[0, 1] > 0.8
     write_report(model, rows, counts(rows), show_rows=True, path=tmp_path / "r.html")
     assert "regression on 1 count" in (tmp_path / "r.html").read_text(encoding="utf-8")
     model.save(tmp_path / "m.keras")
+    tf.config.run_functions_eagerly(False)
     load(tmp_path / "m.keras").export(tmp_path / "m.onnx")
+    tf.config.run_functions_eagerly(True)
     outputs = Exported(tmp_path / "m.onnx")(rows)
     expected = model.predict(rows, return_std=True)
     np.testing.assert_allclose([outputs["mean"][:, 0], outputs["variance"][:, 0] ** 0.5], expected, rtol=1e-5)

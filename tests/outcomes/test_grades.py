@@ -99,7 +99,7 @@ def test_the_order_is_kept_and_the_scores_count_in_grades(model, eager):
     np.testing.assert_allclose(nothing, np.bincount(codes(TRAIN)) / 200, atol=0.03)
 
 
-def test_grades_are_explained_reported_saved_and_exported(model, tmp_path):
+def test_grades_are_explained_reported_saved_and_exported(model, tmp_path, eager):
     rows = {name: view[:40] for name, view in NEW.items()}
     explanation = model.explain(rows)
     np.testing.assert_allclose(explanation.columns["a"].sum(1), explanation.views["a"], atol=1e-9)
@@ -109,7 +109,9 @@ def test_grades_are_explained_reported_saved_and_exported(model, tmp_path):
     assert "Weighted kappa" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
     model.save(tmp_path / "m.keras")
+    tf.config.run_functions_eagerly(False)
     load(tmp_path / "m.keras").export(tmp_path / "m.onnx")
+    tf.config.run_functions_eagerly(True)
     outputs = Exported(tmp_path / "m.onnx")({"a": rows["a"]})
     np.testing.assert_allclose(outputs["probabilities"], model.predict_proba({"a": rows["a"]}), atol=1e-6)
     assert outputs["label"].tolist() == model.predict({"a": rows["a"]}).tolist()

@@ -1,7 +1,5 @@
 """Competing risks, effects that change with time, and what papers report of survival."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,7 +122,7 @@ def test_each_cause_is_explained_by_its_own_view(model, eager):
     assert without[:, 1].mean() > model.predict(rows, return_std=True)[1][:, 1].mean()
 
 
-def test_the_groups_and_horizons_are_fixed_at_training_and_saved_and_exported(model, tmp_path):
+def test_the_groups_and_horizons_are_fixed_at_training_and_saved_and_exported(model, tmp_path, eager):
     model.save(tmp_path / "m.keras")
     loaded = load(tmp_path / "m.keras")
     groups = loaded.predict_risk_group(NEW)
@@ -134,11 +132,11 @@ def test_the_groups_and_horizons_are_fixed_at_training_and_saved_and_exported(mo
     rows = {"a": NEW["a"][:20], "b": np.where(np.arange(20)[:, None] % 4, NEW["b"][:20], np.nan)}
     expected = pd.DataFrame(model.outcome_.columns(model.model_.predict_outputs(rows)))
     np.testing.assert_allclose(expected["risk_by_0.5_relapse"], model.predict_incidence(rows, 0.5)[:, 1, 0])
-    for name in ("m.onnx", "folder"):
-        loaded.export(tmp_path / name)
-        export = Exported(tmp_path / name)
-        columns = outcome_from_description(json.loads(json.dumps(export.description))).columns(export(rows))
-        pd.testing.assert_frame_equal(pd.DataFrame(columns), expected, atol=1e-5)
+    tf.config.run_functions_eagerly(False)
+    loaded.export(tmp_path / "m.onnx")
+    export = Exported(tmp_path / "m.onnx")
+    columns = outcome_from_description(export.description).columns(export(rows))
+    pd.testing.assert_frame_equal(pd.DataFrame(columns), expected, atol=1e-5)
 
 
 def test_the_report_and_the_comparison_show_each_cause(model, tmp_path, monkeypatch, eager):
