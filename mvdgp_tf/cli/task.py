@@ -98,7 +98,7 @@ def _outcome_options(arguments: Namespace) -> dict[str, Any]:
 def _asked_outcome(arguments: Namespace, task: str | None) -> type[Outcome] | None:
     """The outcome that the options name, if any. It must suit the task, which is None if the user has not said."""
     options = _outcome_options(arguments) | dict(arguments.set)
-    asked = outcome_asked_for(options)
+    asked = outcome_asked_for(options) or OUTCOMES.get(arguments.task)
     if asked is None:
         return None
     if asked.field_names and arguments.time is None:
