@@ -22,6 +22,7 @@ from mvdgp_tf.data.summary import TargetSummary, summarise
 from mvdgp_tf.layers.svgp_twin import svgp_parameters
 from mvdgp_tf.learners import DEFAULT_LEARNERS, LEARNERS, JointFit, LearningTask
 from mvdgp_tf.learners.pilot import Pilot
+from mvdgp_tf.learners.task import sample_size
 from mvdgp_tf.outcomes.choosing import Judge, RowTrust
 from mvdgp_tf.outcomes.head import HEADS, Head
 from mvdgp_tf.outcomes.likelihoods import make_likelihood
@@ -33,6 +34,7 @@ from mvdgp_tf.recipes.stacking import shared_layer
 from mvdgp_tf.recipes.stacking.layers import build_model
 from mvdgp_tf.recipes.stacking.stack import stack_learners
 
+_MOST_JUDGED_CELLS = 2e8  # the pilot reads a sparse view densely
 _NAMED = 5  # wild targets in a warning
 
 
@@ -88,10 +90,14 @@ def _in_memory(problem: Problem, options: FitOptions) -> Problem:
 
 def _choose_scale(head: Head, y: np.ndarray, given: ScreenedRows, seed: int) -> RowTrust:
     """Let the head choose, and name the targets that it finds wild."""
-    pilot = Pilot(given.rows, given.screens, seed)
+    count = int(_MOST_JUDGED_CELLS / sum(schema.width for schema in given.rows.schemas))
+    judged = np.sort(np.random.default_rng(seed).permutation(len(y))[: max(count, sample_size(given.rows))])
+    sample = given.rows if len(judged) == len(y) else given.rows.take(judged)
+    judge = Judge(Pilot(sample, given.screens, seed).tuned_to, sample.weights, sample.group_numbers())
     descriptors = sum(screen.descriptor_count for screen in given.screens)
-    judge = Judge(pilot.tuned_to, given.rows.weights, given.rows.group_numbers())
-    trust = head.choose_scale(y, judge, descriptors)
+    trust = RowTrust(np.ones(len(y)), np.zeros(y.shape, bool))
+    trust.factors[judged], trust.is_wild[judged] = head.choose_scale(y[judged], judge, descriptors)
+
     rows, targets = np.nonzero(trust.is_wild)
     if len(rows):
         named = [f"{y[cell]:g} in row {given.rows.names[cell[0]]}" for cell in zip(rows, targets, strict=True)]

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from mvdgp_tf.data.one_hot import one_hot, source_columns
 from mvdgp_tf.data.schema import ViewSchema
@@ -76,19 +76,33 @@ def describe_wild_cells(screen: Screen, schema: ViewSchema, view: Matrix, labels
     :param labels: the rows' names, [N].
     :return: a sentence; empty if there are none.
     """
-    count = 0
-    named: list[str] = []
-    for start, raw in dense_chunks(view):
-        rows, columns = np.nonzero(screen.wild_cells(raw))
-        count += len(rows)
-        for row, column in list(zip(rows, columns, strict=True))[: _NAMED - len(named)]:
-            named.append(f"{raw[row, column]:g} in column {schema.column_name(column)!r} of row {labels[start + row]}")
-    if not count:
+    rows, columns = find_wild_cells(screen, view)
+    if not len(rows):
         return ""
+    named = [
+        f"{view[[row]][0, column]:g} in column {schema.column_name(column)!r} of row {labels[row]}"
+        for row, column in zip(rows[:_NAMED], columns[:_NAMED], strict=True)
+    ]
     return (
-        f"View {schema.name!r}: {count:,} cell(s) lie far outside the usual range and count as gaps: "
-        f"{', '.join(named)}{', ...' * (count > len(named))}."
+        f"View {schema.name!r}: {len(rows):,} cell(s) lie far outside the usual range and count as gaps: "
+        f"{', '.join(named)}{', ...' * (len(rows) > _NAMED)}."
     )
+
+
+def find_wild_cells(screen: Screen, view: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Search a whole view, without making a sparse one dense.
+
+    :param screen: the view's.
+    :param view: as numbers, [N, R].
+    :return: the rows and the columns of its wild cells.
+    """
+    if sparse.issparse(view):
+        cells = view.tocoo()
+        is_wild = screen._replace(fences=screen.fences[:, cells.col]).wild_cells(cells.data)
+        return cells.row[is_wild], cells.col[is_wild]
+    found = [np.argwhere(screen.wild_cells(raw)) + np.array([start, 0]) for start, raw in dense_chunks(view)]
+    rows, columns = np.concatenate([np.zeros((0, 2), int), *found]).T
+    return rows, columns
 
 
 def describe_shift(screen: Screen, schema: ViewSchema, view: Matrix, p_values: np.ndarray | None = None) -> str:

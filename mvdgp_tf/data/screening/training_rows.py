@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.data.screening.alerts import describe_wild_cells
+from mvdgp_tf.data.screening.alerts import describe_wild_cells, find_wild_cells
 from mvdgp_tf.data.screening.fitting import fit_screens
 from mvdgp_tf.data.screening.screen import Screen
 from mvdgp_tf.data.sources import Rows
@@ -55,13 +55,12 @@ class ScreenedRows(NamedTuple):
 
 def _filled(screen: Screen, schema: ViewSchema, view: Matrix) -> Matrix:
     """The view itself if it needs no change, since a copy may be large."""
-    filled = view
-    is_read = screen.typical_share > 0
-    for start, raw in dense_chunks(view):
-        is_gap = np.isnan(raw)
-        changed = np.flatnonzero(((is_gap & is_read).any(1) & ~is_gap.all(1)) | screen.wild_cells(raw).any(1))
-        if len(changed):
-            if filled is view:
-                filled = sparse.lil_matrix(view, dtype=float) if sparse.issparse(view) else as_dense(view).copy()
-            filled[start + changed] = screen.read(schema, raw[changed]).filled
+    numbers = np.delete(np.arange(schema.width), [*schema.ignored, *schema.categories])
+    has_gap = np.isnan(np.ravel((view if len(numbers) == schema.width else view[:, numbers]).sum(1)))
+    changed = np.union1d(np.flatnonzero(has_gap & ~missing_rows(view)), find_wild_cells(screen, view)[0])
+    if not len(changed):
+        return view
+    filled = sparse.lil_matrix(view, dtype=float) if sparse.issparse(view) else as_dense(view).copy()
+    for start, raw in dense_chunks(view[changed]):
+        filled[changed[start : start + len(raw)]] = screen.read(schema, raw).filled
     return filled.tocsr() if sparse.issparse(filled) else filled

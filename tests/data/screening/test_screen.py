@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from hypothesis import given, strategies
-from scipy import stats
+from scipy import sparse, stats
 
 from mvdgp_tf.data.screening import alerts
 from mvdgp_tf.data.screening.fitting import fit_screens
+from mvdgp_tf.data.screening.training_rows import ScreenedRows
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.layers.screen import IN_TENSORFLOW, ViewScreen
 
@@ -97,7 +98,7 @@ def test_a_code_in_the_training_rows_is_wild_too():
 def caught(screen, schema, batch):
     with warnings.catch_warnings(record=True) as found:
         warnings.simplefilter("always")
-        alerts.warn_of_unfamiliar_rows([screen], [schema], [batch], range(len(batch)))
+        alerts.warn_of_unfamiliar_rows([screen], [schema], [batch], range(batch.shape[0]))
     return [str(warning.message) for warning in found]
 
 
@@ -115,8 +116,22 @@ def test_a_shifted_batch_draws_one_warning_that_names_the_view_and_the_column(na
     assert "deviations: '5' (+" in message
 
 
-def test_a_wild_cell_is_named(narrow):
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_a_wild_cell_is_named(narrow, form):
     batch = correlated(20, 8, seed=1)
     batch[3, 2] = -999
-    (message,) = caught(*narrow, batch)
+    (message,) = caught(*narrow, form(batch))
     assert "-999 in column '2' of row 3" in message
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_the_training_rows_get_their_gaps_and_wild_cells_inferred_and_nothing_else_changes(form):
+    whole = correlated(300, 8)
+    x = whole.copy()
+    x[5, 1] = -999
+    x[6, 2] = x[7] = np.nan
+    with pytest.warns(UserWarning, match="-999 in column '1' of row 5"):
+        (filled,) = ScreenedRows.of(Rows.for_training({"blood": form(x)}), 0).rows.dense().views
+    np.testing.assert_array_equal(filled[x == whole], whole[x == whole])
+    np.testing.assert_allclose(filled[5:7], whole[5:7], atol=1.5)
+    assert np.isnan(filled[7]).all()
