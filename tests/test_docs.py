@@ -64,7 +64,8 @@ def test_the_manual_has_every_option(estimator, page):
 
 
 def test_the_manual_has_every_flag():
-    flags = re.findall(r'"(--[a-z-]+)"', (ROOT / "mvdgp_tf" / "cli" / "parser.py").read_text(encoding="utf-8"))
+    sources = [ROOT / "mvdgp_tf" / "cli" / name for name in ("parser.py", "flags.py", "latent_flags.py")]
+    flags = re.findall(r'"(--[a-z-]+)"', "".join(path.read_text(encoding="utf-8") for path in sources))
     text = (read("command-line.md") + read("serving.md")).replace("--no-views-alone", "--views-alone")
     assert set(flags) - set(re.findall(r"--[a-z-]+", text)) == set()
 

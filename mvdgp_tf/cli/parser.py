@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from mvdgp_tf import __version__
-from mvdgp_tf.cli import values
+from mvdgp_tf.cli import latent_flags, values
+from mvdgp_tf.cli.flags import add_data, add_output, add_settings
 from mvdgp_tf.serving import MAX_REQUEST_BYTES, MAX_ROWS
 
 _OVERVIEW = """\
@@ -50,102 +51,47 @@ def build_parser() -> ArgumentParser:
     command("demo", "cross-validate on a built-in data set, beside two baselines", "")
 
     fit = command("fit", "train a model on views and a target", f"{views} --target y.csv --id id --out model.keras")
-    _add_output(fit, "FILE", "the .keras file to write")
-    _add_data(fit, target_required=True)
+    add_output(fit, "FILE", "the .keras file to write")
+    add_data(fit, target_required=True)
     _add_task(fit)
     _add_training(fit)
 
     summary = "cross-validate beside chance, a tuned linear model, a forest and each view alone"
     compare = command("compare", summary, f"{views} --target y.csv --id id --out report.html")
-    _add_data(compare, target_required=True)
+    add_data(compare, target_required=True)
     _add_task(compare)
     _add_comparison(compare)
 
     example = f"model.keras {views} --out predictions.csv"
     predict = command("predict", "write each row's prediction and its uncertainty", example, takes_model=True)
-    _add_output(predict, "FILE", "the .csv, .tsv, .xlsx or .parquet file to write")
-    _add_data(predict, target_required=None)
+    add_output(predict, "FILE", "the .csv, .tsv, .xlsx or .parquet file to write")
+    add_data(predict, target_required=None)
 
     example = f"model.keras {views} --target y.csv"
     evaluate = command("evaluate", "score a model on rows whose target is known", example, takes_model=True)
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
-    _add_data(evaluate, target_required=True)
+    add_data(evaluate, target_required=True)
     _add_scored_rows(evaluate)
 
     summary = "write an HTML page of scores, markers and conflicts"
     report = command("report", summary, f"{example} --out report.html", takes_model=True)
-    _add_output(report, "FILE", "the .html file to write")
-    _add_data(report, target_required=False)
+    add_output(report, "FILE", "the .html file to write")
+    add_data(report, target_required=False)
     add = _add_scored_rows(report)
     add("--no-groups", action="store_true", help="take the rows as independent, though the fit had --groups")
     add("--show-rows", action="store_true", help="also list single rows, with their ids, outcomes and words")
 
-    for name, summary, table in (
-        ("embed", "find the factors that views share, with no target", "factors.csv"),
-        ("impute", "fill in the views' empty cells and missing rows", "filled.csv"),
-    ):
-        latent = command(name, summary, f"{views} --id id --out {table} --report report.html")
-        _add_output(latent, "FILE", "the .csv, .tsv, .xlsx or .parquet file to write")
-        _add_data(latent, target_required=None)
-        _add_latent(latent)
+    latent_flags.add_commands(command, views)
 
     example = "model.keras --out saved_models/model/1"
     export = command(
         "export", "write a SavedModel, or an ONNX file that needs no TensorFlow", example, takes_model=True
     )
-    _add_output(export, "PATH", "an .onnx file, or a folder; TensorFlow Serving wants its name to be a version number")
+    add_output(export, "PATH", "an .onnx file, or a folder; TensorFlow Serving wants its name to be a version number")
     command("devices", "check this computer's GPUs against its CPU, and print the speed-up", "")
 
     _add_serving(command("serve", "answer HTTP requests in the Open Inference protocol", "model.keras --port 8080"))
     return parser
-
-
-def _add_output(parser: ArgumentParser, metavar: str, meaning: str) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar=metavar, help=meaning)
-
-
-def _add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
-    """`target_required` is None for a command that takes no target."""
-    add = parser.add_argument_group("data (text, xlsx, Parquet, npz, MATLAB, h5ad or h5mu files)").add_argument
-    add(
-        "--view",
-        type=values.view,
-        action="append",
-        required=True,
-        metavar="[NAME=]FILE",
-        help="a view, named after its file by default; repeat it for each. FILE:PART takes a sheet or another part",
-    )
-    if target_required is None:
-        parser.set_defaults(target=None, target_column=None, time=None, event=None)
-    else:
-        add("--target", required=target_required, metavar="FILE", help="the labels or values; may be a view's file")
-        add("--target-column", action="append", metavar="COLUMN", help="the target's column; repeat it for several")
-        add("--time", metavar="COLUMN", help="for survival: the target's column of times to the event or to censoring")
-        add("--event", metavar="COLUMN", help="for survival: its column with 0 for censoring, else 1 or the cause")
-    add("--id", metavar="COLUMN", help="the column that matches rows across files (default: row names, else position)")
-    add(
-        "--columns",
-        type=values.pair,
-        action="append",
-        default=[],
-        metavar="VIEW=PATTERN",
-        help="give a view only the columns like PATTERN, such as 'genes=ENSG*'; may be repeated",
-    )
-    add("--drop", action="append", default=[], metavar="PATTERN", help="leave out such columns; may be repeated")
-    add(
-        "--samples",
-        type=values.axis,
-        action="append",
-        default=[],
-        metavar="[VIEW=]AXIS",
-        help="rows or columns: where the samples are, in all views or in one. With columns, the header has the ids",
-    )
-
-    add = parser.add_argument_group("where a file is ambiguous or large").add_argument
-    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
-    add("--header", action=BooleanOptionalAction, help="whether text files and sheets have a row of column names")
-    add("--encoding", default="utf-8", metavar="NAME", help="of text files, such as cp1252 or utf-16 (default: utf-8)")
-    add("--max-bytes", type=values.size, metavar="SIZE", help="the limit on each file, such as 2G (default: 256M)")
 
 
 def _add_task(parser: ArgumentParser) -> None:
@@ -174,7 +120,7 @@ def _add_task(parser: ArgumentParser) -> None:
     add("--groups", metavar="COLUMN", help="rows that share this column's value, such as a patient's, are never split")
     add("--epochs", type=values.number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
     add("--keep-rows", action="store_true", help="let the model hold training rows: more accurate, but unsafe to share")
-    _add_settings(add)
+    add_settings(add)
 
 
 def _add_scored_rows(parser: ArgumentParser) -> Callable[..., Any]:
@@ -213,37 +159,6 @@ def _add_training(parser: ArgumentParser) -> None:
     )
     add("--log-dir", metavar="FOLDER", help="write TensorBoard logs here")
     add("--checkpoint-dir", metavar="FOLDER", help="keep checkpoints here; the same command then resumes the fit")
-
-
-def _add_latent(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("the latent model").add_argument
-    add("--std", type=Path, metavar="FILE", help="also write a table of each answer's standard deviation")
-    add("--report", type=Path, metavar="FILE", help="also write an .html page on what the views share")
-    add(
-        "--components", type=values.number(int, 1), metavar="N", help="latent dimensions (default: by the data's shape)"
-    )
-    add("--save", type=Path, metavar="FILE", help="keep the fitted model in this .keras file")
-    add("--model", type=Path, metavar="FILE", help="use a model that --save kept, and fit none")
-    _add_settings(add)
-
-
-def _add_settings(add: Callable[..., Any]) -> None:
-    add(
-        "--seed",
-        type=values.number(int, 0, 2**31 - 1),
-        default=0,
-        metavar="N",
-        help="of all random choices (default: 0)",
-    )
-    add(
-        "--set",
-        type=values.setting,
-        action="append",
-        default=[],
-        metavar="OPTION=VALUE",
-        help="any other option of the estimator, such as num_inducing=64 or shared_layers=[16,16]; may be repeated",
-    )
-    add("--quiet", action="store_true", help="show no progress bars")
 
 
 def _add_serving(parser: ArgumentParser) -> None:
