@@ -21,6 +21,7 @@ from mvdgp_tf.layers.precision import exact_products
 
 Cached = TypeVar("Cached")
 
+_BATCHES_WORTH_A_TRACE = 5
 _BATCHES_UNDER_WAY = 2
 """With a second batch under way, one's serial stretches overlap the other's."""
 
@@ -29,6 +30,7 @@ class PredictingModel(Protocol):
     """What prediction asks of a model. `ViewModel` has it all, and describes each member."""
 
     distribute_strategy: tf.distribute.Strategy
+    inference: Any
     prediction_samples: int
     prediction_rows: int
     takes_sparse: bool
@@ -102,9 +104,15 @@ def map_batches(
     def on_all_replicas(batch: Shard, posterior: object) -> Result:
         return replicas.run(strategy, partial(read, posterior), batch)
 
-    function = model.batch_function(name, on_all_replicas, standard)
     keep_sparse = standard and model.cached("takes sparse", lambda: model.takes_sparse)
     size = batch_size or _default_batch_size(model, source, keep_sparse)
+    function = model.batch_function(name, on_all_replicas, standard)
+    asked: set[Hashable] = model.cached("questions asked", set)
+    is_short = isinstance(source, Rows) and source.num_rows <= _BATCHES_WORTH_A_TRACE * size
+    if name not in asked and is_short and model.inference.traces_slowly and not is_distributed(strategy):
+        # Many models are asked only once, as in a cross-validation or by the command.
+        function = BatchFunction(on_all_replicas, eager=True)
+    asked.add(name)
     if isinstance(source, Rows) and source.num_rows <= size:
         yield function(source.batch(keep_sparse), posterior)
         return

@@ -36,6 +36,8 @@ class Inference(keras.layers.Layer):
 
     needs_the_host = False
     """Whether `train_on` does more than run the step's graph."""
+    traces_slowly = False
+    """Whether tracing a prediction of such a model takes many times as long as running it without a graph."""
 
     def __init__(self, **kwargs: object) -> None:
         super().__init__(**{**kwargs, "dtype": "float64"})

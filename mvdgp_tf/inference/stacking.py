@@ -43,6 +43,8 @@ class PooledForward(Protocol):
 class Stacking(Variational):
     """Trains the output layer alone, on `rows_of_outputs`."""
 
+    traces_slowly = True
+
     def check_training_data(self, x: object) -> None:
         if not isinstance(x, Rows) or not isinstance(x.schemas[0], OutputSchema):
             raise ValueError(
