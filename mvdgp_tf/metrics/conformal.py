@@ -8,7 +8,7 @@ from scipy import special
 
 _ROUNDING = 1e-9  # keeps a product such as 20 * 0.95 from being rounded up to the next rank
 _ROWS_SPENT_ON_TUNING = 25  # with so few rows, limits from them miss twice as often as they should
-_TOLERATED_MISSES = 2  # a class may be missed this many times as often as all rows are
+_TOLERATED_MISSES = 2  # a rare class may be missed this many times as often as all rows are
 _CHANCE_OF_FAILURE = 0.05  # that a class which is missed no more often than that gets a limit of its own
 _STORED_COVERAGES = np.r_[np.arange(5, 50, 5), np.arange(50, 98), 97.5, 98, 99, 99.5, 99.9] / 100
 
@@ -52,8 +52,9 @@ class LimitTable(NamedTuple):
         own = cls.of(np.where(is_of_class, nonconformity, np.nan))
         counts = is_of_class.sum(0)
         covered = (nonconformity[:, 0] <= common.limits).astype(int) @ is_of_class  # [G, C]
-        least_coverage = np.maximum(1 - _TOLERATED_MISSES * (1 - common.coverages), 0.0)
-        is_failed = special.bdtr(covered, counts, least_coverage[:, None]) < _CHANCE_OF_FAILURE
+        # A limit of its own enlarges more sets the more common a class is, so more misses are tolerated there.
+        tolerated = _TOLERATED_MISSES * (1 - common.coverages[:, None]) + counts / len(codes)  # [G, C]
+        is_failed = special.bdtr(covered, counts, np.maximum(1 - tolerated, 0.0)) < _CHANCE_OF_FAILURE
         # A class with too few rows for a limit of its own is never ruled out.
         raised = np.maximum(common.limits, np.minimum(own.limits, 0.0))
         return common._replace(limits=np.where(is_failed, raised, common.limits))
