@@ -8,6 +8,7 @@ nav:
   - Tutorials:
       - tutorial.md
       - survival.md
+      - panel-tutorial.md
   - How-to guides:
       - data.md
       - grades-and-counts.md
@@ -15,6 +16,7 @@ nav:
       - uncertainty.md
       - comparing.md
       - explaining.md
+      - study.md
       - saving.md
       - sharing.md
       - serving.md

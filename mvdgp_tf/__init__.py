@@ -31,6 +31,7 @@ _HOMES = {
     "load": "mvdgp_tf.persistence.archive",
     "pretrain": "mvdgp_tf.recipes.pretraining.stages",
     "stream_shards": "mvdgp_tf.data.shards",
+    "within_groups": "mvdgp_tf.data.paired",
 }
 __all__ = list(_HOMES)
 

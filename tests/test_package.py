@@ -17,7 +17,7 @@ def test_what_an_export_needs_to_predict_imports_no_tensorflow_plots_or_baseline
 
 def test_the_public_names_are_these_and_resolve():
     expected = {"MvDGP", "MvDGPClassifier", "MvDGPRegressor", "DeepGPLVM", "pretrain", "load"}
-    expected |= {"MvDGPSurvival", "Views", "cross_validate"}
+    expected |= {"MvDGPSurvival", "Views", "cross_validate", "UnfamiliarRowsWarning", "within_groups"}
     assert set(mvdgp_tf.__all__) == expected | {"FusedGPLayer", "ViewConcatenate", "TensorBoard", "stream_shards"}
     assert all(getattr(mvdgp_tf, name).__name__ == name for name in mvdgp_tf.__all__)
     with pytest.raises(AttributeError, match="no attribute 'Nothing'"):

@@ -94,20 +94,23 @@ def plot_importance(scores: Mapping[str, float], label: str = "Importance", top:
     return figure
 
 
-def plot_intervals(names: Sequence[str], values: np.ndarray, ends: np.ndarray, label: str) -> Figure:
-    """Plot a point and an interval for each name, the first in colour.
+def plot_intervals(
+    names: Sequence[str], values: np.ndarray, ends: np.ndarray, label: str, highlight: bool = True
+) -> Figure:
+    """Plot a point and an interval for each name, as in a forest plot.
 
     :param names: K of them.
     :param values: [K].
     :param ends: of the intervals, [2, K].
     :param label: of the axis.
+    :param highlight: whether the first stands out in colour.
     :return: the figure.
     """
     figure, axes = single_axes(plain_text(label, 80), "", (SIZE[0] + 0.6, 0.9 + 0.3 * len(names)))
-    colours = [BLUE] + ["#505a64"] * (len(names) - 1)
+    colours = [BLUE] + ["#505a64" if highlight else BLUE] * (len(names) - 1)
     axes.hlines(range(len(names)), ends[0], ends[1], colors=colours)
     axes.scatter(values, range(len(names)), c=colours, zorder=3)
-    axes.set_yticks(range(len(names)), list(map(plain_text, names)))
+    axes.set_yticks(range(len(names)), [plain_text(name, 40) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     return figure

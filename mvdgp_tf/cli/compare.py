@@ -21,6 +21,11 @@ def run(arguments: Namespace) -> None:
     """
     if arguments.out:
         files.check_output(arguments, [".html", ".htm"])
+    page_options = files.page_options(arguments)
+    if not arguments.out and (arguments.subgroup or any(page_options.values())):
+        raise ValueError(
+            "--subgroup, --threshold, --positive and --files are for the report. Name its file with --out."
+        )
     table = arguments.predictions
     if table:
         check_table_path(table)
@@ -35,7 +40,11 @@ def run(arguments: Namespace) -> None:
         cv=arguments.cv,
         repeats=arguments.repeats,
         groups=task.groups,
+        given=arguments.given,
+        sites=task.sites,
+        paired=arguments.paired,
         views_alone=arguments.views_alone,
+        n_jobs=arguments.jobs,
         random_state=arguments.seed,
         verbose=not arguments.quiet,
     )
@@ -44,12 +53,12 @@ def run(arguments: Namespace) -> None:
         print_json(result.to_dict())
     else:
         _print_comparison(result)
-    if arguments.out:
-        result.write_report(arguments.out)
-        say(f"Wrote the report to {arguments.out}.")
     if table:
         files.write_rows(result.to_frame(), task.tables.ids, arguments.id, table)
         say(f"Wrote the predictions to {table}.")
+    if arguments.out:
+        result.write_report(arguments.out, subgroups=task.subgroups, **page_options)
+        say(f"Wrote the report to {arguments.out}.")
 
 
 def _print_comparison(result: "Comparison") -> None:

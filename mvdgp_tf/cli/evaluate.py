@@ -3,7 +3,7 @@
 import json
 import math
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mvdgp_tf.cli.console import print_table
@@ -18,26 +18,34 @@ def run(arguments: Namespace) -> None:
     """
     saved, tables, groups = load_with_tables(arguments)
     chosen = rows_to_score(tables, groups, saved.origin, arguments.rows)
-    rows = saved.assess(chosen.tables)
+    rows = saved.assess(chosen.tables, chosen.groups)
     show = print_json if arguments.json else print_scores
-    show({"rows": rows.num_rows, **rows.scores})
+    show({"rows": rows.num_rows, **rows.evaluation()})
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
-    """Print scores as tables. The confusion matrix is left to the JSON and the report.
+    """Print scores as tables, with their 95% intervals. The confusion matrix is left to the JSON and the report.
 
     :param scores: as `evaluate` gives them.
     """
-    single = {name: value for name, value in scores.items() if isinstance(value, int | float)}
-    print_table(
-        [(name.replace("_", " "), f"{x:.4g}" if isinstance(x, float) else str(x)) for name, x in single.items()]
-    )
-    by_target = {name: value for name, value in scores.items() if isinstance(value, dict)}
+    intervals = scores["intervals"]
+    by_target = {name: value for name, value in scores.items() if isinstance(value, dict) and name in intervals}
+    lines = [("rows", str(scores["rows"]), "95% interval")]
+    for name, ends in intervals.items():
+        if name not in by_target:
+            lines.append((name.replace("_", " "), f"{scores[name]:.4g}", _ends(ends)))
+    print_table(lines)
     if by_target:
         print()
-        targets = next(iter(by_target.values()))
-        lines = [(target, *(f"{values[target]:.4g}" for values in by_target.values())) for target in targets]
-        print_table([("target", *by_target), *lines])
+        cells = {
+            target: [f"{values[target]:.4g} ({_ends(intervals[name][target])})" for name, values in by_target.items()]
+            for target in next(iter(by_target.values()))
+        }
+        print_table([("target", *by_target), *((target, *own) for target, own in cells.items())])
+
+
+def _ends(interval: Sequence[float]) -> str:
+    return " to ".join(f"{end:.4g}" for end in interval)
 
 
 def print_json(value: Mapping[str, Any]) -> None:
@@ -51,4 +59,6 @@ def print_json(value: Mapping[str, Any]) -> None:
 def _nan_as_null(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _nan_as_null(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_nan_as_null, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -151,6 +151,32 @@ def pop_groups(tables: Tables, column: str | None) -> np.ndarray | None:
     return groups
 
 
+def subgroups(views: Mapping[str, Any], arguments: Namespace) -> pd.DataFrame | None:
+    """Find the columns of `--subgroup`, which `read` returns among the views.
+
+    :param views: as they were read.
+    :param arguments: the parsed command line.
+    :return: a table of them, with numbers as numbers; None if there are none.
+    """
+    table = {}
+    for name in arguments.subgroup:
+        texts = pd.Series(np.ravel(views[name]))
+        numbers = pd.to_numeric(texts, errors="coerce")
+        table[name] = numbers if numbers.count() == texts.count() else texts
+    return pd.DataFrame(table) if table else None
+
+
+def page_options(arguments: Namespace) -> dict[str, Any]:
+    """Check the flags that both kinds of report take.
+
+    :param arguments: the parsed command line.
+    :return: them as arguments of `write_report`.
+    """
+    if arguments.files:
+        check_writable(arguments.files, arguments.files)
+    return {"threshold": arguments.threshold or None, "positive": arguments.positive, "files": arguments.files}
+
+
 def write_rows(frame: pd.DataFrame, ids: Sequence[str] | None, id_column: str | None, path: Path) -> None:
     """Write a table of results.
 
@@ -184,6 +210,7 @@ def read(arguments: Namespace, views: dict[str, str], kinds: Mapping[str, str] =
         skip_unlabelled=True,
         options=_read_options(arguments, views),
         texts=list(kinds),
+        copied_columns=arguments.subgroup,
         **expectations,
     )
     for name in (name for name in views if kinds.get(name) == "image" and name in tables.views):
@@ -202,6 +229,7 @@ def _read_options(arguments: Namespace, views: Collection[str]) -> ReadOptions:
         samples=samples,
         max_bytes=arguments.max_bytes or MAX_BYTES,
         encoding=arguments.encoding,
+        allow_missing_columns=arguments.allow_missing_columns,
     )
 
 

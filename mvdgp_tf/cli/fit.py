@@ -12,6 +12,10 @@ from mvdgp_tf.cli.console import no_news_of_categories, say
 from mvdgp_tf.cli.evaluate import print_scores
 from mvdgp_tf.cli.task import Task, describe_task, estimator_for, read_task, schemas_of
 from mvdgp_tf.data.frames import take_rows
+from mvdgp_tf.data.paired import within_groups
+from mvdgp_tf.data.text import listed
+
+_MOST_NAMED = 50
 
 
 def run(arguments: Namespace) -> None:
@@ -23,6 +27,8 @@ def run(arguments: Namespace) -> None:
     for folder in filter(None, (arguments.log_dir, arguments.checkpoint_dir)):
         files.check_writable(Path(folder), folder)
     task = read_task(arguments)
+    if arguments.paired:
+        task = task._replace(tables=task.tables._replace(views=within_groups(task.tables.views, task.groups)))
     tables = task.tables
     cohort, held_out = _split(task, arguments)
     describe_task(task, arguments)
@@ -41,14 +47,21 @@ def run(arguments: Namespace) -> None:
         [str(name) for name in pd.DataFrame(task.y).columns],
         bool(arguments.columns) and len({address for _, address in arguments.view}) == 1,
         groups_column=arguments.groups,
+        is_paired=arguments.paired,
         cohort=cohort,
     ).save_with(estimator, arguments.out)
     say(f"Saved the model to {arguments.out}.")
+    if estimator.max_columns is not None:
+        for view, columns in estimator.selected_columns_.items():
+            say(f"The panel reads from {view!r}: {listed(columns, _MOST_NAMED)}.")
     if len(held_out):
         say("Scores on the held-out rows:")
         no_news_of_categories()
         test = origin.take(tables, held_out)
-        print_scores({"rows": len(held_out), **estimator.evaluate(test.views, take_rows(task.y, held_out))})
+        groups = None if task.groups is None else task.groups[held_out]
+        print_scores(
+            {"rows": len(held_out), **estimator.evaluate(test.views, take_rows(task.y, held_out), groups=groups)}
+        )
 
 
 def _split(task: Task, arguments: Namespace) -> tuple[Cohort, np.ndarray]:

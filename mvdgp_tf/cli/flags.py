@@ -24,6 +24,7 @@ def add_data(parser: ArgumentParser, *, target_required: bool | None) -> None:
     :param parser: a command's.
     :param target_required: None for a command that takes no target.
     """
+    parser.set_defaults(allow_missing_columns=False, subgroup=[], given=[], sites=None)
     add = parser.add_argument_group("data (text, xlsx, Parquet, npz, MATLAB, h5ad or h5mu files)").add_argument
     add(
         "--view",

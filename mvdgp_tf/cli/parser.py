@@ -18,6 +18,7 @@ from three files to a served model:
   mvdgp serve model.keras
 
 Each command has its own --help."""
+_SHARE = values.number(float, 1e-9, 1 - 1e-9)
 
 
 class _Parser(ArgumentParser):
@@ -61,17 +62,20 @@ def build_parser() -> ArgumentParser:
     add_data(compare, target_required=True)
     _add_task(compare)
     _add_comparison(compare)
+    _add_paper(compare, "a view that is known already: say what the others add to it")
 
     example = f"model.keras {views} --out predictions.csv"
     predict = command("predict", "write each row's prediction and its uncertainty", example, takes_model=True)
     add_output(predict, "FILE", "the .csv, .tsv, .xlsx or .parquet file to write")
     add_data(predict, target_required=None)
+    _add_new_cohort(predict)
 
     example = f"model.keras {views} --target y.csv"
     evaluate = command("evaluate", "score a model on rows whose target is known", example, takes_model=True)
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
     add_data(evaluate, target_required=True)
     _add_scored_rows(evaluate)
+    _add_new_cohort(evaluate)
 
     summary = "write an HTML page of scores, markers and conflicts"
     report = command("report", summary, f"{example} --out report.html", takes_model=True)
@@ -80,6 +84,14 @@ def build_parser() -> ArgumentParser:
     add = _add_scored_rows(report)
     add("--no-groups", action="store_true", help="take the rows as independent, though the fit had --groups")
     add("--show-rows", action="store_true", help="also list single rows, with their ids, outcomes and words")
+    _add_new_cohort(report)
+    _add_paper(report, "adjust the markers for this view, such as one of age, sex and batch")
+
+    summary = "align a model to another cohort, and recalibrate it on any labelled rows"
+    adapt = command("adapt", summary, f"model.keras {views} --id id --out local.keras", takes_model=True)
+    add_output(adapt, "FILE", "the .keras file to write")
+    add_data(adapt, target_required=False)
+    _add_adaptation(adapt)
 
     latent_flags.add_commands(command, views)
 
@@ -118,6 +130,15 @@ def _add_task(parser: ArgumentParser) -> None:
         help="a view of texts or of pictures' paths: text, image, text:MODEL or image:MODEL; may be repeated",
     )
     add("--groups", metavar="COLUMN", help="rows that share this column's value, such as a patient's, are never split")
+    add("--paired", action="store_true", help="keep only the differences within each of the --groups")
+    add(
+        "--max-columns",
+        type=values.named(values.number(int, 1)),
+        action="append",
+        default=[],
+        metavar="[VIEW=]N",
+        help="make a panel of at most N columns: in all, or of each view that is named, with the others kept whole",
+    )
     add("--epochs", type=values.number(int, 1), metavar="N", help="of fine-tuning (default: by the size of the data)")
     add("--keep-rows", action="store_true", help="let the model hold training rows: more accurate, but unsafe to share")
     add_settings(add)
@@ -143,10 +164,44 @@ def _add_comparison(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the comparison").add_argument
     add("--cv", type=values.number(int, 2), default=5, metavar="N", help="the number of folds (default: 5)")
     add("--repeats", type=values.number(int, 1), default=1, metavar="N", help="do it all N times, with other folds")
+    add("--sites", metavar="COLUMN", help="leave out the rows of each of this column's values in turn, not --cv folds")
+    add("--jobs", type=values.number(int, -1), metavar="N", help="run N fits at once; -1 uses every core (default: 1)")
     add("--views-alone", action=BooleanOptionalAction, default=True, help="whether to fit each view alone too")
     add("--json", action="store_true", help="print the findings and the scores as JSON")
     add("--out", type=Path, metavar="FILE", help="also write an .html report")
     add("--predictions", type=Path, metavar="FILE", help="also write each row's prediction out of fold to a table")
+
+
+def _add_paper(parser: ArgumentParser, meaning_of_given: str) -> None:
+    add = parser.add_argument_group("for a paper").add_argument
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add("--given", metavar="VIEW", help=f"{meaning_of_given}; may be repeated", **repeated)
+    add("--subgroup", metavar="COLUMN", help="also report the scores by this column; may be repeated", **repeated)
+    add("--threshold", type=_SHARE, metavar="RISK", help="call a row positive from here; may be repeated", **repeated)
+    add("--positive", metavar="NAME", help="the class, label or cause that is looked for")
+    add("--files", type=Path, metavar="FOLDER", help="also save the report's figures as SVG, and its tables as CSV")
+
+
+def _add_new_cohort(parser: ArgumentParser) -> Callable[..., Any]:
+    add = parser.add_argument_group("another cohort").add_argument
+    add("--allow-missing-columns", action="store_true", help="count the model's columns that a file lacks as gaps")
+    return add
+
+
+def _add_adaptation(parser: ArgumentParser) -> None:
+    add = _add_new_cohort(parser)
+    add("--groups", metavar="COLUMN", help="the column that marks rows that belong together (default: as in the fit)")
+    add(
+        "--prevalence",
+        type=values.named(_SHARE),
+        action="append",
+        default=[],
+        metavar="[CLASS=]SHARE",
+        help="the known share of a class or label, by default the second of two classes; may be repeated",
+    )
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--align", action="append", metavar="VIEW", help="align only this view; may be repeated (default: all)")
+    either("--no-align", action="store_true", help="leave the columns as they are, and only recalibrate")
 
 
 def _add_training(parser: ArgumentParser) -> None:

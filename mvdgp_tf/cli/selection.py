@@ -22,6 +22,8 @@ class Selection(NamedTuple):
     groups: np.ndarray | None
     names: list[Any]
     notice: str
+    rows: np.ndarray
+    """Their positions among all."""
 
 
 def rows_to_score(tables: Tables, groups: np.ndarray | None, fitted_on: Origin, wanted: str | None) -> Selection:
@@ -50,7 +52,7 @@ def rows_to_score(tables: Tables, groups: np.ndarray | None, fitted_on: Origin, 
     elif notice:
         say(notice)
     tables = origin.take(tables, rows)
-    return Selection(tables, None if groups is None else groups[rows], tables.ids or list(rows + 1), notice)
+    return Selection(tables, None if groups is None else groups[rows], tables.ids or list(rows + 1), notice, rows)
 
 
 def _by_rule(

@@ -5,9 +5,10 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 import mvdgp_tf
-from mvdgp_tf.cli import files
+from mvdgp_tf.cli import files, values
 from mvdgp_tf.cli.console import say, start_tensorflow
 from mvdgp_tf.data.encoders import parse
 from mvdgp_tf.data.frames import take_rows
@@ -40,6 +41,8 @@ class Task(NamedTuple):
     outcome_class: type[Outcome]
     tables: Tables
     groups: np.ndarray | None
+    sites: np.ndarray | None = None
+    subgroups: pd.DataFrame | None = None
 
     @property
     def y(self) -> TargetTable:
@@ -77,14 +80,17 @@ def read_task(arguments: Namespace) -> Task:
         categorical=categorical,
         target_columns=events or arguments.target_column,
         target_type=chosen and outcome_for(chosen, None).cell_type,
-        side_column=arguments.groups,
+        side_column=list(filter(None, (arguments.groups, arguments.sites))),
     )
     y: TargetTable = tables.y
     outcome_class = asked or outcome_for(chosen or _guessed_task(y, arguments.target), y)
     y = outcome_class.from_training_table(y, arguments.target, is_chosen=chosen is not None)
     tables = files.with_targets(tables, y, outcome_class.field_names)
+    subgroups = files.subgroups(tables.views, arguments)
     groups = files.pop_groups(tables, arguments.groups)
-    return Task(outcome_class, tables, groups)
+    sites = groups if arguments.sites == arguments.groups else files.pop_groups(tables, arguments.sites)
+    tables = tables._replace(views={name: x for name, x in tables.views.items() if name not in arguments.subgroup})
+    return Task(outcome_class, tables, groups, sites if arguments.sites else None, subgroups)
 
 
 def _outcome_options(arguments: Namespace) -> dict[str, Any]:
@@ -176,6 +182,7 @@ def estimator_for(task: Task, arguments: Namespace, **options: Any) -> "MvDGPEst
     estimator_class = getattr(mvdgp_tf, _ESTIMATORS[task.outcome_class.task])
     estimator = estimator_class(
         encoders=dict(arguments.encode) or None,
+        max_columns=values.one_or_by_name(arguments.max_columns, "--max-columns"),
         epochs=arguments.epochs,
         keep_rows=arguments.keep_rows,
         random_state=arguments.seed,

@@ -119,3 +119,30 @@ def route_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*", text, re.ASCII):
         raise ArgumentTypeError(f"expected ASCII letters, digits, _, . and -, not {text!r}")
     return text
+
+
+def named(kind: Callable[[str], Any]) -> Callable[[str], tuple[str | None, Any]]:
+    """Make a reader of [NAME=]VALUE.
+
+    :param kind: reads the value.
+    :return: the reader, which gives the name or None, and the value.
+    """
+
+    def read(text: str) -> tuple[str | None, Any]:
+        name, _, value = text.rpartition("=")
+        return name or None, kind(value)
+
+    return read
+
+
+def one_or_by_name(pairs: list[tuple[str | None, Any]], flag: str) -> Any:
+    """Gather a repeated flag [NAME=]VALUE.
+
+    :param pairs: as they were parsed.
+    :param flag: its name, for the error.
+    :return: the one value, a dict of them by name, or None.
+    """
+    by_name = dict(pairs)
+    if None in by_name and len(by_name) > 1:
+        raise ValueError(f"Give {flag} once with only a number, or each time as NAME=NUMBER.")
+    return by_name.get(None, by_name or None)

@@ -1,6 +1,8 @@
 """Tables of any library as pandas or SciPy, and the choice of their rows and columns."""
 
 import sys
+import warnings
+from collections.abc import Collection, Sequence
 from numbers import Number
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
@@ -10,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from mvdgp_tf.data.matching import is_counter
-from mvdgp_tf.data.text import as_text
+from mvdgp_tf.data.text import as_text, listed
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -199,6 +201,29 @@ def take_columns(view: View, positions: np.ndarray) -> View:
     if isinstance(view, pd.DataFrame):
         return view.iloc[:, positions]
     return _named(view[:, positions], None if names is None else names[positions], row_labels(view))
+
+
+def with_columns(view: View, names: Sequence[str], subject: str, unneeded: Collection[str] = ()) -> View:
+    """Give a table just these columns. Those that it lacks become gaps, with a warning.
+
+    :param view: A matrix. One without names comes back as it is.
+    :param names: The columns that a model was fitted on.
+    :param subject: What a message calls the view.
+    :param unneeded: Those of them that may go without a word.
+    :return: The columns, in that order.
+    """
+    given = column_names(view)
+    if given is None or has_default_names(view) or len(set(given)) < len(given):
+        return view
+    places = pd.Index(given).get_indexer(names)
+    lacking = [name for name, place in zip(names, places, strict=True) if place < 0 and name not in unneeded]
+    if (places < 0).all():
+        raise ValueError(f"{subject} has none of the model's columns, such as {listed(names, 3)}. Check their names.")
+    if lacking:
+        count = f"{len(lacking):,} of the model's {len(names):,} columns"
+        warnings.warn(f"{subject} lacks {count}, which count as gaps: {listed(lacking, 5)}.", stacklevel=2)
+    taken = take_columns(view, places)
+    return taken.set_axis(list(names), axis=1) if isinstance(taken, pd.DataFrame) else taken
 
 
 def _named(matrix: View, columns: pd.Index | None, index: pd.Index | None = None) -> View:

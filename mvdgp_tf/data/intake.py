@@ -12,13 +12,24 @@ from scipy import sparse
 from mvdgp_tf.data.container import Views
 from mvdgp_tf.data.copies import Copies
 from mvdgp_tf.data.encoders import Encoder, encoded, fit_encoders, with_cells
-from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, take_rows, with_row_labels
+from mvdgp_tf.data.frames import column_names, has_default_names, take_columns, take_rows, with_columns, with_row_labels
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.schema.categories import RARE
+from mvdgp_tf.data.schema.encoding import HOW_TO_ALLOW, cut_to_panel
 from mvdgp_tf.data.sources import Rows, Source, as_source, training_rows
 from mvdgp_tf.data.targets import as_weights
 from mvdgp_tf.data.text import as_text, listed
-from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, count_rows, has_names, is_stream, matched, split_columns
+from mvdgp_tf.data.views import (
+    AnyViews,
+    Matrix,
+    PerRow,
+    count_rows,
+    has_names,
+    is_list_of_matrices,
+    is_stream,
+    matched,
+    split_columns,
+)
 
 _LOW_MEAN_WEIGHT = 0.02  # below this the weights are shares, not counts of rows
 _ABOUT_ONE_ROW = 1.01  # shares that sum to 1, but for rounding
@@ -42,7 +53,8 @@ class Given(NamedTuple):
     sample_weight: PerRow
     groups: PerRow = None
     raw: AnyViews = None
-    """The views before they were encoded."""
+    """The views before they were encoded, with any views and columns that the model does not read."""
+    subgroups: PerRow = None
 
     @property
     def labels(self) -> pd.Index:
@@ -129,34 +141,80 @@ class Intake:
     n_features_in_: int
     feature_names_in_: np.ndarray | None = None
     encoders: Mapping[str, Encoder] = field(default_factory=dict)
+    offered: Sequence[ViewSchema] = ()
+    """For a panel, all the views that it was chosen from. They may be given, or only its own."""
+    allow_missing_columns: bool = False
 
-    def match(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
+    def match(
+        self,
+        X: AnyViews,
+        y: PerRow = None,
+        sample_weight: PerRow = None,
+        groups: PerRow = None,
+        *,
+        subgroups: PerRow = None,
+        other_views: Sequence[str] = (),
+    ) -> Given:
         """Match users' data to the model's views. Rows of weight 0 or with no target are left out.
 
         :param X: The views, or a `tf.data.Dataset`, which is passed on as it is.
         :param y: The targets, if they are known.
         :param sample_weight: How many rows each row counts as.
         :param groups: A label for each row, such as its patient.
+        :param subgroups: Further labels for each row.
+        :param other_views: The names of views that X may have though the model does not know them.
         :return: The views by name, and the other values in the order of their rows.
         """
         if is_stream(X):
             return Given(X, y, sample_weight)
-        names = [schema.name for schema in self.schemas]
+        names = [schema.name for schema in self.offered or self.schemas]
         is_whole = not has_names(X) and (self.view_columns is not None or len(names) == 1)
+        if has_names(X):
+            names += [name for name in other_views if name not in names]
+        elif is_whole:
+            names = names[:1]
+        elif not (is_list_of_matrices(X) and len(X) == len(names)):
+            names = [schema.name for schema in self.schemas]
         X = with_cells(X, self.encoders)
-        views, given = matched(X, names[:1] if is_whole else names, y=y, sample_weight=sample_weight, groups=groups)
+        views, given = matched(X, names, y=y, sample_weight=sample_weight, groups=groups, subgroups=subgroups)
         views, given = useful_rows(views, given, warn=False)
         if is_whole:
             views = self._split(only_matrix(views))
         index = next((view.index for view in views.values() if isinstance(view, pd.DataFrame)), None)
-        views = {name: _with_categories(view, self.schemas[names.index(name)], index) for name, view in views.items()}
-        return Given(encoded(views, self.encoders), **given, raw=views)
+        read = {s.name: self._own_columns(views[s.name], s, index) for s in self.schemas if s.name in views}
+        if not read:
+            raise ValueError(f"The model reads only {listed([s.name for s in self.schemas])}, and X has none of those.")
+        return Given(encoded(read, self.encoders), **given, raw=views)
+
+    def _own_columns(self, view: Matrix, schema: ViewSchema, index: pd.Index | None) -> Matrix:
+        if self.allow_missing_columns and schema.columns and schema.name not in self.encoders:
+            view = with_columns(view, schema.columns, f"View {schema.name!r}", _ignored_names([schema]))
+        return _with_categories(cut_to_panel(view, schema), schema, index)
 
     def _split(self, X: Matrix) -> dict[str, Matrix]:
-        raw = {s.name: self.encoders.get(s.name, s).columns for s in self.schemas}
+        """A panel takes the whole matrix that it was chosen from, or just its own columns."""
+        if not self.offered:
+            return self._split_by_schemas(X)
+        if self.view_columns is None:
+            return {self.schemas[0].name: X}
         given = column_names(X)
+        is_named = given is not None and not has_default_names(X) and all(s.columns for s in self.offered)
+        every = {name for schema in self.offered for name in schema.labels}
+        is_everything = every <= set(given or ()) if is_named else X.shape[1] == self.n_features_in_
+        if is_everything:
+            return replace(self, schemas=self.offered, offered=())._split_by_schemas(X)
+        ends = np.cumsum([schema.width for schema in self.schemas])
+        own = {s.name: slice(end - s.width, end) for s, end in zip(self.schemas, ends, strict=True)}
+        return replace(self, view_columns=own, n_features_in_=ends[-1], feature_names_in_=None)._split_by_schemas(X)
+
+    def _split_by_schemas(self, X: Matrix) -> dict[str, Matrix]:
+        raw = {s.name: self.encoders.get(s.name, s).columns for s in self.schemas}
         wanted = [name for columns in raw.values() for name in columns or ()]
-        ignored = {schema.column_name(position) for schema in self.schemas for position in schema.ignored}
+        ignored = _ignored_names(self.schemas)
+        if self.allow_missing_columns and all(raw.values()):
+            needed = wanted if self.feature_names_in_ is None else self.feature_names_in_
+            X = with_columns(X, list(dict.fromkeys(needed)), "X", ignored)
+        given = column_names(X)
         may_lack_ignored = ignored and wanted and given is not None and set(given) >= set(wanted) - ignored
         if self.view_columns is None and may_lack_ignored:
             return {self.schemas[0].name: X}
@@ -164,7 +222,9 @@ class Intake:
             needed = wanted if self.feature_names_in_ is None else self.feature_names_in_
             lacking = sorted(set(needed) - set(given) - ignored)
             if lacking:
-                raise ValueError(f"X lacks {len(lacking)} column(s) that it had in training: {lacking[:5]}.")
+                raise ValueError(
+                    f"X lacks {len(lacking)} column(s) that it had in training: {lacking[:5]}. {HOW_TO_ALLOW}"
+                )
             if all(raw.values()):
                 return {name: take_columns(X, pd.Index(given).get_indexer_for(own)) for name, own in raw.items()}
             if self.feature_names_in_ is not None:
@@ -175,6 +235,10 @@ class Intake:
                 f"as input, for its views {[schema.name for schema in self.schemas]}."
             )
         return {self.schemas[0].name: X} if self.view_columns is None else split_columns(X, self.view_columns)
+
+
+def _ignored_names(schemas: Sequence[ViewSchema]) -> set[str]:
+    return {schema.column_name(position) for schema in schemas for position in schema.ignored}
 
 
 def only_matrix(views: Mapping[str, Matrix]) -> Matrix:

@@ -18,15 +18,20 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from mvdgp_tf.analysis.assessment import Assessment
+from mvdgp_tf.analysis.tripod.methods import versions
+from mvdgp_tf.data.alignment import aligned, training_quantiles
 from mvdgp_tf.data.encoders import Encoder
 from mvdgp_tf.data.intake import Given, Intake, Training, training_data
+from mvdgp_tf.data.panel import check_budget
 from mvdgp_tf.data.schema import ViewSchema, encode
 from mvdgp_tf.data.screening.alerts import warn_of_unfamiliar_rows
-from mvdgp_tf.data.sources import Source, as_source
+from mvdgp_tf.data.sources import Rows, Source, as_source
 from mvdgp_tf.data.targets import as_targets, as_weights, in_order_of, target_names
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import AnyViews, PerRow, is_stream
+from mvdgp_tf.estimators.adapting import Adapting
 from mvdgp_tf.estimators.explaining import Explaining
+from mvdgp_tf.estimators.panel import fit_panel
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
 from mvdgp_tf.metrics import conformal
@@ -41,6 +46,7 @@ from mvdgp_tf.recipes.options import FitOptions
 
 Estimator = TypeVar("Estimator", bound="MvDGPEstimator")
 
+_QUANTILES = "quantiles/"  # in a file, before a view's name
 _DATA_OPTIONS = ("view_columns", "num_data", "encoders", "keep_columns", "verbose")
 
 
@@ -55,7 +61,7 @@ class Uncertainty(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class MvDGPEstimator(Explaining, ModelWrapper):
+class MvDGPEstimator(Explaining, Adapting, ModelWrapper):
     """A multi-view deep GP behind scikit-learn's interface: one `fit` builds, pre-trains and fine-tunes it.
 
     Every option may be left out. One that is None is chosen from the training rows.
@@ -65,6 +71,10 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     :param encoders: by view, "text" or "image" for a column of texts or of pictures, or "text:NAME" or "image:NAME"
         for a pretrained model on the Hugging Face hub. After `fit`, `encoders_` has them, each with a `transform`.
     :param keep_columns: the names of columns that look like ids, and would be ignored, but are predictors.
+    :param max_columns: make a panel: the fit chooses at most so many columns, and the model reads only those. A dict
+        gives a number by view, and keeps the other views whole. After `fit`, `selected_columns_` has them.
+    :param allow_missing_columns: let new tables lack some of the model's columns, which then count as gaps, and have
+        others. It may be set after `fit`.
     :param view_layers: the widths of each view's GP layers, by name or as one tuple for all. () passes a view on.
     :param shared_layers: the hidden widths after the concatenation. The output layer is always added.
     :param num_inducing: the most inducing points per layer. More are more exact, and slower.
@@ -104,12 +114,15 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     _fitted_attributes = (
         *ModelWrapper._fitted_attributes,
         *("classes_", "_target_names", "_y_dtype", "_y_is_vector", "_limit_table"),
+        *("_offered_configs", "_fit_facts", "adaptation_"),
     )
 
     _: KW_ONLY
     view_columns: Mapping[str, Any] | None = None
     encoders: Mapping[str, str] | None = None
     keep_columns: Sequence[str] = ()
+    max_columns: int | Mapping[str, int] | None = None
+    allow_missing_columns: bool = False
     view_layers: Mapping[str, Sequence[int]] | Sequence[int] | None = None
     shared_layers: Sequence[int] | None = None
     num_inducing: int | None = None
@@ -165,8 +178,13 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         num_data = problem.num_rows if is_stream(X) and int(X.cardinality()) < 0 else self.num_data
         derived = {"seed": self._seed(), "num_data": num_data, "chooses_likelihood": is_auto(self.likelihood)}
         options = FitOptions.among(self.get_params(deep=False) | derived)
-        fitted = choose_recipe(problem, options).fit(problem, callbacks)
+        if self.max_columns is None:
+            fitted = choose_recipe(problem, options).fit(problem, callbacks)
+        else:
+            check_budget(self.max_columns, [schema.name for schema in problem.source.schemas], about_data["encoders_"])
+            fitted = fit_panel(problem, options, self.max_columns, callbacks)
         self._finish(problem, fitted)
+        about_data |= _about_training(problem, fitted.model, about_data["encoders_"])
 
         # Only now, so that a failed fit leaves an earlier one whole.
         self.__dict__.pop("feature_names_in_", None)
@@ -239,6 +257,18 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         return self.model_.head.outcome(self._output_names)
 
     @property
+    def selected_columns_(self) -> dict[str, list[str | int]]:
+        """The columns that the model reads, by view: their names, or their positions in a view that has none."""
+        check_is_fitted(self)
+        schemas = self.model_.schemas
+        return {s.name: [label for place, label in enumerate(s.labels) if place not in s.ignored] for s in schemas}
+
+    @property
+    def _offered(self) -> list[ViewSchema]:
+        """For a panel, all the views that it was chosen from; otherwise none."""
+        return list(map(ViewSchema.from_config, self._offered_configs))
+
+    @property
     def _output_names(self) -> Sequence[object] | None:
         return getattr(self, "classes_", self._target_names)
 
@@ -247,19 +277,31 @@ class MvDGPEstimator(Explaining, ModelWrapper):
     def _intake(self, schemas: Sequence[ViewSchema], attributes: Mapping[str, Any]) -> Intake:
         width = attributes["n_features_in_"]
         names = attributes.get("feature_names_in_")
-        return Intake(type(self).__name__, schemas, self.view_columns, width, names, attributes["encoders_"])
+        offered = list(map(ViewSchema.from_config, attributes.get("_offered_configs", ())))
+        encoders = attributes["encoders_"]
+        owner = type(self).__name__
+        return Intake(owner, schemas, self.view_columns, width, names, encoders, offered, self.allow_missing_columns)
 
-    def _matched(self, X: AnyViews, y: PerRow = None, sample_weight: PerRow = None, groups: PerRow = None) -> Given:
+    def _matched(
+        self,
+        X: AnyViews,
+        y: PerRow = None,
+        sample_weight: PerRow = None,
+        groups: PerRow = None,
+        *,
+        warn: bool = True,
+        **others: Any,
+    ) -> Given:
         check_is_fitted(self)
         y = _read_targets(y, self.model_.head.outcome_class, self._target_names)
-        given = self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight, groups)
-        if not is_stream(X):
+        given = self._intake(self.model_.schemas, vars(self)).match(X, y, sample_weight, groups, **others)
+        if warn and not is_stream(X):
             self._warn_of_unfamiliar_rows(given)
         return given
 
     def _warn_of_unfamiliar_rows(self, given: Given) -> None:
         schemas = self.model_.schemas
-        views = list(encode(given.views, schemas, report=None).values())
+        views = aligned(list(encode(given.views, schemas, report=None).values()), self.model_.alignments)
         screens = [screen.arrays for screen in self.model_.screens]
         warn_of_unfamiliar_rows(screens, schemas, views, given.labels)
 
@@ -301,15 +343,16 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         source = self._scored(X, y)
         return self.model_.log_density(source)
 
-    def evaluate(self, X: AnyViews, y: ArrayLike) -> dict[str, Any]:
+    def evaluate(self, X: AnyViews, y: ArrayLike, *, groups: PerRow = None) -> dict[str, Any]:
         """Score some rows in every way, as `mvdgp evaluate --json` does. Use rows that the fit has not seen.
 
         :param X: the views.
         :param y: the targets.
-        :return: each score by name.
+        :param groups: a label per row, such as its patient. Without it the intervals take the rows as independent.
+        :return: each score by name; and under "intervals", the two ends of each one's 95% confidence interval.
         """
         check_is_fitted(self)
-        return Assessment(self, X, y).scores
+        return Assessment(self, X, y, groups=groups).evaluation()
 
     def _score(self, X: AnyViews, y: PerRow, sample_weight: PerRow) -> float:
         given = self._matched(X, y, sample_weight)
@@ -330,8 +373,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         if self._limit_table is not None:
             return conformal.LimitTable(*self._limit_table).at(coverage)
         warnings.warn(
-            "This fit held no rows out, so the coverage rests on the model's own uncertainty, with no guarantee. "
-            "Call calibrate with rows that it has not seen.",
+            "This fit held no rows out, or was adapted with few labels, so the coverage rests on the model's own "
+            "uncertainty, with no guarantee. Call calibrate with rows that it has not seen.",
             stacklevel=3,
         )
         return None
@@ -352,6 +395,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
                 stacklevel=2,
             )
             notes["takes_encoded_features"] = self._described_encoders()
+        unread = [schema.name for schema in self._offered if schema.name not in self.model_.view_names]
+        notes |= {"unread_views": unread} if unread else {}
         self.model_.export(path, classes=self._output_names, **notes)
 
     def to_graph(self) -> bytes | None:
@@ -371,7 +416,9 @@ class MvDGPEstimator(Explaining, ModelWrapper):
 
     def to_archive(self) -> tuple[dict[str, Any], archive.Arrays]:
         config, arrays = super().to_archive()
-        return config | {"encoders": self._described_encoders()}, arrays
+        quantiles = {f"{_QUANTILES}{view}": values for view, values in (self._quantiles or {}).items()}
+        views = None if self._quantiles is None else list(self._quantiles)
+        return config | {"encoders": self._described_encoders(), "quantiles": views}, {**arrays, **quantiles}
 
     def _stored_params(self) -> dict[str, Any]:
         # The model holds a likelihood object, with its values.
@@ -387,6 +434,8 @@ class MvDGPEstimator(Explaining, ModelWrapper):
         estimator.encoders_ = {part["view"]: Encoder.from_config(part) for part in config.get("encoders", ())}
         estimator.likelihood = estimator.likelihood or estimator.model_.likelihood
         estimator.dnn_ = None
+        views = config.get("quantiles")
+        estimator._quantiles = None if views is None else {view: arrays[f"{_QUANTILES}{view}"] for view in views}
         return estimator
 
     def __getstate__(self) -> dict[str, Any]:
@@ -395,6 +444,20 @@ class MvDGPEstimator(Explaining, ModelWrapper):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(self._up_to_date(state) if "model_" in state else state)
+
+
+def _about_training(problem: Problem, model: MvDGP, encoders: Mapping[str, Encoder]) -> dict[str, Any]:
+    """What `adapt`, a panel and the report's methods need to know of the training rows."""
+    source = problem.source
+    is_panel = tuple(model.schemas) != source.schemas
+    groups = int(source.group_numbers().max() + 1) if isinstance(source, Rows) else problem.num_rows
+    tables = [schema for schema in model.schemas if schema.name not in encoders]
+    return {
+        "_offered_configs": [schema.get_config() for schema in source.schemas] if is_panel else [],
+        "_quantiles": training_quantiles(source, tables, model.seed),
+        "_fit_facts": {"rows": problem.num_rows, "groups": groups, "versions": versions()},
+        "adaptation_": None,
+    }
 
 
 def _first_targets(source: Source) -> np.ndarray:

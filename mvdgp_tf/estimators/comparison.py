@@ -2,43 +2,53 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import numpy as np
-import pandas as pd
-from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
-from mvdgp_tf.analysis.assessment import Assessment, names_of_targets
+from mvdgp_tf.analysis.assessment import as_names
+from mvdgp_tf.analysis.comparing.added_value import REFERENCE_BASELINES, Split
 from mvdgp_tf.analysis.comparing.answers import OURS, Answers, alone
-from mvdgp_tf.analysis.comparing.baseline_inputs import side_by_side
-from mvdgp_tf.analysis.comparing.comparison import Comparison
-from mvdgp_tf.analysis.comparing.folds import Fold, Splitter, given_folds, is_grouped, random_folds
-from mvdgp_tf.data.container import Views
-from mvdgp_tf.data.copies import groups_of_copies
-from mvdgp_tf.data.encoders import encoded, fit_encoders, parse, with_cells
-from mvdgp_tf.data.frames import take_columns
-from mvdgp_tf.data.intake import only_matrix, useful_rows
-from mvdgp_tf.data.schema import describe
-from mvdgp_tf.data.screening.alerts import UnfamiliarRowsWarning
-from mvdgp_tf.data.targets import as_groups, as_targets, target_names
-from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, has_names, is_stream, matched, split_columns
+from mvdgp_tf.analysis.comparing.comparison import Comparison, Setting
+from mvdgp_tf.analysis.comparing.folds import Fold, Splitter, is_grouped
+from mvdgp_tf.analysis.comparing.panels import budgets_to_try
+from mvdgp_tf.analysis.tripod import cohort, methods
+from mvdgp_tf.data.paired import varies_within_groups
+from mvdgp_tf.data.panel import Budget, check_budget
+from mvdgp_tf.data.schema import describe, encode
+from mvdgp_tf.data.text import listed
+from mvdgp_tf.data.views import AnyViews, PerRow
 from mvdgp_tf.estimators.base import MvDGPEstimator
-from mvdgp_tf.outcomes import Outcome, Outputs
-from mvdgp_tf.outcomes.baselines import BASELINES, CHANCE, Baseline
-from mvdgp_tf.problem import choose_outcome
+from mvdgp_tf.estimators.parallel import run_in_order
+from mvdgp_tf.estimators.study import Study
+from mvdgp_tf.estimators.trial import Replies, Trial
+from mvdgp_tf.outcomes import Outputs
+from mvdgp_tf.outcomes.baselines import BASELINES, CHANCE
+
+_PAIRED_ADVICE = (
+    "The outcome varies within most groups. If every new subject will have several rows too, paired=True (--paired) "
+    "compares each with itself, which may predict better."
+)
 
 
 def cross_validate(
-    estimator: MvDGPEstimator,
+    estimator: MvDGPEstimator | Pipeline,
     X: AnyViews,
     y: PerRow,
     *,
     cv: int | Splitter = 5,
     repeats: int = 1,
     groups: PerRow = None,
+    given: str | Sequence[str] | None = None,
+    sites: PerRow = None,
+    paired: bool = False,
     views_alone: bool = True,
+    n_jobs: int | None = None,
     random_state: int = 0,
     verbose: bool = True,
 ) -> Comparison:
@@ -46,7 +56,8 @@ def cross_validate(
 
     Print the result for the finding.
 
-    :param estimator: a classifier, regressor or survival model, which is left as it is.
+    :param estimator: a classifier, regressor or survival model, which is left as it is. Or a `Pipeline` that ends in
+        one: its other steps are fitted in each fold, and every method reads what they give.
     :param X: the views, as matrices.
     :param y: the targets. Rows without one are left out.
     :param cv: the number of folds, which get even shares of the classes or events; or a scikit-learn splitter, or a
@@ -54,163 +65,128 @@ def cross_validate(
     :param repeats: of the whole cross-validation, each with other folds.
     :param groups: a label per row, such as its patient. No group is split, in the folds or inside a fit, and nor are
         copies of a row.
+    :param given: the view, or views, that are known already. The result then says what the others add.
+    :param sites: a label per row, such as its hospital. In the place of `cv`, each site is left out in turn.
+    :param paired: keep only the differences within each group, as `within_groups` does.
     :param views_alone: also fit the estimator to each view alone, which costs a fit per view and fold.
+    :param n_jobs: how many fits run at once, through joblib; -1 uses every core. The result is the same.
     :param random_state: the seed of the folds.
     :param verbose: show a progress bar.
     :return: the scores, their intervals, the findings, and each row's prediction out of fold.
     """
-    if not isinstance(estimator, MvDGPEstimator):
-        raise TypeError(f"Expected an MvDGPClassifier, MvDGPRegressor or MvDGPSurvival, not {estimator!r}.")
-    study = _Study.of(estimator, X, y, groups)
+    study = Study.of(estimator, X, y, groups, sites, paired)
     folds = study.folds(cv, repeats, random_state)
+    first = study.trial(folds[0])
+    plan = _Plan.of(first, as_names(given), views_alone)
     study.encode_once(verbose)
-    single_views = study.view_names if views_alone and len(study.view_names) > 1 else []
 
-    by_method: dict[str, list[Outputs]] = defaultdict(list)
-    fits = len(folds) * (1 + len(BASELINES) + len(single_views))
-    with tqdm(total=fits, desc="Cross-validation", unit="fit", disable=not verbose) as progress:
-        for number, (train, test) in enumerate(folds, 1):
-            progress.set_postfix_str(f"fold {number} of {len(folds)}")
-            for method, outputs in study.answers(train, test, single_views):
-                by_method[method].append(outputs)
-                progress.update()
+    replies = []
+    trials = chain([first], map(study.trial, folds[1:]))
+    with tqdm(total=len(folds) * plan.fits, desc="Cross-validation", unit="fit", disable=not verbose) as progress:
+        for reply in run_in_order(chain.from_iterable(map(plan.jobs, trials)), n_jobs):
+            replies.append(reply)
+            progress.update(len(reply.outputs))
 
     outcome = study.outcome
-    joined = {method: outcome.join_folds(parts, by_method[CHANCE]) for method, parts in by_method.items()}
-    tested = np.concatenate([test for _, test in folds])
-    overlap = len(np.unique(tested)) * len(folds) / sum(len(train) for train, _ in folds)
-    answers = Answers(outcome, study.targets, study.groups, tested, joined, overlap)
+    answers = _joined(study, folds, [reply.outputs for reply in replies])
+    by_size = [reply.by_size | {CHANCE: reply.outputs[CHANCE]} for reply in replies if reply.by_size]
+    has_pairs = is_grouped(study.given_groups) and not paired
+    has_pairs = has_pairs and varies_within_groups(outcome.marker_targets(study.targets)[0], study.given_groups)
+    setting = Setting(
+        single_views=plan.single_views,
+        split=plan.split,
+        sites=study.sites,
+        selected=[reply.selected for reply in replies if reply.selected],
+        by_size=_without_chance(_joined(study, folds, by_size)) if by_size else None,
+        characteristics={} if paired else _characteristics(study, as_names(given)),
+        design=_design(study, len(folds), paired, random_state),
+        advice=[_PAIRED_ADVICE] * has_pairs,
+    )
     # Weighted probabilities are those of another population, so only their ranking can be judged on this one.
-    is_weighted = getattr(estimator, "class_weight", None) is not None
+    is_weighted = getattr(study.estimator, "class_weight", None) is not None
     main_score = "auc" if is_weighted else outcome.main_score
-    return Comparison.of(answers, main_score, len(folds), study.y.ndim == 1, study.ids)
+    return Comparison.of(answers, main_score, len(folds), study.y.ndim == 1, study.ids, setting)
 
 
 @dataclass(frozen=True)
-class _Study:
-    """The matched rows. `y` is as the estimator takes it, and `targets` as its `outcome` scores it."""
+class _Plan:
+    """What is fitted in each fold."""
 
-    estimator: MvDGPEstimator
-    views: Views
-    y: pd.Series | pd.DataFrame
-    groups: np.ndarray
-    """With copies of a row in one."""
-    given_groups: np.ndarray
-    ids: pd.Index
-    outcome: Outcome
-    targets: np.ndarray
+    split: Split | None
+    single_views: list[str]
+    budgets: dict[int, Budget]
 
     @classmethod
-    def of(cls, estimator: MvDGPEstimator, X: AnyViews, y: PerRow, groups: PerRow) -> "_Study":
-        """Match the rows by their names, once, so that the folds can take them by position."""
-        if is_stream(X) or y is None:
-            raise ValueError("Cross-validation needs the views as matrices, and their targets y.")
-        params = estimator.get_params(deep=False)
-        outcome_class = choose_outcome(estimator._task, estimator.likelihood, y, params)
-        options = outcome_class.options(y, params)
-        cells = with_cells(X, estimator.encoders)
-        views, given = matched(cells, y=outcome_class.read(y), groups=groups, sample_weight=None)
-        has_target = np.asarray(pd.notna(given["y"])).reshape(len(given["y"]), -1).any(1)
-        ids = Views(views).index[has_target]
-        views, given = useful_rows(views, given)
-        if estimator.view_columns is not None and not has_names(X):
-            views = split_columns(only_matrix(views), estimator.view_columns)
-        views = {name: x.reset_index(drop=True) if isinstance(x, pd.DataFrame) else x for name, x in views.items()}
-
-        names = target_names(given["y"]) or target_names(y) or names_of_targets(given["y"])
-        targets = as_targets(given["y"], len(ids))
-        outcome = outcome_class.from_training([targets], names if len(names) == targets.shape[1] else None, options)
-        is_vector = np.ndim(given["y"]) == 1
-        codes = as_groups(given["groups"])
-        codes = np.arange(len(ids)) if codes is None else codes
-        numbers = outcome.targets(targets)
-        copies = groups_of_copies(_without_ids(views, estimator), targets, codes, outcome.strata(numbers))
-
-        own = clone(estimator).set_params(view_columns=None, log_dir=None, checkpoint_dir=None, verbose=False)
-        own.set_params(likelihood=outcome.fold_likelihood or own.likelihood, **options)
+    def of(cls, trial: Trial, known: tuple[str, ...], views_alone: bool) -> "_Plan":
+        widths = {name: view.shape[1] for name, view in trial.train.views.items()}
+        further = tuple(name for name in widths if name not in known)
+        if set(known) - set(widths) or not further:
+            raise ValueError(f"given must name some of the views {listed(widths)}, but not all. It is {listed(known)}.")
+        budget = trial.estimator.max_columns
+        if budget is not None:
+            check_budget(budget, list(widths), list(trial.estimator.encoders or ()))
         return cls(
-            estimator=own,
-            views=Views(views),
-            y=pd.Series(targets[:, 0]) if is_vector else pd.DataFrame(targets, columns=outcome.field_names),
-            groups=codes if copies is None else copies,
-            given_groups=codes,
-            ids=ids,
-            outcome=outcome,
-            targets=numbers,
+            split=Split(known, further) if known else None,
+            single_views=list(widths) if views_alone and len(widths) > 1 else [],
+            budgets={} if budget is None else budgets_to_try(budget, widths),
         )
 
     @property
-    def view_names(self) -> list[str]:
-        return list(self.views.keys())
+    def on_fewer_views(self) -> dict[str, tuple[str, ...]]:
+        """Our other methods, with the views that each reads."""
+        views: dict[str, tuple[str, ...]] = {alone(view): (view,) for view in self.single_views}
+        if self.split is not None:
+            views[self.split.reference(OURS)] = self.split.known
+            views |= {self.split.with_view(view): (*self.split.known, view) for view in self.split.further}
+        return {method: names for method, names in views.items() if method != OURS}
 
-    def folds(self, cv: int | Splitter, repeats: int, seed: int) -> list[Fold]:
-        strata = self.outcome.strata(self.targets)
-        if isinstance(cv, int | np.integer):
-            return random_folds(int(cv), repeats, strata, self.groups, seed)
-        folds = given_folds(cv, self.targets if strata is None else strata, self.given_groups)
-        return [(train[~np.isin(self.groups[train], self.groups[test])], test) for train, test in folds]
+    @property
+    def fits(self) -> int:
+        return 1 + len(BASELINES) + len(self.on_fewer_views) + (len(REFERENCE_BASELINES) if self.split else 0)
 
-    def encode_once(self, verbose: bool) -> None:
-        """Pretrained encoders are frozen and remember their answers, so all rows are encoded now, and only now."""
-        frozen = {view: choice for view, choice in (self.estimator.encoders or {}).items() if parse(choice)[1]}
-        views = dict(self.views.items())
-        encoded(views, fit_encoders(frozen, views), verbose)
-
-    def answers(self, train: np.ndarray, test: np.ndarray, single_views: list[str]) -> Iterator[tuple[str, Outputs]]:
-        """Each method's outputs for the test rows."""
-        model = self._fitted(self.view_names, train)
-        yield OURS, self._outputs(model, train, test)
-
-        # The baselines read the same numbers, from encoders that this fold's training rows have fitted.
-        numbers = _quietly_assessed(model, self.views).views
-        x = side_by_side(list(numbers.values()), model.model_.schemas, train)
-        for name in BASELINES:
-            baseline = Baseline(name, x[train], self.groups[train], x[test], getattr(model, "class_weight", None))
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # the least penalties need not converge, and folds may lack a class
-                outputs = self.outcome.baseline_outputs(baseline, self.targets[train], self.targets[test])
-            yield name, outputs
-
-        for view in single_views:
-            yield alone(view), self._outputs(self._fitted([view], train), train, test)
-
-    def _fitted(self, names: list[str], rows: np.ndarray) -> MvDGPEstimator:
-        model = clone(self.estimator)
-        others = set(self.view_names) - set(names)
-        for option in ("view_layers", "encoders"):
-            by_view = getattr(model, option)
-            if isinstance(by_view, Mapping):
-                model.set_params(**{option: {name: part for name, part in by_view.items() if name not in others}})
-        groups = self.groups[rows] if is_grouped(self.groups) else None
-        return model.fit(self._views(names, rows), self.y.iloc[rows], groups=groups)
-
-    def _views(self, names: Sequence[str], rows: np.ndarray) -> Views:
-        return Views({name: self.views[name] for name in names})[rows]
-
-    def _outputs(self, model: MvDGPEstimator, train: np.ndarray, test: np.ndarray) -> Outputs:
-        views = self._views(model.model_.view_names, test)
-        # Only the log density needs the targets, and a model would refuse a class that its fold lacks.
-        y = self.y.iloc[test] if "log_density" in self.outcome.score_table else None
-        rows = _quietly_assessed(model, views, y)
-        outputs = rows.outputs
-        nonconformity = None if y is None else rows.outcome.nonconformity(rows.y, outputs)
-        if nonconformity is not None:  # only this fold's model knows the scale on which that is measured
-            outputs = outputs | {"nonconformity": nonconformity}
-        return self.outcome.fold_outputs(outputs, model.model_.head, self.targets[train])
+    def jobs(self, trial: Trial) -> Iterator[Callable[[], Replies]]:
+        yield partial(trial.on_all_views, self.split, self.budgets)
+        for method, names in self.on_fewer_views.items():
+            yield partial(trial.on_some_views, method, names, self.split is None or names != self.split.known)
 
 
-def _quietly_assessed(model: MvDGPEstimator, views: Views, y: PerRow = None) -> Assessment:
-    """Without a warning of unfamiliar rows for every fold: the scores say what those cost."""
+def _joined(study: Study, folds: Sequence[Fold], replies: Sequence[dict[str, Outputs]]) -> Answers:
+    by_method: dict[str, list[Outputs]] = defaultdict(list)
+    for method, outputs in chain.from_iterable(reply.items() for reply in replies):
+        by_method[method].append(outputs)
+    joined = {method: study.outcome.join_folds(parts, by_method[CHANCE]) for method, parts in by_method.items()}
+    tested = np.concatenate([test for _, test in folds])
+    overlap = len(np.unique(tested)) * len(folds) / sum(len(train) for train, _ in folds)
+    return Answers(study.outcome, study.targets, study.groups, tested, joined, overlap)
+
+
+def _without_chance(answers: Answers) -> Answers:
+    return answers._replace(outputs={method: own for method, own in answers.outputs.items() if method != CHANCE})
+
+
+def _characteristics(study: Study, known: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """The columns of the narrow tables, with the known views first."""
+    names = sorted(study.views.keys(), key=lambda name: name not in known)
+    is_table = {name: name not in (study.estimator.encoders or {}) and study.steps is None for name in names}
+    views = {name: study.views[name] for name in names if is_table[name]}
+    views = {name: view for name, view in views.items() if view.shape[1] <= cohort.MOST_COLUMNS}
+    if not views:
+        return {}
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UnfamiliarRowsWarning)
-        return Assessment(model, views, y)
+        warnings.simplefilter("ignore")  # the fits have named any ids
+        schemas = describe(views, groups=study.groups, keep_columns=study.estimator.keep_columns)
+    return cohort.columns_to_describe(list(zip(schemas, encode(views, schemas, report=None).values(), strict=True)))
 
 
-def _without_ids(views: Mapping[str, Matrix], estimator: MvDGPEstimator) -> dict[str, Matrix]:
-    """The columns that a fit would read. Copies of a row may well have ids of their own."""
-    tables = {name: view for name, view in views.items() if name not in (estimator.encoders or {})}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # each fit says it
-        schemas = describe(tables, keep_columns=estimator.keep_columns) if tables else ()
-    kept = {schema.name: np.delete(np.arange(schema.width), schema.ignored) for schema in schemas if schema.ignored}
-    return {**views, **{name: take_columns(views[name], columns) for name, columns in kept.items()}}
+def _design(study: Study, folds: int, paired: bool, seed: int) -> str:
+    steps = "" if study.steps is None else f" after {', '.join(type(step).__name__ for _, step in study.steps.steps)}"
+    how = f"in {folds} folds" if study.sites is None else f"by leaving out each of {folds} sites in turn"
+    how += ", with no group split" * is_grouped(study.groups)
+    sentences = [
+        f"We cross-validated a multi-view deep Gaussian process (Zhu, Zhao and Sun, 2020){steps} for "
+        f"{study.outcome.words}, on {len(study.ids):,} rows, {how}.",
+        "Each numeric column was first centred within each group." * paired,
+        methods.describe_options(study.estimator),
+        f"The seed of the folds was {seed}, and that of the fits {study.estimator.random_state}.",
+    ]
+    return " ".join(filter(None, sentences))

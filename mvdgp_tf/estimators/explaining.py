@@ -1,6 +1,6 @@
 """The estimators' methods that say why: by view, by column and by row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,13 @@ class Explaining:
         return importance.column_relevance(self.model_)
 
     def column_importance(
-        self, X: AnyViews, y: PerRow, *, groups: PerRow = None, false_discovery_rate: float = 0.05
+        self,
+        X: AnyViews,
+        y: PerRow,
+        *,
+        groups: PerRow = None,
+        given: str | Sequence[str] | None = None,
+        false_discovery_rate: float = 0.05,
     ) -> pd.DataFrame:
         """Find the markers: a row per column, the one that goes most clearly with the outcome first.
 
@@ -58,16 +64,19 @@ class Explaining:
         :param y: the targets.
         :param groups: a label per row, such as its patient. Where the outcome differs between groups, their means are
             compared; where it varies within them, their own rows are. Either way a group counts once.
+        :param given: the view, or views, to adjust for, such as age, sex and batch. Their own columns are not tested.
+            It may name a view of X that the model does not have.
         :param false_discovery_rate: the share of the selected columns that may be expected to be false.
         :return: `view`; `column`, its name or position; `target`, the class, label or target that it goes with most;
             `importance`, -log10 of the p-value; `effect`, the change in that class's probability, that target or the
             log hazard per standard deviation, and `uncertainty`, its standard error; `q_value`; `selected`; and
-            `pattern`, the way in which it matters. A text column also has the `category` that matters most.
+            `pattern`, the way in which it matters. A text column also has the `category` that matters most. The
+            first columns have an `odds_ratio`, `hazard_ratio`, `rate_ratio` or `difference`, with `lower` and `upper`.
         """
         check_is_fitted(self)
         if y is None:
             raise ValueError("column_importance needs the rows' targets, y.")
-        return Assessment(self, X, y, groups=groups).markers(false_discovery_rate)
+        return Assessment(self, X, y, groups=groups, known=given).markers(false_discovery_rate)
 
     def explain(self, X: AnyViews) -> Explanation:
         """Divide each row's prediction among its views and their columns.

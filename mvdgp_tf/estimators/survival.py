@@ -42,7 +42,9 @@ class MvDGPSurvival(MvDGPEstimator):
     def _finish(self, problem: Problem, fitted: Fitted) -> None:
         model = fitted.model
         if fitted.calibration is None:
-            outputs = model.predict_outputs(problem.source.sample(MOST_HELD, model.seed))
+            sample = problem.source.sample(MOST_HELD, model.seed)
+            views = zip(sample.schemas, sample.views, strict=True)
+            outputs = model.predict_outputs({s.name: view for s, view in views if s.name in model.view_names})
         else:  # a model is surer of its own rows than of new ones, which would then all fall in the middle group
             outputs = dict(fitted.calibration.outputs)
         cast(Survival, problem.outcome).settle(model.head, outputs)

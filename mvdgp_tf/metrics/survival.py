@@ -5,23 +5,16 @@ They come from lifelines and SciPy where those have them. lifelines is slow to i
 
 import warnings
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from mvdgp_tf.metrics.intervals import Estimate
+
 _PAIRS_AT_ONCE = 2**22  # 32 MB for each matrix of pairs
 _TIED_RISKS = 1e-8  # as in scikit-survival
 _Z = ndtri(0.975)
-
-
-class Estimate(NamedTuple):
-    """Values with their 95% confidence intervals."""
-
-    value: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
 
 
 def of_cause(y: np.ndarray, cause: int) -> np.ndarray:
@@ -107,7 +100,7 @@ def brier_scores(y: np.ndarray, incidence: np.ndarray, times: np.ndarray, cause:
     :param cause: from 1.
     :return: the mean squared error at each time, [K]; NaN once no row is followed.
     """
-    errors = _censoring_weights(y, times) * np.square(_is_case(y, times, cause) - incidence)
+    errors = censoring_weights(y, times) * np.square(_is_case(y, times, cause) - incidence)
     return np.where(times < y[:, 0].max(), errors.mean(0), np.nan)
 
 
@@ -141,7 +134,7 @@ def time_dependent_auc(y: np.ndarray, incidence: np.ndarray, times: np.ndarray, 
     """
     from sklearn.metrics import roc_auc_score
 
-    weights = _censoring_weights(y, times)
+    weights = censoring_weights(y, times)
     is_case = _is_case(y, times, cause)
     scores = np.full(len(times), np.nan)
     for place in np.flatnonzero((weights * is_case).any(0) & (times < y[:, 0].max())):
@@ -190,8 +183,13 @@ def _is_case(y: np.ndarray, times: np.ndarray, cause: int) -> np.ndarray:
     return (y[:, :1] <= times) & (y[:, 1:] == cause)  # [N, K]
 
 
-def _censoring_weights(y: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """[N, K]: 0 for a row that was censored by each time, and otherwise 1 over its chance of not having been."""
+def censoring_weights(y: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Weigh the rows whose state at some times is known, so that they stand for the censored ones too.
+
+    :param y: [N, 2].
+    :param times: [K].
+    :return: [N, K]: 0 for a row that was censored by each time, and otherwise 1 over its chance of not having been.
+    """
     time = y[:, :1]
     has_event = y[:, 1:] > 0
     # An event comes before a censoring at the same time.

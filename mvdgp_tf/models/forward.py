@@ -109,7 +109,8 @@ class SampledPass(NamedTuple):
         """
         *hidden, last = self.stacks.shared_keys
         joined = self.stacks.concatenate.join_samples(outputs, self.draws["concatenate"])
-        return with_draws(self.layers[last](through(hidden, joined, self._sample)), self.draws["head"])
+        moments = self.layers[last](through(hidden, joined, self._sample))
+        return with_draws(self.stacks.recalibrated(moments), self.draws["head"])
 
     def _sample(self, key: str, x: tf.Tensor) -> tf.Tensor:
         return reparameterised_sample(self.layers[key](x), self.draws[key])

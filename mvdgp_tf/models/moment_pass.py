@@ -117,7 +117,7 @@ class MomentPass(NamedTuple):
         filled, variance_below = pool.pool(of_views[..., :-1], of_views[..., -1], present, joint, doubts)
         outputs = tf.unstack(filled[None], axis=2)
         mean, own_variance = self._shared(outputs)
-        return with_draws((mean, own_variance + variance_below), self.draws["head"]), outputs
+        return with_draws(self.stacks.recalibrated((mean, own_variance + variance_below)), self.draws["head"]), outputs
 
     def mean_of(self, scaled: Sequence[tf.Tensor], for_dnn: Sequence[tf.Tensor] = ()) -> tf.Tensor:
         """Run the model on the layers' means, with no view set aside.
@@ -129,13 +129,14 @@ class MomentPass(NamedTuple):
         means = [self.layers[key](x[None])[0] for key, x in zip(self.stacks.first_keys, scaled, strict=True)]
         features = self._features(for_dnn, [tf.zeros_like(x) for x in for_dnn])
         means += [part[None, :, :-1] for part in self._joint_moments(features, None)]
-        return self._shared(means)[0][0]
+        return self.stacks.recalibrated(self._shared(means))[0][0]
 
     def _read_views(self, shard: Shard) -> list[ViewReading]:
         stacks = self.stacks
-        screened = stacks.screened(shard.views)
-        filled = [part.filled for part in screened] or shard.views
-        gaps = [part.gaps for part in screened] or [tf.cast(tf.math.is_nan(raw), raw.dtype) for raw in shard.views]
+        views = stacks.aligned(shard.views)
+        screened = stacks.screened(views)
+        filled = [part.filled for part in screened] or views
+        gaps = [part.gaps for part in screened] or [tf.cast(tf.math.is_nan(raw), raw.dtype) for raw in views]
         has_gaps = shard.present is not None or bool(screened)  # a wild cell becomes one
         scaled = [scaler.call(raw, has_gaps) for scaler, raw in zip(stacks.scalers, filled, strict=True)]
         by_scaled_column = [tf.gather(part, s.sources, axis=1) for s, part in zip(stacks.scalers, gaps, strict=True)]

@@ -14,6 +14,7 @@ from gpflow.likelihoods import Likelihood
 from gpflux.layers import GPLayer
 from numpy.typing import ArrayLike
 
+from mvdgp_tf.data.alignment import Alignment
 from mvdgp_tf.data.sources import SPARSE_WIDTH, Source, as_source, training_rows
 from mvdgp_tf.data.summary import summarise
 from mvdgp_tf.data.views import AnyViews
@@ -28,6 +29,7 @@ from mvdgp_tf.inference.sghmc import SGHMC, Sampler
 from mvdgp_tf.inference.stacking import Stacking
 from mvdgp_tf.inference.variational import Variational
 from mvdgp_tf.layers import parameters
+from mvdgp_tf.layers.adjustments import Recalibration, ViewAlignment
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
 from mvdgp_tf.layers.gp_layer import cells_per_row, is_stationary
 from mvdgp_tf.layers.scaler import ViewScaler
@@ -190,7 +192,26 @@ class MvDGP(KerasFiles, ViewModel):
             model.target_scaler.adapt(summary.y)
         return model
 
+    def adjust(
+        self, alignments: Sequence[ViewAlignment | None] = (), recalibration: Recalibration | None = None
+    ) -> None:
+        """Give a fitted model a first step and a last one, which are saved and exported with it.
+
+        :param alignments: for another cohort: one for each view, with None for a view that stays as it comes.
+        :param recalibration: to follow any that the model has.
+        """
+        self.stacks.alignments = list(alignments)
+        self.view_alignments = [part for part in alignments if part is not None]  # for Keras to find
+        if recalibration is not None:
+            self.stacks.recalibration = recalibration.after(self.stacks.recalibration)
+        self.runtime.cache.clear()
+
     # What the model is made of.
+
+    @property
+    def alignments(self) -> list[Alignment | None]:
+        """By view, for use in NumPy; none unless the model has been adapted."""
+        return [None if part is None else part.arrays for part in self.stacks.alignments]
 
     @property
     def view_layers(self) -> dict[str, list[GPLayer]]:
@@ -212,6 +233,8 @@ class MvDGP(KerasFiles, ViewModel):
             named |= parameters.module_parameters(part, f"{self.stacks.joint_name}/{name}/")
         for name, screen in zip(self.view_names, self.screens, strict=False):
             named |= parameters.module_parameters(screen, f"{name}/screen/")
+        for name, alignment in zip(self.view_names, self.stacks.alignments, strict=False):
+            named |= {} if alignment is None else parameters.module_parameters(alignment, f"{name}/alignment/")
         return named | parameters.module_parameters(self.likelihood, "likelihood/")
 
     def named_variables(self) -> dict[str, tf.Variable]:
@@ -313,7 +336,8 @@ class MvDGP(KerasFiles, ViewModel):
 
     @property
     def takes_sparse(self) -> bool:  # type: ignore[override]
-        return all(stack and is_stationary(stack[0]) for stack in self.view_layers.values())
+        are_stationary = all(stack and is_stationary(stack[0]) for stack in self.view_layers.values())
+        return are_stationary and not self.stacks.alignments
 
     @property
     def suits_xla(self) -> bool:  # type: ignore[override]
@@ -329,13 +353,14 @@ class MvDGP(KerasFiles, ViewModel):
         if type(self) is not MvDGP or parts is None or likelihood is None:
             return None
         kinds = (type(self.inference), type(self.head), self.propagation, self.concatenate.noise_variance)
+        steps = (tuple(part is None for part in self.stacks.alignments), self.stacks.recalibration)
         settings: tuple[object, ...]
         if training:
             settings = (self.seed, self.num_samples, self.kl_weight, tuple(self.stacks.view_widths))
         else:  # a prediction is given a layer's values as arguments, so its use of a part can't be told from variables
             settings = (self.prediction_samples, tuple(self.class_weight or ()), tuple(parts.values()))
         variables = self._standard_variables(self.cached("parameters", self.named_parameters))
-        return GraphKey((kinds, settings, likelihood, tuple(parts)), variables, parts)
+        return GraphKey((kinds, steps, settings, likelihood, tuple(parts)), variables, parts)
 
     # Prediction.
 
@@ -465,6 +490,8 @@ class MvDGP(KerasFiles, ViewModel):
             "class_weight": self.class_weight and tuple(self.class_weight),
             "joint": self.stacks.joint and tuple(self.stacks.joint),
             "screens": list(self.screens),
+            "alignments": list(self.stacks.alignments),
+            "recalibration": self.stacks.recalibration,
             "column_spreads": self.column_spreads and list(self.column_spreads),
             "keep_rows": self.keep_rows,
             "num_data": self.given_num_data,
@@ -486,7 +513,11 @@ class MvDGP(KerasFiles, ViewModel):
         options = migrations.model_options(decode_all(migrations.model_config(config)))
         options["scalers"] = [ViewScaler.from_config(scaler) for scaler in options["scalers"]]
         concatenate = FUSIONS[options["propagation"]](options.pop("noise_variance"))
-        return cls(concatenate=concatenate, **options)
+        alignments = options.pop("alignments", ())
+        recalibration = options.pop("recalibration", None)
+        model = cls(concatenate=concatenate, **options)
+        model.adjust(alignments, recalibration and Recalibration(*recalibration))
+        return model
 
     def export(self, filepath: str | PathLike[str], *, classes: Sequence[object] | None = None, **notes: Any) -> None:
         """Write the prediction as a function of raw views, which runs without this package.
@@ -497,7 +528,8 @@ class MvDGP(KerasFiles, ViewModel):
         """
 
         def write(model: MvDGP) -> None:
-            export_predictions(model, model.posterior(for_export=True), model.screens, filepath, classes, notes)
+            posterior = model.posterior(for_export=True)
+            export_predictions(model, posterior, model.screens, model.stacks.alignments, filepath, classes, notes)
 
         on_chief(self, write)
 

@@ -5,6 +5,7 @@ S counts samples and N rows.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -14,6 +15,7 @@ from mvdgp_tf.data.one_hot import one_hot
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.screening.screen import Screened
 from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.layers.adjustments import Recalibration, ViewAlignment
 from mvdgp_tf.layers.equations import Moments
 from mvdgp_tf.layers.fusion.concatenate import ViewConcatenate
 from mvdgp_tf.layers.fusion.donors import Donors, ExactDonors
@@ -97,6 +99,9 @@ class LayerStacks:
         self.view_keys = {name: self._add(name, stack) for name, stack in view_layers.items()}
         self.joint = joint
         self.screens = list(screens)
+        self.alignments: list[ViewAlignment | None] = []
+        """For another cohort, one per view; or none."""
+        self.recalibration: Recalibration | None = None
         self.gives_descriptors = False
         """Whether the head wants the screens' descriptors."""
         self.joint_name = _unused("dnn", view_layers)
@@ -135,9 +140,10 @@ class LayerStacks:
         :return: each view's outputs, [S, N, width].
         """
         has_gaps = shard.present is not None
+        views = self.aligned(shard.views)
         outputs = []
         for index, (scaler, keys) in enumerate(zip(self.scalers, self.view_keys.values(), strict=True)):
-            raw = shard.views[index]
+            raw = views[index]
             if isinstance(raw, tf.SparseTensor):
                 x = scaler.of_sparse(raw, has_gaps).cast(dtype)
                 x = replace(x, values=x.values * input_masks[index]) if input_masks else x
@@ -148,6 +154,23 @@ class LayerStacks:
         samples = max(output.shape[0] for output in outputs)
         outputs = [output if output.shape[0] == samples else tf.tile(output, [samples, 1, 1]) for output in outputs]
         return donors.fill(outputs, shard.present) if donors is not None and has_gaps else outputs
+
+    def aligned(self, raw: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Take a model's first step.
+
+        :param raw: every view as it was given, [N, raw width].
+        :return: the same in the training cohort's terms.
+        """
+        pairs = zip_longest(self.alignments, raw)
+        return [view if alignment is None else alignment(view) for alignment, view in pairs]
+
+    def recalibrated(self, moments: Moments) -> Moments:
+        """Take a model's last step before its head.
+
+        :param moments: of the last layer.
+        :return: those that the head is to read.
+        """
+        return moments if self.recalibration is None else self.recalibration(moments)
 
     def screened(self, raw: Sequence[tf.Tensor]) -> list[Screened]:
         """Screen the views.

@@ -1,8 +1,8 @@
 """All that differs between the kinds of y, in a folder for each. Nothing outside this package asks which kind it has.
 
-`base.py` says what an `Outcome` provides, without TensorFlow; `reporting.py`, `covering.py`, `comparing.py` and
-`reading.py` add what the report, sets and intervals, `cross_validate` and the command ask of it. `head.py` has its
-other half, the `Head` that joins the last layer to y through a likelihood.
+`base.py` says what an `Outcome` provides, without TensorFlow; `reporting.py`, `covering.py`, `comparing.py`,
+`reading.py` and `studying.py` add what the report, sets and intervals, `cross_validate`, the command and a study ask of
+it. `head.py` has its other half, the `Head` that joins the last layer to y through a likelihood.
 
 A kind's folder has its `outcome.py` and its heads. Its `report.py` and `baselines.py` are imported only when needed.
 """

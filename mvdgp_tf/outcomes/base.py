@@ -16,6 +16,7 @@ from mvdgp_tf.outcomes.covering import Covering
 from mvdgp_tf.outcomes.outputs import Outputs
 from mvdgp_tf.outcomes.reading import Reading
 from mvdgp_tf.outcomes.reporting import Reporting
+from mvdgp_tf.outcomes.studying import Studying
 
 TINY = 1e-300
 """Keeps a division or a logarithm finite in float64, and changes nothing else."""
@@ -27,12 +28,12 @@ _ENOUGH_TARGETS = 100_000  # of a stream, to say what its targets are
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome(Reporting, Covering, Comparing, Reading):
+class Outcome(Reporting, Covering, Comparing, Reading, Studying):
     """A kind of y, with what one model knows of it. Unless a method says otherwise, y is as `targets` returns it.
 
     A class statement registers a subclass: `class Grades(Outcome, name="grades")`. It must set `task` and
     `prediction`, and define `from_targets`, `targets`, `default_likelihood`, `words` and `columns`. All else has a
-    default, here or in the four base classes, or refuses with the outcome's name.
+    default, here or in the five base classes, or refuses with the outcome's name.
     """
 
     name: ClassVar[str]

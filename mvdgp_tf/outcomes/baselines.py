@@ -13,6 +13,8 @@ from mvdgp_tf.data.views import Matrix
 CHANCE = "no inputs"
 LINEAR = "tuned linear model"
 FOREST = "random forest"
+PLAIN = "plain regression"
+"""The linear model with its least penalty, as a statistician would fit it to a few known factors."""
 BASELINES = (CHANCE, LINEAR, FOREST)
 
 _TREES = 300
@@ -23,7 +25,7 @@ _INNER_FOLDS_OF_MANY = 3
 
 @dataclass(frozen=True)
 class Baseline:
-    """One of `BASELINES`, with the rows of one fold."""
+    """One of `BASELINES`, or `PLAIN`, with the rows of one fold."""
 
     name: str
     x: Matrix
@@ -68,11 +70,12 @@ class Baseline:
 
         :param model: not yet fitted.
         :param option: its name.
-        :param values: to try.
+        :param values: to try, from the strongest penalty to the weakest.
         :param y: the training targets.
         :param scoring: as scikit-learn takes it; by default the model's `score`.
         :return: the fitted search.
         """
+        values = values[-1:] if self.name == PLAIN else values
         # An inner fold that can't be fitted, for want of a second class or an event, says nothing for any setting.
         search = GridSearchCV(model, {option: values}, scoring=scoring, cv=self.inner_folds, error_score=0.0)
         return search.fit(self.x, y)

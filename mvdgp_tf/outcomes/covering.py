@@ -27,10 +27,10 @@ class Covering:
         """Find the limits on `nonconformity` for each coverage.
 
         :param y: the targets.
-        :param outputs: for the same rows, out of sample.
+        :param outputs: for the same rows, out of sample. Those of several models bring their own "nonconformity".
         :return: the table; or None if this outcome has no sets or intervals.
         """
-        nonconformity = self.nonconformity(y, outputs)
+        nonconformity = outputs["nonconformity"] if "nonconformity" in outputs else self.nonconformity(y, outputs)
         return None if nonconformity is None else LimitTable.of(nonconformity)
 
     def sets(self, outputs: Outputs, coverage: float, limits: np.ndarray | None) -> np.ndarray:

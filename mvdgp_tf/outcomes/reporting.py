@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from mvdgp_tf.metrics.intervals import Estimate
 from mvdgp_tf.metrics.scores import LOG_DENSITY, Score
 from mvdgp_tf.outcomes.outputs import Outputs
 from mvdgp_tf.pages.content import Columns, Quality, number
@@ -50,18 +51,20 @@ class Reporting(ABC):
         :return: the file's columns, [N] each, by name.
         """
 
-    def quality(self, y: np.ndarray, outputs: Outputs) -> Quality:
+    def quality(self, y: np.ndarray, outputs: Outputs, intervals: Mapping[str, Estimate] = {}) -> Quality:
         """Show how good predictions are.
 
         :param y: the targets.
         :param outputs: for the same rows.
+        :param intervals: of the scores, by name.
         :return: the `report_section`, with a card for each score that is one number.
         """
         scores = self.scores(y, outputs)
         section = self.report_section(y, outputs, scores)
         for name, score in self.score_table.items():
             if isinstance(scores.get(name), float):
-                section.cards.append((score.title, score.show(scores[name]), score.meaning))
+                ends = " to ".join(map(score.show, intervals[name][1:])) if name in intervals else ""
+                section.cards.append((score.title, score.show(scores[name]), ends, score.meaning))
         return section
 
     def report_section(self, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:

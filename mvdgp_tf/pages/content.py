@@ -1,5 +1,6 @@
 """The cells, tables and sections of a page, as plain values."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -38,8 +39,8 @@ class Quality:
     """Each with its caption."""
     figures: list[tuple["Figure", str]] = field(default_factory=list)
     """Each with its caption."""
-    cards: list[tuple[str, str, str]] = field(default_factory=list)
-    """Each score's title, value and meaning."""
+    cards: list[tuple[str, str, str, str]] = field(default_factory=list)
+    """Each score's title, value, interval and meaning."""
 
 
 def number(value: float, digits: int = 3) -> Number:
@@ -63,6 +64,18 @@ def percent(share: float) -> Number:
     :return: a table's cell.
     """
     return Number(f"{share:.1%}" if np.isfinite(share) else "n/a")
+
+
+def with_interval(estimate: Iterable[float], show: Callable[[float], str], label: str = "") -> Number:
+    """Format a value with its interval.
+
+    :param estimate: the value, the lower end and the upper end.
+    :param show: formats each.
+    :param label: goes before the ends.
+    :return: a table's cell.
+    """
+    value, lower, upper = estimate
+    return Number(f"{show(value)} ({label}{show(lower)} to {show(upper)})" if np.isfinite(value) else "n/a")
 
 
 def counted(count: int, noun: str) -> str:

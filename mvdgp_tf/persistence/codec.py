@@ -15,6 +15,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflux.layers import GPLayer
 
+from mvdgp_tf.layers.adjustments import ViewAlignment
 from mvdgp_tf.layers.fusion.joint_term import JointTerm
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.kernel_expansion import MaternExpansion
@@ -51,7 +52,7 @@ _OWN = {
     kind.__name__: kind
     for kind in (
         *(GPLayer, FusedGPLayer, LinearPlusMatern, NeighbourMean, NetworkMean, StackedMean, TransposedTriangle),
-        *(Network, NormalScores, Components, JointTerm, ViewScreen, MaternExpansion),
+        *(Network, NormalScores, Components, JointTerm, ViewScreen, MaternExpansion, ViewAlignment),
     )
 }
 _LAYER_ARGUMENTS = (

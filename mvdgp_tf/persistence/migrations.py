@@ -102,6 +102,10 @@ def estimator_attributes(stored: Mapping[str, Any]) -> dict[str, Any]:
         "_limit_table": None if scores is None else tuple(_limit_table(scores)),
         "_y_dtype": label_dtype,
         "_y_is_vector": False,
+        "_offered_configs": [],
+        "_fit_facts": None,
+        "_quantiles": None,
+        "adaptation_": None,
         "_target_names": list(attributes["classes_"]) if label_dtype else None,
     }
     return defaults | attributes

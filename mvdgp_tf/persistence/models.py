@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from mvdgp_tf.engine.model import ViewModel
 from mvdgp_tf.engine.replicas import Shard
 from mvdgp_tf.engine.strategies import is_chief
 from mvdgp_tf.keras import keras
+from mvdgp_tf.layers.adjustments import ViewAlignment
 from mvdgp_tf.layers.screen import IN_TENSORFLOW, ViewScreen
 from mvdgp_tf.persistence import archive, compiled
 from mvdgp_tf.persistence.export import export_function
@@ -118,6 +120,7 @@ def export_predictions(
     model: ViewModel,
     posterior: object,
     screens: Sequence[ViewScreen],
+    alignments: Sequence[ViewAlignment | None],
     path: str | PathLike[str],
     names: Sequence[object] | None,
     notes: Mapping[str, Any],
@@ -127,6 +130,7 @@ def export_predictions(
     :param model: that has a head.
     :param posterior: what its `latent` takes.
     :param screens: by view, which give the output "novelty"; or none.
+    :param alignments: by view, which come before the screens; or none.
     :param path: a folder for a SavedModel, or a name that ends in `.onnx`.
     :param names: of the classes, labels or targets.
     :param notes: JSON to add to the description.
@@ -141,7 +145,8 @@ def export_predictions(
 
         def outputs(has_gaps: bool) -> dict[str, tf.Tensor]:
             f = model.latent(constants, Shard.whole(views, has_gaps=has_gaps))
-            novelty = {"novelty": _novelty(screens, model.schemas, views)} if screens else {}
+            aligned = [view if part is None else part(view) for part, view in zip_longest(alignments, views)]
+            novelty = {"novelty": _novelty(screens, model.schemas, aligned)} if screens else {}
             return model.head.exported_outputs(f, outcome) | novelty
 
         if is_onnx(path):  # whose converter loses the shapes inside a branch
@@ -152,6 +157,8 @@ def export_predictions(
     description = outcome.description() | {"rows_per_call": model.prediction_rows} | dict(notes)
     if screens:  # for a reader's warnings; the graph has all that an answer needs
         description["screens"] = [screen.arrays.description() for screen in screens]
+    if alignments:  # likewise
+        description["alignments"] = [part and [line.tolist() for line in part.arrays] for part in alignments]
     export_function(path, serve, model.schemas, **description)
 
 

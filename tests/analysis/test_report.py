@@ -49,7 +49,7 @@ def test_a_classifiers_page_is_self_contained_and_keeps_names_as_text(frame, tmp
 
     page = Page(tmp_path / "r.html")
     assert not page.tags & {"script", "link", "iframe"}
-    assert len(page.links) == 6
+    assert len(page.links) == 11
     for link in page.links:
         kind, _, content = link.partition(",")
         assert kind == "data:image/svg+xml;base64"

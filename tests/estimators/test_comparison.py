@@ -55,11 +55,11 @@ def test_a_grid_search_takes_named_views(views, labels):
     assert search.best_score_ > 0.7
 
 
-def test_near_copies_with_labels_by_group_are_chance_only_if_the_groups_are_given():
+def test_near_copies_with_labels_by_group_are_chance_whether_or_not_the_groups_are_given():
     generator, groups = np.random.default_rng(0), np.repeat(np.arange(30), 4)
     x, y = generator.normal(size=(30, 8))[groups] + 0.05 * generator.normal(size=(120, 8)), groups % 2
-    fooled, honest = (cross_validate(MvDGPClassifier(**FAST), x, y, groups=g, **BRIEF) for g in (None, groups))
-    assert fooled.beats_chance and not honest.beats_chance and "chance" in honest.findings[0]
+    found, honest = (cross_validate(MvDGPClassifier(**FAST), x, y, groups=g, **BRIEF) for g in (None, groups))
+    assert not found.beats_chance and not honest.beats_chance and "chance" in honest.findings[0]
     assert honest.scores["log_loss"][OURS] == pytest.approx(np.log(2), abs=0.06)
     with pytest.raises(ValueError, match="on both sides"):
         cross_validate(MvDGPClassifier(), x, y, groups=groups, cv=[(np.arange(118), np.arange(118, 120))])

@@ -95,7 +95,10 @@ def test_the_default_recipe_fits_it_and_it_is_scored_in_its_own_way(model, data)
     assert model.outcome_.name == "shares"
     assert model.score(views, y) == pytest.approx(-np.abs(y - model.predict(views)).mean())
     assert model.score(views, y) > -0.08
-    assert model.evaluate(views, y) == {"log_density": pytest.approx(model.log_density(views, y).mean())}
+    scores = model.evaluate(views, y)
+    lower, upper = scores.pop("intervals")["log_density"]
+    assert scores == {"log_density": pytest.approx(model.log_density(views, y).mean())}
+    assert lower < scores["log_density"] < upper
     with pytest.raises(ValueError, match="between 0 and 1"):
         MvDGPRegressor(**OPTIONS).fit(views, 2 * y)
 

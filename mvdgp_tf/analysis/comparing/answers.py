@@ -6,19 +6,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mvdgp_tf.analysis.scoring import Predicted
 from mvdgp_tf.outcomes import Outcome, Outputs
 from mvdgp_tf.outcomes.baselines import CHANCE
 
 OURS = "MvDGP"
 
 
-def alone(view: str) -> str:
+def alone(view: str, method: str = OURS) -> str:
     """Name the method that reads one view.
 
     :param view: its name.
+    :param method: as it is called when it reads all views.
     :return: the method's.
     """
-    return f"{OURS} on {view} alone"
+    return f"{method} on {view} alone"
 
 
 class Answers(NamedTuple):
@@ -32,19 +34,22 @@ class Answers(NamedTuple):
     overlap: float
     """The tested rows over the training rows of a fold."""
 
+    def of(self, method: str) -> Predicted:
+        """Take one method's answers.
+
+        :param method: its name.
+        :return: the M answers, beside the truth.
+        """
+        return Predicted(self.outcome, self.y[self.tested], self.outputs[method], self.groups[self.tested])
+
     def scores(self, kept: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """Score every method.
 
         :param kept: which of the M answers count.
         :return: methods by scores. Several targets are averaged.
         """
-        y = self.y[self.tested][kept]
-        rows = {}
-        for method, outputs in self.outputs.items():
-            scores = self.outcome.scores(y, {key: part[kept] for key, part in outputs.items()})
-            rows[method] = {
-                name: pd.Series(value).mean() for name, value in scores.items() if name in self.outcome.score_table
-            }
+        by_method = {method: self.of(method).take(kept).scores(averaged=True) for method in self.outputs}
+        rows = {method: {name: value for (name, _), value in own.items()} for method, own in by_method.items()}
         return pd.DataFrame(rows).T.rename_axis("method")
 
     def constant_score(self, name: str) -> float:

@@ -1,6 +1,6 @@
 """The result of a cross-validation: its scores, its findings in words, and its page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -8,15 +8,40 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.analysis.comparing.answers import OURS, Answers
+from mvdgp_tf.analysis.comparing.added_value import GAIN_COLUMNS, AddedValue, Split
+from mvdgp_tf.analysis.comparing.answers import OURS, Answers, alone
 from mvdgp_tf.analysis.comparing.jackknife import Jackknife
+from mvdgp_tf.analysis.comparing.panels import Panels, Selected
+from mvdgp_tf.analysis.comparing.sites import Sites
 from mvdgp_tf.analysis.plots import plot_intervals
+from mvdgp_tf.analysis.tripod import cohort, methods, performance
+from mvdgp_tf.data.views import PerRow
 from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.baselines import BASELINES, CHANCE
-from mvdgp_tf.pages.content import Columns
+from mvdgp_tf.pages.content import Columns, Quality, with_interval
 from mvdgp_tf.pages.writing import write_page
 
 _VERBS = {"better": "beat", "worse": "lost to", "tie": "can't be told apart from"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a cross-validation was asked, beyond comparing the methods."""
+
+    single_views: Sequence[str] = ()
+    """Those to which our model was also fitted alone."""
+    split: Split | None = None
+    sites: np.ndarray | None = None
+    """Each row's, if they were the folds."""
+    selected: Sequence[Selected] = ()
+    """Each fold's panel."""
+    by_size: Answers | None = None
+    """Of a linear model on panels of several sizes."""
+    characteristics: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Columns for the table of the cohort."""
+    design: str = ""
+    """Sentences for the paragraph of methods."""
+    advice: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +58,12 @@ class Comparison:
         best_baseline: The best on it of chance, the linear model and the forest.
         verdict: "better" or "worse" than that one, or "tie" if these rows can't tell them apart.
         beats_chance: Whether ours is clearly better than using no inputs.
+        differences: For each other method, our `gain` over it in the main score, with `lower` and `upper`.
+        added_value: With `given`, the same over the best model of the known views; otherwise None, like those below.
+        added_value_by_view: That of each further view, when only it is added.
+        selection: With `max_columns`, each `view` and `column` that any fold chose, and its `frequency` among them.
+        panel_sizes: With `max_columns`, a linear model's main score by the number of columns.
+        site_scores: With `sites`, each site's `rows` and scores, with their ends in `_lower` and `_upper`.
         findings: All this in plain sentences.
     """
 
@@ -45,12 +76,22 @@ class Comparison:
     best_baseline: str
     verdict: str
     beats_chance: bool
+    differences: pd.DataFrame
+    added_value: pd.Series | None
+    added_value_by_view: pd.DataFrame | None
+    selection: pd.DataFrame | None
+    panel_sizes: pd.DataFrame | None
+    site_scores: pd.DataFrame | None
     findings: list[str]
+    _setting: Setting = field(repr=False)
+    _sections: Mapping[str, Quality] = field(repr=False)
     _answers: Answers = field(repr=False)
     _folds: int = field(repr=False)
 
     @classmethod
-    def of(cls, answers: Answers, main: str, folds: int, is_vector: bool, index: pd.Index) -> "Comparison":
+    def of(
+        cls, answers: Answers, main: str, folds: int, is_vector: bool, index: pd.Index, setting: Setting | None = None
+    ) -> "Comparison":
         """Draw the conclusions.
 
         :param answers: of every method.
@@ -58,8 +99,10 @@ class Comparison:
         :param folds: how many there were.
         :param is_vector: whether the user's y was one.
         :param index: the rows' labels.
+        :param setting: what else was asked.
         :return: the comparison.
         """
+        setting = setting or Setting()
         jackknife = Jackknife.of(answers)
         lower, upper = jackknife.intervals()
         score = answers.outcome.score_table[main]
@@ -67,7 +110,8 @@ class Comparison:
         sign = 1 if score.higher_is_better else -1
         best_first = (sign * values).sort_values(ascending=False, kind="stable").index.drop(OURS)
         best_baseline = best_first[best_first.isin(BASELINES)][0]
-        single_views = best_first.drop(list(BASELINES))
+        single_views = best_first[best_first.isin(list(map(alone, setting.single_views)))]
+        gains = {other: jackknife.gain(main, other) for other in values.index.drop(OURS)}
 
         beats_constant = bool(sign * values[OURS] > sign * answers.constant_score(main))
         beats_chance = beats_constant and jackknife.verdict(main, CHANCE) == "better"
@@ -76,7 +120,8 @@ class Comparison:
             verdict = "tie"
 
         def sentence(finding: str, other: str) -> str:
-            return f"{finding}: its {score.words} is {score.show(values[OURS])} against {score.show(values[other])}."
+            scores = f"its {score.words} is {score.show(values[OURS])} against {score.show(values[other])}"
+            return f"{finding}: {scores}, a gain of {with_interval(gains[other], score.show, '95% interval ')}."
 
         findings = [sentence(f"{OURS} {_VERBS[verdict]} the best baseline ({best_baseline})", best_baseline)]
         if not beats_chance:
@@ -87,6 +132,14 @@ class Comparison:
             best_view = single_views[0]
             verb = _VERBS[jackknife.verdict(main, best_view)]
             findings.append(sentence(f"With all views it {verb} {best_view}", best_view))
+
+        added = setting.split and AddedValue.of(jackknife, main, score, setting.split)
+        panels = setting.by_size and Panels.of(setting.selected, Jackknife.of(setting.by_size), jackknife, main)
+        sites = None if setting.sites is None else Sites.of(answers.of(OURS), setting.sites[answers.tested])
+        parts = {"Added value: do the further views help?": added, "The panel": panels, "Site by site": sites}
+        sections = {heading: part.section for heading, part in parts.items() if part is not None}
+        findings = [*(added.findings if added else ()), *findings]
+        findings += [*(part.section.finding for part in (panels, sites) if part), *setting.advice]
 
         predictions = answers.by_row(answers.outcome.prediction)
         if is_vector and predictions.shape[1:] == (1,):
@@ -101,7 +154,15 @@ class Comparison:
             best_baseline=best_baseline,
             verdict=verdict,
             beats_chance=beats_chance,
+            differences=pd.DataFrame.from_dict(gains, "index", columns=GAIN_COLUMNS).rename_axis("method"),
+            added_value=added and added.total,
+            added_value_by_view=added and added.by_view,
+            selection=panels and panels.selection,
+            panel_sizes=panels and panels.sizes,
+            site_scores=sites and sites.table,
             findings=findings,
+            _setting=setting,
+            _sections=sections,
             _answers=answers,
             _folds=folds,
         )
@@ -120,7 +181,13 @@ class Comparison:
         :return: everything but the predictions.
         """
         facts = ("findings", "verdict", "best_baseline", "beats_chance", "main_score")
-        tables = {name: getattr(self, name).to_dict("index") for name in ("scores", "lower", "upper")}
+        by_label = ("scores", "lower", "upper", "differences", "added_value_by_view", "panel_sizes", "site_scores")
+        present = {name: getattr(self, name) for name in by_label if getattr(self, name) is not None}
+        tables = {name: table.rename(index=str).to_dict("index") for name, table in present.items()}
+        if self.added_value is not None:
+            tables["added_value"] = self.added_value.to_dict()
+        if self.selection is not None:
+            tables["selection"] = self.selection.to_dict("records")
         return {
             "rows": len(self.index),
             "folds": self._folds,
@@ -128,11 +195,24 @@ class Comparison:
             **tables,
         }
 
-    def write_report(self, path: str | PathLike[str], *, title: str = "Cross-validation") -> None:
+    def write_report(
+        self,
+        path: str | PathLike[str],
+        *,
+        title: str = "Cross-validation",
+        subgroups: PerRow = None,
+        threshold: performance.Thresholds = None,
+        positive: object = None,
+        files: str | PathLike[str] | None = None,
+    ) -> None:
         """Write one HTML page: the findings, the scores with their intervals, and our errors out of fold.
 
         :param path: the file.
         :param title: of the page.
+        :param subgroups: a label per row, or a table of them: with the views' index, or in the order of `index`.
+        :param threshold: the risk, or risks, from which a row is called positive.
+        :param positive: the class, label or cause that is looked for.
+        :param files: a folder in which to save each figure as SVG too, and each table as CSV.
         """
         answers = self._answers
         main = self.score_table[self.main_score]
@@ -140,7 +220,8 @@ class Comparison:
         ends = np.array([self.lower[self.main_score], self.upper[self.main_score]])
         # A row counts once, however often the folds were dealt, or the page's tests and bands would be too sure.
         rows, first = np.unique(answers.tested, return_index=True)
-        outputs = {key: part[first] for key, part in answers.outputs[OURS].items()}
+        once = answers.of(OURS).take(first)
+        labels = None if subgroups is None else self._in_order(subgroups).iloc[rows]
         write_page(
             path,
             "comparison.html",
@@ -153,15 +234,30 @@ class Comparison:
             main=main,
             intervals=plot_intervals(list(self.scores.index), values, ends, main.title),
             scores=self._scores_with_intervals(),
-            quality=answers.outcome.quality(answers.y[rows], outputs),
+            files=files,
+            cohort=cohort.cohort_table(self._setting.characteristics, answers.outcome, answers.y, answers.groups),
+            study_sections=self._sections,
+            quality=performance.scored_quality(once),
+            sections=performance.sections(once, threshold, positive, labels),
+            methods=methods.of_comparison(self._setting.design),
         )
+
+    def _in_order(self, labels: PerRow) -> pd.DataFrame:
+        table = pd.DataFrame(labels)
+        if table.index.is_unique and self.index.isin(table.index).all():
+            return table.loc[self.index]
+        if len(table) != len(self.index):
+            raise ValueError(
+                f"subgroups has {len(table):,} rows, but {len(self.index):,} were scored. Give it their index."
+            )
+        return table
 
     def _scores_with_intervals(self) -> Columns:
         table: Columns = {"Method": list(self.scores.index)}
         for name in self.scores:
             score = self.score_table[name]
             cells = zip(self.scores[name], self.lower[name], self.upper[name], strict=True)
-            table[score.title] = ["{} ({} to {})".format(*map(score.show, cell)) for cell in cells]
+            table[score.title] = [with_interval(cell, score.show) for cell in cells]
         return table
 
     def to_frame(self) -> pd.DataFrame:

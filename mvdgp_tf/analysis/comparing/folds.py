@@ -5,8 +5,16 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import (
+    BaseCrossValidator,
+    GroupKFold,
+    KFold,
+    LeaveOneGroupOut,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+)
 
 Fold = tuple[np.ndarray, np.ndarray]
 """The positions of the training rows, and those of the test rows."""
@@ -19,7 +27,7 @@ def is_grouped(groups: np.ndarray) -> bool:
     :param groups: [N].
     :return: False if each row is a group of its own.
     """
-    return groups.max() + 1 < len(groups)
+    return bool(groups.max() + 1 < len(groups))
 
 
 def given_folds(splitter: Splitter, y: np.ndarray, groups: np.ndarray) -> list[Fold]:
@@ -72,3 +80,19 @@ def _split(count: int, strata: np.ndarray | None, groups: np.ndarray, seed: int)
     # The groups are renamed, because this splitter's own shuffling spoils its stratification.
     renamed = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
     return StratifiedGroupKFold(count).split(groups, strata, renamed)
+
+
+def site_folds(sites: np.ndarray) -> list[Fold]:
+    """Leave out one site at a time.
+
+    :param sites: a label per row, [N].
+    :return: a fold for each.
+    """
+    codes, names = pd.factorize(sites)
+    if (codes < 0).any():
+        raise ValueError(f"sites is empty at row {codes.argmin()}. Give every row its site.")
+    if not 2 <= len(names) <= len(codes) / 2:
+        raise ValueError(
+            f"sites must name two sites or more, with several rows each, but it has {len(names):,} value(s)."
+        )
+    return list(LeaveOneGroupOut().split(codes, groups=codes))

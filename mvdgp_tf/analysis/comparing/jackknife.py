@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from mvdgp_tf.analysis.comparing.answers import OURS, Answers
+from mvdgp_tf.metrics.intervals import LEVEL, Estimate, jackknife_blocks, margin
 
-_BLOCKS = 20
 _LEAST_GAIN = 0.01  # of the way to a perfect score: two methods that answer alike differ surely, by nothing
 
 
@@ -26,23 +25,37 @@ class Jackknife(NamedTuple):
         :param answers: of every method.
         :return: the tables.
         """
-        block_of_group = np.random.default_rng(0).permutation(answers.groups.max() + 1) % _BLOCKS
-        blocks = block_of_group[answers.groups[answers.tested]]
-        return cls(answers, answers.scores(), [answers.scores(blocks != block) for block in np.unique(blocks)])
+        blocks = jackknife_blocks(answers.groups[answers.tested])
+        return cls(answers, answers.scores(), list(map(answers.scores, blocks)))
 
     def intervals(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Give every score its 95% interval.
 
         :return: the lower ends and the upper ends, each like `scores`.
         """
-        margin = _margin(np.array(self.replicates))
-        lower = self.scores - margin
-        upper = self.scores + margin
-        for name in self.scores:
-            bounds = self.answers.outcome.score_table[name].bounds
-            lower[name] = lower[name].clip(*bounds)
-            upper[name] = upper[name].clip(*bounds)
+        rows = self.answers.of(next(iter(self.answers.outputs)))
+        lower = self.scores.copy()
+        upper = self.scores.copy()
+        for (method, name), value in self.scores.stack(future_stack=True).items():
+            estimate = rows.estimate(name, value, np.array([table.loc[method, name] for table in self.replicates]))
+            lower.loc[method, name] = estimate.lower
+            upper.loc[method, name] = estimate.upper
         return lower, upper
+
+    def gain(self, name: str, other: str, method: str = OURS, level: float = LEVEL) -> Estimate:
+        """Measure how far one method is ahead of another, on the same rows.
+
+        :param name: of the score.
+        :param other: the method to compare with.
+        :param method: the one whose lead it is.
+        :param level: the interval's coverage.
+        :return: the lead. Higher is better, also in a score for which lower is.
+        """
+        sign = 1 if self.answers.outcome.score_table[name].higher_is_better else -1
+        gain, *gains = (sign * (table[name][method] - table[name][other]) for table in (self.scores, *self.replicates))
+        # Nadeau and Bengio's (2003) allowance: the folds' models share training rows, so their errors are alike.
+        reach = margin(np.array(gains), level) * np.sqrt(1 + self.answers.overlap)
+        return Estimate(gain, gain - reach, gain + reach)
 
     def verdict(self, name: str, other: str) -> str:
         """Compare our method with another, on the same rows.
@@ -51,21 +64,10 @@ class Jackknife(NamedTuple):
         :param other: the method.
         :return: "better" or "worse", or "tie" if these rows can't tell them apart.
         """
-        higher_is_better = self.answers.outcome.score_table[name].higher_is_better
-        sign = 1 if higher_is_better else -1
-        perfect = 1.0 if higher_is_better else 0.0
-        gain = sign * (self.scores[name][OURS] - self.scores[name][other])
-        gains = sign * np.array([table[name][OURS] - table[name][other] for table in self.replicates])
-        # Nadeau and Bengio's (2003) allowance: the folds' models share training rows, so their errors are alike.
-        is_sure = abs(gain) > _margin(gains) * np.sqrt(1 + self.answers.overlap)
-        is_large = abs(gain) > _LEAST_GAIN * abs(self.scores[name][other] - perfect)
+        perfect = 1.0 if self.answers.outcome.score_table[name].higher_is_better else 0.0
+        gain = self.gain(name, other)
+        is_sure = gain.lower > 0 or gain.upper < 0
+        is_large = abs(gain.value) > _LEAST_GAIN * abs(self.scores[name][other] - perfect)
         if not (is_sure and is_large):
             return "tie"
-        return "better" if gain > 0 else "worse"
-
-
-def _margin(jackknifed: np.ndarray) -> np.ndarray:
-    """Half the width of a 95% interval, from a score without each of the blocks on the first axis."""
-    freedom = len(jackknifed) - 1
-    variance = np.ma.filled(np.ma.masked_invalid(jackknifed).var(0), np.nan)
-    return stats.t.ppf(0.975, freedom) * np.sqrt(freedom * variance)
+        return "better" if gain.value > 0 else "worse"

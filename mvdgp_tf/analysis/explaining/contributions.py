@@ -146,7 +146,7 @@ def _integrated_gradients(parts: Parts, directions: np.ndarray) -> list[np.ndarr
     means_only = with_means_only(forward)
 
     # The scalers centre the training rows. A missing or wild cell stands at that centre, so it gets no credit.
-    raw = [tf.constant(view) for view in parts.raw]
+    raw = forward.stacks.aligned([tf.constant(view) for view in parts.raw])
     if parts.network.propagation == "moments":
         for place, screen in enumerate(forward.stacks.screens):
             raw[place] = tf.where(screen.arrays.wild_cells(parts.raw[place]), np.float64(np.nan), raw[place])

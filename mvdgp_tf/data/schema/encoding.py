@@ -17,6 +17,8 @@ from mvdgp_tf.data.views import AnyViews, Matrix, as_views, count_rows
 
 Report = Callable[[str], object]
 
+HOW_TO_ALLOW = "To count them as gaps, call set_params(allow_missing_columns=True) on the estimator."
+
 
 def encode(views: AnyViews, schemas: Sequence[ViewSchema], report: Report | None = warnings.warn) -> dict[str, Matrix]:
     """Turn views into numbers. Encoding the result again changes nothing.
@@ -41,8 +43,22 @@ def encode(views: AnyViews, schemas: Sequence[ViewSchema], report: Report | None
     return encoded
 
 
+def cut_to_panel(view: Matrix, schema: ViewSchema) -> Matrix:
+    """Take a panel's columns from the whole view, where they can't be found by name.
+
+    :param view: A user's.
+    :param schema: The model's.
+    :return: Those columns; or the view as it is, if that is not the case.
+    """
+    is_named = schema.columns is not None and column_names(view) is not None and not has_default_names(view)
+    if is_named or not schema.positions or view.shape[1] != schema.whole_width:
+        return view
+    panel = take_columns(view, np.array(schema.positions))
+    return panel.set_axis(range(schema.width), axis=1) if isinstance(panel, pd.DataFrame) else panel
+
+
 def _encode_view(view: Matrix, schema: ViewSchema, report: Report | None) -> Matrix:
-    view = _match_columns(view, schema)
+    view = _match_columns(cut_to_panel(view, schema), schema)
     if view.shape[1] != schema.width:
         raise ValueError(f"View {schema.name!r} has {view.shape[1]} columns, but the model expects {schema.width}.")
     if isinstance(view, pd.DataFrame):
@@ -78,9 +94,11 @@ def _match_columns(view: Matrix, schema: ViewSchema) -> Matrix:
 
     lacking = sorted(set(expected) - set(given) - {expected[position] for position in schema.ignored})
     if lacking:
-        raise ValueError(f"View {schema.name!r} lacks {len(lacking)} column(s) that the model needs: {lacking[:5]}.")
+        raise ValueError(
+            f"View {schema.name!r} lacks {len(lacking)} column(s) that the model needs: {lacking[:5]}. {HOW_TO_ALLOW}"
+        )
     extra = sorted(set(given) - set(expected))
-    if extra:
+    if extra and not schema.positions:
         raise ValueError(f"View {schema.name!r} has {len(extra)} column(s) that the model has not seen: {extra[:5]}.")
     return take_columns(view, pd.Index(given).get_indexer_for(expected))
 

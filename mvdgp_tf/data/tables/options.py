@@ -25,6 +25,7 @@ class ReadOptions:
     :param samples: whether the views' samples are in "rows" or in "columns", for all views or in a dict by view.
     :param max_bytes: the limit on each file: on disk, decompressed, and as a matrix of 8 bytes per cell.
     :param encoding: the encoding of text files, such as "cp1252" or "utf-16".
+    :param allow_missing_columns: whether a view may lack columns that a model was fitted on. They become gaps.
     """
 
     decimal: Literal[".", ","] | None = None
@@ -32,6 +33,7 @@ class ReadOptions:
     samples: Axis | Mapping[str, Axis] | None = None
     max_bytes: int = MAX_BYTES
     encoding: str = "utf-8"
+    allow_missing_columns: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in (("decimal", (".", ",")), ("header", (True, False)), ("samples", ("rows", "columns"))):

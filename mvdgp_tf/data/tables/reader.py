@@ -52,9 +52,11 @@ class Reader:
         columns: Mapping[str, Sequence[str]],
         patterns: Mapping[str, Collection[str]],
         drop: Collection[str],
-        side_column: str | None,
+        side_columns: Sequence[str],
+        copied_columns: Sequence[str],
     ) -> None:
-        self.side_column = side_column
+        self.copied_columns = copied_columns
+        self.side_columns = side_columns
         self.text_files: set[Path] = set()
         self.id_column = id_column
         self.options = options
@@ -72,7 +74,7 @@ class Reader:
         key = (path.resolve(), part if plain_name(path).suffix.lower() == ".xlsx" else None)
         if key not in self.opened:
             all_text = all_text or key[0] in self.text_files
-            texts = {self.id_column, self.side_column, *self.categorical, *self.target_names}
+            texts = {self.id_column, *self.side_columns, *self.categorical, *self.target_names}
             # Ids that are numbers would make the header look like data.
             has_ids = is_turned and self.id_column is not None and self.options.header is None
             options = replace(self.options, header=True) if has_ids else self.options
@@ -96,7 +98,8 @@ class Reader:
             names = [chosen] if chosen else names
             contents = contents.obs(names, self.id_column)
         self.target_names = names or contents.names
-        return self._part_of_table(contents, names or self._choose(contents.source, None, self._data_names(contents)))
+        available = [name for name in self._data_names(contents) if name not in self.copied_columns]
+        return self._part_of_table(contents, names or self._choose(contents.source, None, available))
 
     def views(self, name: str, address: PathLike, target: FilePart | None) -> dict[str, FilePart]:
         """Read the view or views of one file.
@@ -126,8 +129,7 @@ class Reader:
         if self.id_column is not None:
             excluded = [*excluded, self.id_column]
             samples = len(bundle.table(self.id_column).filled)
-        if self.side_column:
-            excluded = [*excluded, self.side_column]
+        excluded = [*excluded, *self.side_columns]
         matrices = bundle.views(name, chosen, excluded=excluded, samples_elsewhere=samples)
         if {name, *matrices} & set(self.patterns):
             raise TableError(f"{bundle.source} has no column names to choose from (--columns).")
@@ -135,7 +137,7 @@ class Reader:
 
     def _view_of_table(self, table: Table, name: str, excluded: list[str]) -> FilePart:
         available = [column for column in self._data_names(table) if column not in excluded]
-        names = self._choose(table.source, name, available)
+        names = self._choose(table.source, name, table.names if name in self.columns else available)
         if excluded and not names:
             raise TableError(
                 f"{table.source} has no columns of data. Name the target's columns (--target-column), "
@@ -147,19 +149,21 @@ class Reader:
             warnings.warn(message, stacklevel=2)
         return self._part_of_table(table, names)
 
-    def side(self) -> FilePart:
-        """Read the side column.
+    def side(self, name: str) -> FilePart:
+        """Read a side column.
 
+        :param name: the column's.
         :return: that column of the first file that has it.
         """
-        name = str(self.side_column)
         for contents in self.opened.values():
             with suppress(TableError):
                 if isinstance(contents, Bundle):
                     return self._part_of_bundle(contents, name, contents.table(name))
                 table = contents.obs([name], self.id_column) if isinstance(contents, Container) else contents
                 return self._part_of_table(table, [name])
-        raise TableError(f"Neither the target's file nor a view's has a column {name!r} (--groups).")
+        raise TableError(
+            f"Neither the target's file nor a view's has a column {name!r} (--groups, --sites or --subgroup)."
+        )
 
     def check_arguments_were_used(self, views: Sequence[str]) -> None:
         """Refuse a setting for a view that is not among `views`, and a pattern of `drop` that fitted nothing.
@@ -176,14 +180,22 @@ class Reader:
     def _data_names(self, table: Table) -> list[str]:
         # A named index is data unless it serves as the ids.
         is_ids = table.index and self.id_column not in table.names and table.texts(table.index).is_unique
-        others = ("", self.id_column, self.side_column, table.index if is_ids else "")
+        others = ("", self.id_column, *self.side_columns, table.index if is_ids else "")
         return [name for name in table.names if name not in others]
 
     def _choose(self, source: str, view: str | None, names: Sequence[str]) -> list[str]:
         self.unused_drop = [pattern for pattern in self.unused_drop if not matching(names, [pattern])]
         if view is not None and view in self.columns:
-            return list(self.columns[view])
+            return self._fitted_columns(source, self.columns[view], names)
         return choose(source, names, self.patterns.get(view or "", ()), self.drop)
+
+    def _fitted_columns(self, source: str, needed: Sequence[str], names: Sequence[str]) -> list[str]:
+        lacking = set(needed) - set(names)
+        is_possible = len(lacking) < len(needed)
+        if lacking and not (is_possible and self.options.allow_missing_columns):
+            remedy = " To count what it lacks as gaps, pass --allow-missing-columns." * is_possible
+            raise TableError(f"{source} has no column {listed(sorted(lacking))}; it has {listed(names)}.{remedy}")
+        return [name for name in needed if name not in lacking]
 
     def _part_of_table(self, table: Table, names: Sequence[str]) -> FilePart:
         ids = read_ids(table, self.id_column)
@@ -198,9 +210,6 @@ class Reader:
         source = f"{ids.source} ({name})"
         names = pd.Index(column_names(view))
         chosen = self._choose(source, name, names.tolist())
-        lacking = set(chosen) - set(names)
-        if lacking:
-            raise TableError(f"{source} has no column {listed(sorted(lacking))}.")
         view = take_columns(view, names.get_indexer_for(list(dict.fromkeys(chosen))))
         return FilePart(source, view, ids.filled, read_ids(ids, self.id_column), ids)
 

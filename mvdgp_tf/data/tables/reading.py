@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mvdgp_tf.data.frames import View, take_rows
+from mvdgp_tf.data.frames import View, take_rows, with_columns
 from mvdgp_tf.data.matching import Part, can_match, match_rows
 from mvdgp_tf.data.tables.cells import check_no_formula_errors, type_columns
 from mvdgp_tf.data.tables.files import PathLike, split_address
@@ -46,7 +46,8 @@ def read_tables(
     patterns: Mapping[str, Collection[str]] | None = None,
     drop: Collection[str] = (),
     texts: Collection[str] = (),
-    side_column: str | None = None,
+    side_column: str | Sequence[str] | None = None,
+    copied_columns: Sequence[str] = (),
     skip_unlabelled: bool = False,
     options: ReadOptions | None = None,
 ) -> Tables:
@@ -67,7 +68,8 @@ def read_tables(
     :param drop: shell-style patterns of columns to leave out of every file.
     :param texts: the views whose cells are kept as text, for an encoder.
     :param side_column: a column that is neither data nor target, such as the patient, in the target's file or a view's.
-        It comes back as text, as a view of that name.
+        It comes back as text, as a view of that name. There may be several.
+    :param copied_columns: further columns that come back in that way, but which a view that has them also keeps.
     :param skip_unlabelled: leave out the samples that have no target, with a warning, where they would be an error.
     :param options: how to settle what the files leave open, and the size limit.
     :return: the views, the target and the ids, with their rows matched.
@@ -80,8 +82,10 @@ def read_tables(
     categorical = categorical or {}
     columns = columns or {}
     patterns = {name: _as_list(given) for name, given in (patterns or {}).items()}
-    texts = _as_list(texts) + ([] if side_column is None else [side_column])
-    reader = Reader(id_column, options, categorical, columns, patterns, _as_list(drop), side_column)
+    side_columns = list(dict.fromkeys(_as_list(side_column or ())))
+    apart = list(dict.fromkeys([*side_columns, *copied_columns]))
+    texts = _as_list(texts) + apart
+    reader = Reader(id_column, options, categorical, columns, patterns, _as_list(drop), side_columns, copied_columns)
     reader.text_files = {split_address(address)[0].resolve() for name, address in views.items() if name in texts}
     labels = None if target is None else reader.target(target, _as_list(target_columns or ()))
     parts: dict[str, FilePart] = {}
@@ -92,10 +96,10 @@ def read_tables(
             raise TableError(f"Two files hold a view called {listed(repeated)}. Name each view, with FILE:PART.")
         parts |= found
     reader.check_arguments_were_used([*views, *parts])
-    if side_column is not None:
-        if side_column in parts:
-            raise TableError(f"A view and the column of groups are both called {side_column!r}. Rename the view.")
-        parts[side_column] = reader.side()
+    for name in apart:
+        if name in parts:
+            raise TableError(f"A view and a column of groups are both called {name!r}. Rename the view.")
+        parts[name] = reader.side(name)
 
     everything = [*parts.values(), *([labels] if labels else [])]
     ids, positions = _pair(everything, id_column)
@@ -111,15 +115,17 @@ def read_tables(
         if isinstance(view, Table):
             if not is_fitted:  # to a fitted model, such a cell is a category like another
                 check_no_formula_errors(view)
-            declared = categorical.get(name, ())
+            declared = [column for column in categorical.get(name, ()) if not is_fitted or column in view.names]
             view = _as_texts(view) if name in texts else _as_typed(view, declared, options, is_fitted=is_fitted)
         rows = all_rows[kept]
         options.check_cells(f"{part.source}, with rows for the ids it lacks,", int((rows < 0).sum()) * view.shape[1])
         view = take_rows(view, rows)
         if isinstance(view, pd.DataFrame):
             view = view.reset_index(drop=True)
-            if y is not None and not is_fitted and name != side_column:
+            if y is not None and not is_fitted and name not in apart:
                 view = _without_target(part.source, view, y)
+        if is_fitted and options.allow_missing_columns:
+            view = with_columns(view, columns[name], part.source)
         typed[name] = view
     return Tables(typed, y, None if ids is None else ids[kept].tolist())
 

@@ -11,19 +11,25 @@ from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.data.views import PerRow
 from mvdgp_tf.metrics import predictions as metrics
+from mvdgp_tf.metrics import regression
 from mvdgp_tf.metrics.conformal import LimitTable
+from mvdgp_tf.metrics.intervals import Estimate
+from mvdgp_tf.metrics.risks import Risk
 from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.base import Outcome, Outputs
 from mvdgp_tf.outcomes.classes.probabilities import PROBABILITY_SCORES, over_all_classes, with_ranking
 from mvdgp_tf.outcomes.conflict import discrete_conflict
 from mvdgp_tf.outcomes.reading import CellType, TargetTable
 from mvdgp_tf.outcomes.reporting import Colouring
+from mvdgp_tf.outcomes.studying import Prevalence
 from mvdgp_tf.pages.content import Columns, Quality, percent
 
 if TYPE_CHECKING:
     from mvdgp_tf.outcomes.baselines import Baseline
 
 _CALIBRATION = Score("calibration error", "the gap between confidence and accuracy", False, is_percent=True)
+_CASES = ("1", "yes", "true", "positive")
+_ROUNDED_SHARES = 0.02
 _FEW_CLASSES = 20  # so many are believed, however few rows each has
 
 
@@ -35,6 +41,8 @@ class Classes(Outcome, name="classes"):
     prediction = "probabilities"
     score_table = PROBABILITY_SCORES | {"calibration_error": _CALIBRATION}
     cell_type = "text"
+    effect_name = "odds_ratio"
+    headline_score = "auc"
 
     @classmethod
     def check_choice(cls, y: PerRow, is_chosen: bool) -> None:
@@ -163,6 +171,46 @@ class Classes(Outcome, name="classes"):
     def colouring(self, y: np.ndarray | None, outputs: Outputs) -> Colouring:
         codes = outputs["probabilities"].argmax(1) if y is None else y
         return Colouring(is_actual=y is not None, labels=self.names[codes])
+
+    # In a study.
+
+    def as_scored(self, y: np.ndarray) -> np.ndarray:
+        return y[:, 0].astype(int)
+
+    def effect(self, design: regression.Regressors, y: np.ndarray, target: object) -> Estimate:
+        """The odds ratio of that class against all others."""
+        return regression.logistic(design, self._marker_target(y, target)).exp()
+
+    def risks(self, y: np.ndarray, outputs: Outputs, positive: object = None) -> list[Risk]:
+        """Each class against the rest. Of two, the second if they are numbers or no and yes, and else the rarer."""
+        codes = list(range(len(self.names)))
+        if positive is not None:
+            codes = [self._place_of(positive, "positive")]
+        elif len(codes) == 2:
+            has_order = not isinstance(self.names[1], str) or self.names[1].lower() in _CASES
+            codes = [1 if has_order else int(y.mean() <= 0.5)]
+        return [Risk(str(self.names[c]), y == c, outputs["probabilities"][:, c], np.ones(len(y))) for c in codes]
+
+    def characteristics(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        return {"Outcome": self.arms(y)}
+
+    def arms(self, y: np.ndarray) -> np.ndarray:
+        return self.names[y].astype(object)
+
+    def shares(self, prevalence: Prevalence) -> np.ndarray:
+        if not isinstance(prevalence, Mapping) and len(self.names) > 2:
+            raise ValueError(f"With {len(self.names)} classes, give prevalence as a dict of class to share.")
+        shares = self._given_shares(prevalence if isinstance(prevalence, Mapping) else {self.names[1]: prevalence})
+        rest = 1 - np.nansum(shares)
+        if not (rest > 0 if np.isnan(shares).any() else abs(rest) < _ROUNDED_SHARES):
+            raise ValueError(f"The classes' shares must add up to 1, but prevalence gives {1 - rest:g}.")
+        return shares
+
+    def population_weights(self, y: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        seen = np.bincount(y, minlength=len(shares)) / len(y)
+        is_free = np.isnan(shares[y])
+        weights = np.where(is_free, (1 - np.nansum(shares)) / (is_free.mean() or 1.0), shares[y] / seen[y])
+        return weights / weights.mean()
 
     # In a cross-validation.
 

@@ -8,6 +8,8 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from mvdgp_tf.data.text import listed
+from mvdgp_tf.metrics import regression
+from mvdgp_tf.metrics.intervals import Estimate
 from mvdgp_tf.outcomes.base import Outputs
 from mvdgp_tf.outcomes.conflict import normal_conflict
 from mvdgp_tf.outcomes.counts.distribution import nbinom_arguments
@@ -30,6 +32,7 @@ class Counts(Numbers, name="counts"):
     """A prediction's mean and variance stand for a negative binomial distribution, whose quantiles bound it."""
 
     main_score = "log_density"
+    effect_name = "rate_ratio"
     default_likelihood = NEGATIVE_BINOMIAL
     likelihood_names = (NEGATIVE_BINOMIAL, "poisson")
 
@@ -72,6 +75,9 @@ class Counts(Numbers, name="counts"):
         variances = [np.log1p(part["variance"] / part["mean"] ** 2) for part in parts]
         means = [np.log(part["mean"]) - variance / 2 for part, variance in zip(parts, variances, strict=True)]
         return normal_conflict(means, variances).sum(1)
+
+    def effect(self, design: regression.Regressors, y: np.ndarray, target: object) -> Estimate:
+        return regression.poisson(design, self._marker_target(y, target)).exp()
 
     def report_section(self, y: np.ndarray, outputs: Outputs, scores: Mapping[str, Any]) -> Quality:
         from mvdgp_tf.outcomes.counts.report import section

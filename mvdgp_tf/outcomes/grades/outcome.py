@@ -10,7 +10,10 @@ import pandas as pd
 from mvdgp_tf.data.frames import to_native
 from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.metrics import regression
 from mvdgp_tf.metrics.conformal import LimitTable
+from mvdgp_tf.metrics.intervals import Estimate
+from mvdgp_tf.metrics.risks import Risk
 from mvdgp_tf.metrics.scores import NOT_NEGATIVE, Score
 from mvdgp_tf.outcomes.base import Outcome, Outputs
 from mvdgp_tf.outcomes.classes.outcome import Classes
@@ -79,6 +82,16 @@ class Grades(Classes, name="grades"):
         """The grade's place, so that an effect counts in grades."""
         return y[:, None].astype(float), np.array(["grade"])
 
+    def effect(self, design: regression.Regressors, y: np.ndarray, target: object) -> Estimate:
+        """The odds ratio of a higher grade."""
+        return regression.ordinal(design, y).exp()
+
+    def risks(self, y: np.ndarray, outputs: Outputs, positive: object = None) -> list[Risk]:
+        """Those of reaching each grade."""
+        codes = range(1, len(self.names)) if positive is None else [self._place_of(positive, "positive")]
+        probabilities = outputs["probabilities"]
+        return [Risk(f"{self.names[c]} or higher", y >= c, probabilities[:, c:].sum(1), np.ones(len(y))) for c in codes]
+
     # Sets, which are runs of neighbouring grades.
 
     def nonconformity(self, y: np.ndarray, outputs: Outputs) -> np.ndarray:
@@ -103,10 +116,10 @@ class Grades(Classes, name="grades"):
         return section
 
     def baseline_outputs(self, baseline: "Baseline", y: np.ndarray, y_new: np.ndarray) -> Outputs:
-        from mvdgp_tf.outcomes.baselines import LINEAR
+        from mvdgp_tf.outcomes.baselines import LINEAR, PLAIN
         from mvdgp_tf.outcomes.grades.baselines import ordinal_regression
 
-        if baseline.name != LINEAR:
+        if baseline.name not in (LINEAR, PLAIN):
             return super().baseline_outputs(baseline, y, y_new)
         return {"probabilities": ordinal_regression(baseline, y, len(self.names))}
 

@@ -9,11 +9,15 @@ from mvdgp_tf.data.targets import check_labels, is_label_matrix, is_one_hot, num
 from mvdgp_tf.data.text import listed
 from mvdgp_tf.data.views import PerRow
 from mvdgp_tf.metrics import predictions as metrics
+from mvdgp_tf.metrics import regression
+from mvdgp_tf.metrics.intervals import Estimate
+from mvdgp_tf.metrics.risks import Risk
 from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.base import Outcome, Outputs
 from mvdgp_tf.outcomes.classes.probabilities import PROBABILITY_SCORES, with_ranking
 from mvdgp_tf.outcomes.conflict import discrete_conflict
 from mvdgp_tf.outcomes.reading import TargetTable
+from mvdgp_tf.outcomes.studying import Prevalence
 from mvdgp_tf.pages.content import Columns, Quality, percent
 
 if TYPE_CHECKING:
@@ -30,6 +34,8 @@ class Labels(Outcome, name="labels"):
     prediction = "probabilities"
     default_likelihood = "multilabel"
     score_table = PROBABILITY_SCORES | {"hamming_loss": _HAMMING_LOSS}
+    effect_name = "odds_ratio"
+    headline_score = "auc"
     fold_likelihood = "multilabel"  # a fold's rows may have one label each
 
     @classmethod
@@ -116,6 +122,21 @@ class Labels(Outcome, name="labels"):
 
     def _listed(self, marks: np.ndarray) -> list[str]:
         return [", ".join(map(str, self.names[row])) or "none" for row in marks]
+
+    # In a study.
+
+    def effect(self, design: regression.Regressors, y: np.ndarray, target: object) -> Estimate:
+        return regression.logistic(design, self._marker_target(y, target)).exp()
+
+    def risks(self, y: np.ndarray, outputs: Outputs, positive: object = None) -> list[Risk]:
+        places = range(len(self.names)) if positive is None else [self._place_of(positive, "positive")]
+        weights = 1.0 - np.isnan(y)
+        return [Risk(str(self.names[i]), y[:, i] == 1, outputs["probabilities"][:, i], weights[:, i]) for i in places]
+
+    def shares(self, prevalence: Prevalence) -> np.ndarray:
+        if not isinstance(prevalence, Mapping):
+            raise ValueError("With several labels, give prevalence as a dict of label to share.")
+        return self._given_shares(prevalence)
 
     # In a cross-validation.
 

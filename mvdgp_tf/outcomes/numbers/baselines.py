@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_score
 from mvdgp_tf.outcomes.base import TINY, Outputs
 from mvdgp_tf.outcomes.baselines import CHANCE, FOREST, Baseline
 
-_PENALTIES = np.logspace(-7, 4, 16)
+_PENALTIES = np.logspace(4, -7, 16)
 _WIDE = 300  # columns, of which a third for each split would be slow
 _SCORING = "neg_mean_squared_error"
 

@@ -39,6 +39,7 @@ class Numbers(Outcome, name="numbers"):
     main_score = "r2"
     score_table = _SCORES
     prediction = "mean"
+    headline_score = "rmse"
     default_likelihood = "gaussian"
 
     units: np.ndarray
@@ -169,6 +170,9 @@ class Numbers(Outcome, name="numbers"):
                 names, y, predictions, distances, self.errors(y, outputs), self.uncertainty(outputs)
             ),
         )
+
+    def quantities(self, y: np.ndarray, outputs: Outputs) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        return {name: (y[:, place], outputs["mean"][:, place]) for place, name in enumerate(self.names.tolist())}
 
     def row_table(self, y: np.ndarray | None, outputs: Outputs) -> tuple[Columns, np.ndarray]:
         """Each row with its least certain target."""

@@ -15,7 +15,10 @@ from numpy.typing import ArrayLike
 from mvdgp_tf.data.sources import Source
 from mvdgp_tf.data.text import as_text, listed
 from mvdgp_tf.data.views import PerRow
+from mvdgp_tf.metrics import regression
 from mvdgp_tf.metrics import survival as statistics
+from mvdgp_tf.metrics.intervals import Estimate
+from mvdgp_tf.metrics.risks import Risk
 from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.base import Outcome, Outputs, enough_targets
 from mvdgp_tf.outcomes.conflict import normal_conflict
@@ -58,6 +61,7 @@ class Survival(Outcome, name="survival"):
     cell_type = "events"
     option_names = ("censored", "horizons", "risk_groups")
     prediction = "risk"
+    effect_name = "hazard_ratio"
     default_likelihood = "survival"
 
     times: np.ndarray
@@ -338,6 +342,32 @@ class Survival(Outcome, name="survival"):
     def colouring(self, y: np.ndarray | None, outputs: Outputs) -> Colouring:
         """Always the risk, since a censored time says little."""
         return super().colouring(None, outputs)._replace(name="risk" + self._labels(" of {}")[0])
+
+    # In a study.
+
+    def effect(self, design: regression.Regressors, y: np.ndarray, target: object) -> Estimate:
+        """The cause-specific hazard ratio."""
+        return regression.cox(design, statistics.of_cause(y, self.names.tolist().index(target) + 1)).exp()
+
+    def risks(self, y: np.ndarray, outputs: Outputs, positive: object = None) -> list[Risk]:
+        """Those of each cause by each horizon, until which some row is followed."""
+        by_cause = replace(self, names=self.causes)
+        places = range(len(self.causes)) if positive is None else [by_cause._place_of(positive, "positive")]
+        weights = statistics.censoring_weights(y, self.horizons)
+        predicted = self.by_cause(outputs["horizon_risk"])
+        names = [name or "an event" for name in self._labels("{}")]
+        return [
+            Risk(f"{names[c]} by {time:g}", (y[:, 0] <= time) & (y[:, 1] == c + 1), predicted[:, c, h], weights[:, h])
+            for c in places
+            for h, time in enumerate(self.horizons)
+            if time < y[:, 0].max()
+        ]
+
+    def characteristics(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        return {"Outcome": self.arms(y), "Follow-up time": y[:, 0]}
+
+    def arms(self, y: np.ndarray) -> np.ndarray:
+        return np.array(["censored", *(name or "event" for name in self._labels("{}"))], object)[self.strata(y)]
 
     # In a cross-validation.
 

@@ -13,7 +13,7 @@ from mvdgp_tf.metrics import survival as statistics
 from mvdgp_tf.metrics.scores import Score
 from mvdgp_tf.outcomes.survival.risk_groups import DEFAULT_GROUPS, even_cut_offs, group_names
 from mvdgp_tf.pages.axes import BLUE, GREY, ORANGE, SIZE, against_diagonal, label_axes, plain_text, single_axes
-from mvdgp_tf.pages.content import Columns, Number, Quality, counted, number, percent
+from mvdgp_tf.pages.content import Columns, Number, Quality, counted, number, percent, with_interval
 
 _GROUP_COLOURS = (BLUE, "#3d9a8b", "#6f7780", "#c9a227", ORANGE)
 _GRID_POINTS = 300
@@ -65,7 +65,7 @@ class CauseReport:
             "Risk group": list(self.group_names),
             "Rows": list(map(number, np.bincount(self.groups, minlength=count))),
             "Events": list(map(number, np.bincount(self.groups[y[:, 1] > 0], minlength=count))),
-            "Hazard ratio (95% interval)": [Number("1"), *(_with_interval(*map(number, ratio)) for ratio in ratios)],
+            "Hazard ratio (95% interval)": [Number("1"), *(with_interval(ratio, number) for ratio in ratios)],
         }
         p = statistics.log_rank(y, self.groups)
         test = f"p < {_LEAST_P}" if p < _LEAST_P else f"p = {number(p, 2)}"
@@ -82,7 +82,7 @@ class CauseReport:
         table: Columns = {
             "Horizon": [Number(f"{horizon:g}") for horizon in self.horizons],
             "Mean predicted risk": list(map(percent, self.horizon_risk.mean(0))),
-            "Observed (95% interval)": [_with_interval(*map(percent, risk)) for risk in observed.T],
+            "Observed (95% interval)": [with_interval(risk, percent) for risk in observed.T],
             "AUC": list(map(number, statistics.time_dependent_auc(*at_horizons))),
             "Brier score": list(map(number, statistics.brier_scores(*at_horizons))),
         }
@@ -217,7 +217,3 @@ def plot_risk_calibration(y: np.ndarray, risk: np.ndarray, horizon: float, cause
     reach = min(1.1 * max(predicted.max(), upper.max()), 1.0) or 1.0
     axes.set(xlim=(0, reach), ylim=(0, reach))
     return figure
-
-
-def _with_interval(value: Number, lower: Number, upper: Number) -> Number:
-    return value if value == number(np.nan) else Number(f"{value} ({lower} to {upper})")

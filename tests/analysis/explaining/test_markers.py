@@ -3,16 +3,20 @@ import pandas as pd
 import pytest
 from scipy import sparse, stats
 
+from mvdgp_tf.analysis.explaining.markers.covariates import Covariates
 from mvdgp_tf.analysis.explaining.markers.grouped import welch_test
-from mvdgp_tf.analysis.explaining.markers.table import find_markers
+from mvdgp_tf.analysis.explaining.markers.table import MarkerSearch, find_markers
 from mvdgp_tf.data.schema import describe, encode
 from mvdgp_tf.outcomes import Classes, Labels, Numbers, Survival
 
 
-def markers(view, y, **options):
+def markers(view, y, groups=None, given=None, **options):
     schemas, codes = describe({"x": view}), np.reshape(y, (len(y), -1)).astype(float)
+    views = list(encode({"x": view}, schemas).values())
+    outcome = Numbers(np.arange(codes.shape[1]), np.ones(codes.shape[1]))
+    covariates = None if given is None else Covariates.of({"known": given})
     return find_markers(
-        list(encode({"x": view}, schemas).values()), schemas, codes, np.arange(codes.shape[1]), **options
+        MarkerSearch(views, schemas, outcome, codes, groups, covariates), **{"effects": (0, 0)} | options
     )
 
 
@@ -125,3 +129,25 @@ def test_a_product_is_found_within_groups_and_one_group_shows_nothing(generator)
     x, groups = generator.normal(size=(300, 10)), np.arange(300) // 5
     assert selected(x, x[:, 0] * x[:, 1] > 0, groups) == {0, 1}
     assert not selected(x, x[:, 0], 0 * groups)
+
+
+def test_columns_that_only_follow_a_batch_or_a_curve_of_age_are_not_markers_once_those_are_given(generator):
+    known = pd.DataFrame({"batch": generator.integers(1, 9, 240), "age": generator.uniform(-2, 2, 240)})
+    confounder = generator.normal(size=9)[known["batch"]] + known["age"].to_numpy() ** 2
+    x = generator.normal(size=(240, 100)) + np.outer(confounder, np.arange(100) < 50)
+    y = confounder + 0.6 * (x[:, 0] - confounder) + 0.6 * x[:, 99] + generator.normal(size=240)
+    assert markers(x, y)["selected"].sum() >= 50
+    table = markers(x, y, given=known, effects=(2, 2)).set_index("column")
+    assert set(table.index[table["selected"]]) == {0, 99}
+    truth = 0.6 * x[:, 0].std()
+    assert table["lower"][0] < truth < table["upper"][0] and table["effect"][0] == pytest.approx(truth, rel=0.25)
+
+
+def test_rows_that_lack_a_covariate_are_left_out_and_too_many_covariates_are_refused(generator):
+    x, known = generator.normal(size=(40, 3)), generator.normal(size=(40, 36))
+    known[:2, 0] = np.nan
+    with pytest.warns(UserWarning, match="2 row.s. lack a column of 'known'"):
+        table = markers(x, x[:, 0], given=known[:, :2])
+    pd.testing.assert_frame_equal(table, markers(x[2:], x[2:, 0], given=known[2:, :2]))
+    with pytest.raises(ValueError, match="too many to adjust for in 40"):
+        markers(x, x[:, 0], given=known[:, 1:])

@@ -94,12 +94,12 @@ def welch_test(x: np.ndarray, outcome: np.ndarray, groups: np.ndarray | None = N
     both = np.where(is_usable, score / np.sqrt(variances), 0.0)  # [2, K]
     p = 2 * stats.t.sf(np.abs(both), np.where(is_usable, [freedom, residual_freedom], 1.0))
     t = np.choose(p.argmax(0), both)
-    log_p = np.maximum(np.log(p.max(0) + TINY), _log_chance_of_order(np.where(known, x, np.nan)))
+    log_p = np.maximum(np.log(p.max(0) + TINY), log_chance_of_order(np.where(known, x, np.nan)))
     return WelchTest(log_p, t, np.divide(score, size, out=np.zeros_like(score), where=is_usable))
 
 
-def _log_chance_of_order(x: np.ndarray) -> np.ndarray:
-    """The chance that shuffling a column leaves it as it is: the product of its ties' factorials, over N!.
+def log_chance_of_order(x: np.ndarray) -> np.ndarray:
+    """Compute the chance that shuffling a column leaves it as it is: the product of its ties' factorials, over N!.
 
     :param x: [N, K], NaN for the cells to leave out.
     :return: its logarithm, [K].

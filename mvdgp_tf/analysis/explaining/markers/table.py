@@ -1,43 +1,66 @@
 """From the views to the table of markers. N counts rows, G groups, D columns and Q outputs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
 from mvdgp_tf.analysis.explaining.markers.columns import ColumnsWithinGroups, IndependentColumns
-from mvdgp_tf.analysis.explaining.markers.grouped import deviations, group_means, group_sums
+from mvdgp_tf.analysis.explaining.markers.covariates import Covariates, unexplained, unexplained_where_known
+from mvdgp_tf.analysis.explaining.markers.grouped import deviations, group_means, group_sums, log_chance_of_order
 from mvdgp_tf.analysis.explaining.markers.patterns import best_tests
 from mvdgp_tf.analysis.explaining.markers.score_test import ROUNDING
 from mvdgp_tf.data.schema import ViewSchema
-from mvdgp_tf.data.views import Matrix
+from mvdgp_tf.data.views import Matrix, as_dense
+from mvdgp_tf.metrics.regression import Regressors
+from mvdgp_tf.outcomes import Outcome
+from mvdgp_tf.outcomes.base import TINY
+
+EFFECTS = (20, 100)
+"""The fewest and the most columns that get a regression of their own. Between those, the selected ones do."""
+
+_MOST_ADJUSTED_CELLS = 5e7  # of sparse views, which adjusting makes dense
+
+
+class MarkerSearch(NamedTuple):
+    """The rows in which markers are looked for."""
+
+    views: Sequence[Matrix]
+    """As `encode` gives them."""
+    schemas: Sequence[ViewSchema]
+    outcome: Outcome
+    y: np.ndarray
+    groups: np.ndarray | None = None
+    """[N], codes for the rows that belong together."""
+    covariates: Covariates | None = None
 
 
 def find_markers(
-    views: Sequence[Matrix],
-    schemas: Sequence[ViewSchema],
-    codes: np.ndarray,
-    outputs: np.ndarray,
-    groups: np.ndarray | None = None,
-    false_discovery_rate: float = 0.05,
+    search: MarkerSearch, false_discovery_rate: float = 0.05, effects: tuple[int, int] = EFFECTS
 ) -> pd.DataFrame:
     """Test every column against the outcome.
 
-    :param views: as `encode` gives them.
-    :param schemas: theirs.
-    :param codes: the outcome as numbers [N, Q], which may be NaN.
-    :param outputs: [Q], their names.
-    :param groups: [N], codes from 0 for the rows that belong together.
+    :param search: the rows.
     :param false_discovery_rate: the share of the selected columns that may be expected to be false.
+    :param effects: like `EFFECTS`.
     :return: the table of `column_importance`.
     """
     if not 0 < false_discovery_rate < 1:
         raise ValueError(f"false_discovery_rate must lie between 0 and 1, not {false_discovery_rate!r}.")
-    groups = np.arange(len(codes)) if groups is None else groups
-    x, gaps, table = _as_numbers(views, schemas, groups)
-    found = [best_tests(columns, own, table) for columns, own in _strata(x, gaps, np.asarray(codes, float), groups)]
-    best = found[0] if len(found) == 1 else _over_both_strata(*found)
+    outcome = search.outcome
+    covariates = search.covariates
+    rows = slice(None) if covariates is None else covariates.rows
+    y = search.y[rows]
+    groups = np.arange(len(y)) if search.groups is None else np.unique(search.groups[rows], return_inverse=True)[1]
+    x, gaps, table = _as_numbers([view[rows] for view in search.views], search.schemas, groups)
+    codes, outputs = outcome.marker_targets(y)
+    codes = np.asarray(codes, float)
+    if covariates is None:
+        best = _tested(x, gaps, codes, groups, table)
+    else:
+        best = _tested_beside(covariates, x, gaps, codes, groups, table)
 
     table["target"] = outputs[best["output"].to_numpy(int)]
     table["importance"] = best["log_p"].abs() / np.log(10)
@@ -46,9 +69,53 @@ def find_markers(
     table["q_value"] = stats.false_discovery_control(np.exp(best["log_p"]))
     table["selected"] = table["q_value"] <= false_discovery_rate
     table["pattern"] = best["pattern"]
-    table = table.iloc[np.lexsort([best["log_p_alone"], best["log_p"]])]
-    table = table.drop_duplicates(["view", "column"], ignore_index=True)
+    table = table.iloc[np.lexsort([best["log_p_alone"], best["log_p"]])].drop_duplicates(["view", "column"])
+
+    estimates = np.full((len(table), 3), np.nan)
+    count = np.clip(table["selected"].sum(), *effects)
+    for line, (place, target) in enumerate(table["target"].iloc[:count].items()):
+        design = Regressors(_in_steps(x, gaps, place), covariates and covariates.terms, groups)
+        estimates[line] = outcome.effect(design, y, target)
+    table = table.reset_index(drop=True)
+    table[[outcome.effect_name, "lower", "upper"]] = estimates
     return table if table["category"].notna().any() else table.drop(columns="category")
+
+
+def _tested(
+    x: Matrix, gaps: sparse.csc_matrix, codes: np.ndarray, groups: np.ndarray, about: pd.DataFrame
+) -> pd.DataFrame:
+    found = [best_tests(columns, own, about) for columns, own in _strata(x, gaps, codes, groups)]
+    return found[0] if len(found) == 1 else _over_both_strata(*found)
+
+
+def _tested_beside(
+    covariates: Covariates,
+    x: Matrix,
+    gaps: sparse.csc_matrix,
+    codes: np.ndarray,
+    groups: np.ndarray,
+    about: pd.DataFrame,
+) -> pd.DataFrame:
+    if sparse.issparse(x) and np.prod(x.shape, dtype=float) > _MOST_ADJUSTED_CELLS:
+        raise ValueError(f"Adjusting makes sparse views dense, and {x.shape} is too large for that. Pass fewer rows.")
+    x = as_dense(x)
+    left = covariates.freedom_left(groups)
+    basis = covariates.basis(groups)
+    residuals = unexplained(x, basis)
+    best = _tested(residuals, gaps, unexplained_where_known(codes, basis), groups, about)
+    # The tests have counted degrees of freedom that the covariates took, and a log p-value is about -z² / 2.
+    # Nor have they seen the ties of a discrete column, which limit its evidence.
+    log_p = np.maximum(left * best["log_p"], log_chance_of_order(x / (x.std(0) + TINY)))
+    per_own_deviation = x.std(0) / (residuals.std(0) + TINY)
+    slope = best["slope"] * np.where(residuals.any(0), per_own_deviation, 0.0)
+    return best.assign(log_p=np.minimum(log_p, 0.0), z=best["z"] * np.sqrt(left), slope=slope)
+
+
+def _in_steps(x: Matrix, gaps: sparse.csc_matrix, place: int) -> np.ndarray:
+    """One column [N], with its gaps, in standard deviations; or from 0 to 1 if it has only two values."""
+    column = pd.Series(as_dense(x[:, [place]])[:, 0]).mask(gaps[:, [place]].toarray()[:, 0])
+    step = column.max() - column.min() if column.nunique() == 2 else column.std()
+    return ((column - column.mean()) / step).to_numpy()
 
 
 def _as_numbers(
@@ -65,7 +132,7 @@ def _as_numbers(
     gaps = []
     about: list[tuple[str, object, str | None]] = []
     for view, schema in zip(views, schemas, strict=True):
-        names = list(schema.columns or range(schema.width))
+        names = list(schema.labels)
         about += [(schema.name, name, None) for place, name in enumerate(names) if place not in schema.categories]
         about += [(schema.name, names[place], level) for place, levels in schema.categories.items() for level in levels]
         if sparse.issparse(view) and not schema.categories:
