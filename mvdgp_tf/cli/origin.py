@@ -36,6 +36,8 @@ class Origin:
     held_out: list[int] = field(default_factory=list)
     """Places in `canonical_order`, which the order of the files and of their rows does not change."""
     groups_column: str | None = None
+    is_paired: bool = False
+    """Whether the model reads the differences within those groups."""
     cohort: Cohort | None = None
 
     @classmethod

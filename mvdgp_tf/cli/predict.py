@@ -9,6 +9,7 @@ import pandas as pd
 from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import say
 from mvdgp_tf.cli.saved import Saved, load_with_tables
+from mvdgp_tf.data.alignment import aligned
 from mvdgp_tf.data.encoders import encoded
 from mvdgp_tf.data.schema import encode
 from mvdgp_tf.data.screening.alerts import warn_of_unfamiliar_rows
@@ -63,5 +64,6 @@ def _from_export(export: Exported, saved: Saved, tables: Tables) -> _Answers:
     outputs = answer(np.ones(len(views), bool))
     novelty = np.where(present, outputs["novelty"], np.nan) if "novelty" in outputs else None
     screens = list(map(Screen.from_description, export.description.get("screens", ())))
-    warn_of_unfamiliar_rows(screens, saved.schemas, views, tables.ids or range(len(present)), novelty)
+    screened = aligned(views, export.description.get("alignments", ()))
+    warn_of_unfamiliar_rows(screens, saved.schemas, screened, tables.ids or range(len(present)), novelty)
     return _Answers(outputs, saved.outcome.conflicts(answer, present) if len(views) > 1 else None, novelty)

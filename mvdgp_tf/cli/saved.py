@@ -14,6 +14,7 @@ from mvdgp_tf.cli import files
 from mvdgp_tf.cli.console import no_news_of_categories, start_tensorflow
 from mvdgp_tf.cli.origin import Origin
 from mvdgp_tf.data.encoders import Encoder
+from mvdgp_tf.data.paired import within_groups
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.tables import TableError, Tables
 from mvdgp_tf.data.text import listed
@@ -34,16 +35,26 @@ class Saved(NamedTuple):
     outcome: Outcome
     encoders: Mapping[str, Encoder]
     origin: Origin
+    unread_views: Sequence[str] = ()
+    """Those of a panel's fit from which it chose no column."""
+    offered: Sequence[ViewSchema] = ()
+    """All the views of a panel's fit, whole. An export does not have them."""
 
-    def assess(self, tables: Tables) -> "Assessment":
+    @property
+    def view_names(self) -> list[str]:
+        """Those that may be given."""
+        return [*(schema.name for schema in self.schemas), *self.unread_views]
+
+    def assess(self, tables: Tables, groups: np.ndarray | None = None) -> "Assessment":
         """Put some rows before the model, which must not be an export.
 
         :param tables: as `load_with_tables` gives them.
+        :param groups: theirs, if they have any.
         :return: its answers.
         """
         from mvdgp_tf.analysis.assessment import Assessment  # it imports TensorFlow, which an export does without
 
-        return Assessment(self.model, tables.views, tables.y, self.origin.target_names)
+        return Assessment(self.model, tables.views, tables.y, self.origin.target_names, groups)
 
 
 def load_model(path: Path, debug: bool, *, supervised: bool = False) -> tuple["FittedModel", Origin]:
@@ -83,14 +94,17 @@ def _open(arguments: Namespace, takes_onnx: bool) -> Saved:
         encoders = {part["view"]: Encoder.from_config(part) for part in notes.get("takes_encoded_features", ())}
         fitted_on = Origin.from_config(config or notes)
         outcome = outcome_from_description({"targets": fitted_on.target_names} | notes)
-        return Saved(export, export.schemas, outcome, encoders, fitted_on)
+        return Saved(export, export.schemas, outcome, encoders, fitted_on, notes.get("unread_views", ()))
     model, fitted_on = load_model(arguments.model, arguments.debug, supervised=True)
 
     from mvdgp_tf.analysis.assessment import network_of, outcome_of_model  # only now may TensorFlow be imported
 
     outcome = outcome_of_model(model, fitted_on.target_names)
     encoders = getattr(model, "encoders_", {})
-    return Saved(model, network_of(model).schemas, outcome, encoders, fitted_on)
+    network = network_of(model)
+    offered = getattr(model, "_offered", ())
+    unread = [schema.name for schema in offered if schema.name not in network.view_names]
+    return Saved(model, network.schemas, outcome, encoders, fitted_on, unread, offered)
 
 
 def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple[Saved, Tables, np.ndarray | None]:
@@ -104,24 +118,48 @@ def load_with_tables(arguments: Namespace, *, takes_onnx: bool = False) -> tuple
     saved = _open(arguments, takes_onnx)
     outcome = saved.outcome
     fitted_on = saved.origin
-    names = [schema.name for schema in saved.schemas]
+    names = saved.view_names
     views = files.view_files(arguments, names, was_one_table=fitted_on.is_one_table)
-    tables, groups_column = _read_as_in_fit(arguments, saved, views)
-    unknown = [name for name in tables.views if name not in (*names, groups_column)]
+    tables, groups_column = _read_for_panel(arguments, saved, views)
+    unknown = [
+        name for name in tables.views if name not in (*names, groups_column, *arguments.subgroup, *arguments.given)
+    ]
     if unknown:
         raise ValueError(f"The model has no view {listed(unknown)}; it has {listed(names)}. Use --view NAME=FILE.")
     if fitted_on.id_column and tables.ids is None and len({*views.values(), arguments.target} - {None}) > 1:
         _warn(f"Rows are matched by position, though the model was fitted with --id {fitted_on.id_column}.")
-    absent = [name for name in names if name not in tables.views]
+    absent = [schema.name for schema in saved.schemas if schema.name not in tables.views]
     if absent:
         _warn(f"No file was given for {listed(absent)}: treated as missing in every row.")
     if tables.y is not None:
         y = outcome.from_table(tables.y, fitted_on.target_names, arguments.target, bool(arguments.target_column))
         tables = files.with_targets(tables, y, outcome.field_names)
     groups = files.pop_groups(tables, groups_column)
+    if fitted_on.is_paired:
+        if groups is None:
+            raise ValueError(
+                f"The model was fitted with --paired, so the files need the column {fitted_on.groups_column!r}."
+            )
+        tables.views.update(within_groups({name: x for name, x in tables.views.items() if name in names}, groups))
     if fitted_on.cohort and any(schema.categories for schema in saved.schemas) and fitted_on.cohort.is_all_of(tables):
         no_news_of_categories()
     return saved, tables, groups
+
+
+def _read_for_panel(arguments: Namespace, saved: Saved, views: dict[str, str]) -> tuple[Tables, str | None]:
+    """A panel needs only its own columns. But the fit's rows are known by all of theirs, so those are tried first."""
+    if saved.offered and "groups" in arguments:  # as in a command that scores rows
+        with suppress(TableError):
+            strict = Namespace(**vars(arguments) | {"allow_missing_columns": False})
+            return _read_as_in_fit(strict, saved._replace(schemas=saved.offered), views)
+    unread = set(saved.unread_views) - set(arguments.given)
+    if set(views) <= unread:
+        raise ValueError(f"The model is a panel that reads only {listed([schema.name for schema in saved.schemas])}.")
+    by_view = {
+        flag: [pair for pair in vars(arguments)[flag] if pair[0] not in unread] for flag in ("columns", "samples")
+    }
+    needed = {name: address for name, address in views.items() if name not in unread}
+    return _read_as_in_fit(Namespace(**vars(arguments) | by_view), saved, needed)
 
 
 def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -> tuple[Tables, str | None]:
@@ -154,7 +192,7 @@ def _read_as_in_fit(arguments: Namespace, saved: Saved, views: dict[str, str]) -
         return tables, groups_column
 
     if "groups" not in arguments:
-        return read(arguments.id, None)
+        return read(arguments.id, saved.origin.groups_column if saved.origin.is_paired else None)
     ids = dict.fromkeys([arguments.id or saved.origin.id_column, arguments.id])
     groups = dict.fromkeys([arguments.groups or saved.origin.groups_column, arguments.groups])
     *hopes, given = product(ids, groups)
