@@ -80,7 +80,10 @@ def test_the_table_of_the_cohort_gives_quartiles_and_counts_but_no_small_cell():
     table = pd.DataFrame(cohort.cohort_table({"age": EACH * 1.0, "ward": ward}, TWO, Y, EACH)).set_index(
         "Characteristic"
     )
-    assert table["All rows"]["age"] == "200 (99.8 to 299)" and table["Outcome: yes"]["Rows"] == str(Y.sum())
+    assert (
+        table["All rows"]["age"] == "200 (99.8 to 299)"
+        and table["Outcome: yes"]["Rows"] == f"{Y.sum()} ({Y.mean():.1%})"
+    )
     assert table["All rows"]["ward = b"] == "6 (1.5%)" and "under 5" in set(table.loc["ward = b"])
     assert "ward = unique" not in table.index and table["Missing"]["ward = a"] == "0.2%"
 

@@ -56,7 +56,9 @@ def cohort_table(
     names, sizes = np.unique([] if arms is None else arms, return_counts=True)
     if 1 < len(names) <= _MOST_ARMS and sizes.min() >= FEWEST_ROWS:
         masks |= {f"Outcome: {name}": arms == name for name in names}
-    lines = [["Rows", *(number(rows.sum()) for rows in masks.values()), Number("")]]
+        of_outcome = {name: cells for name, cells in of_outcome.items() if (cells != arms).any()}
+    sizes_of_arms = [_count(pd.Series(rows)) for rows in list(masks.values())[1:]]
+    lines = [["Rows", number(len(groups)), *sizes_of_arms, Number("")]]
     if len(np.unique(groups)) < len(groups):
         lines.append(["Groups", *(number(len(np.unique(groups[rows]))) for rows in masks.values()), Number("")])
     for name, cells in {**of_outcome, **columns}.items():
