@@ -1,10 +1,17 @@
-"""The added value's interval where the truth is known. Both further views are judged in one run, each on its own."""
+"""The added value's interval where the truth is known.
+
+It takes the steps of `cross_validate(given=...)` itself, so that both further views share the fits to the known one.
+"""
 
 import numpy as np
 import pandas as pd
 
 from experiments.records import Records, markdown
-from mvdgp_tf import MvDGPClassifier, cross_validate
+from mvdgp_tf import MvDGPClassifier
+from mvdgp_tf.analysis.comparing.added_value import AddedValue, Split
+from mvdgp_tf.analysis.comparing.answers import OURS, Answers
+from mvdgp_tf.analysis.comparing.jackknife import Jackknife
+from mvdgp_tf.estimators.study import Study
 
 RUNS = 40
 ROWS = 200
@@ -19,9 +26,23 @@ def measure(seed: int) -> dict[str, dict[str, float]]:
     views = {name: generator.normal(size=(ROWS, width)) for name, width in widths.items()}
     log_odds = views["clinical"][:, :2].sum(1) + 1.25 * views["real"][:, :3].sum(1)
     y = log_odds + generator.logistic(size=ROWS) > 0
-    options = {"given": "clinical", "cv": FOLDS, "views_alone": False, "random_state": seed, "verbose": False}
-    result = cross_validate(MvDGPClassifier(epochs=0, dnn_epochs=0), views, y, **options)
-    return result.added_value_by_view.to_dict("index")
+    study = Study.of(MvDGPClassifier(epochs=0, dnn_epochs=0), views, y, groups=None, sites=None, paired=False)
+    folds = study.folds(FOLDS, 1, seed)
+    split = Split(("clinical",), ("real", "noise"))
+    by_fold = []
+    for trial in map(study.trial, folds):
+        by_fold.append(trial.on_known_views(split).outputs)
+        for view in split.further:
+            by_fold[-1] |= trial.on_some_views(split.with_view(view), (*split.known, view)).outputs
+
+    outputs = {
+        name: {"probabilities": np.vstack([own[name]["probabilities"] for own in by_fold])} for name in by_fold[0]
+    }
+    outputs[OURS] = outputs[split.with_view("real")]  # which only the total reads
+    tested = np.concatenate([test for _, test in folds])
+    answers = Answers(study.outcome, study.targets, study.groups, tested, outputs, FOLDS / (FOLDS - 1))
+    added = AddedValue.of(Jackknife.of(answers), "log_loss", study.outcome.score_table["log_loss"], split)
+    return added.by_view.to_dict("index")
 
 
 def main() -> None:

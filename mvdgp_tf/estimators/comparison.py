@@ -136,18 +136,20 @@ class _Plan:
         """Our other methods, with the views that each reads."""
         views: dict[str, tuple[str, ...]] = {alone(view): (view,) for view in self.single_views}
         if self.split is not None:
-            views[self.split.reference(OURS)] = self.split.known
+            views.pop(self.split.reference(OURS), None)  # it is fitted among the references
             views |= {self.split.with_view(view): (*self.split.known, view) for view in self.split.further}
         return {method: names for method, names in views.items() if method != OURS}
 
     @property
     def fits(self) -> int:
-        return 1 + len(BASELINES) + len(self.on_fewer_views) + (len(REFERENCE_BASELINES) if self.split else 0)
+        return 1 + len(BASELINES) + len(self.on_fewer_views) + (1 + len(REFERENCE_BASELINES) if self.split else 0)
 
     def jobs(self, trial: Trial) -> Iterator[Callable[[], Replies]]:
-        yield partial(trial.on_all_views, self.split, self.budgets)
+        yield partial(trial.on_all_views, self.budgets)
+        if self.split is not None:
+            yield partial(trial.on_known_views, self.split)
         for method, names in self.on_fewer_views.items():
-            yield partial(trial.on_some_views, method, names, self.split is None or names != self.split.known)
+            yield partial(trial.on_some_views, method, names)
 
 
 def _joined(study: Study, folds: Sequence[Fold], replies: Sequence[dict[str, Outputs]]) -> Answers:

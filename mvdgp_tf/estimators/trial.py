@@ -50,20 +50,15 @@ class Trial(NamedTuple):
     train: Side
     test: Side
 
-    def on_all_views(self, split: Split | None, budgets: Mapping[int, Budget]) -> Replies:
+    def on_all_views(self, budgets: Mapping[int, Budget]) -> Replies:
         """Fit our model and the baselines, which read the same numbers, from encoders that this fold has fitted.
 
-        :param split: of the views, if the baselines are also to be fitted to the known ones.
         :param budgets: by size, the other panels to try.
         :return: the answers.
         """
-        model = self._fitted(list(self.train.views), may_choose=True)
+        model = self._fitted(self.estimator, list(self.train.views))
         rows = self._as_numbers(model)
         replies = Replies({OURS: self._outputs(model)} | self._baselines(model, rows, BASELINES))
-        if split is not None:
-            known = narrowed(rows, {s.name: np.arange(s.width) for s in rows.schemas if s.name in split.known})
-            references = self._baselines(model, known, REFERENCE_BASELINES)
-            replies.outputs |= {split.reference(name): outputs for name, outputs in references.items()}
         if budgets:
             replies.selected = model.selected_columns_
             training = rows.take(slice(len(self.train.y)))
@@ -73,24 +68,33 @@ class Trial(NamedTuple):
                 replies.by_size[str(size)] = self._baselines(model, panel, [LINEAR])[LINEAR]
         return replies
 
-    def on_some_views(self, method: str, names: Sequence[str], may_choose: bool) -> Replies:
+    def on_known_views(self, split: Split) -> Replies:
+        """Fit every reference to the known views. They are at hand already, so none of their columns is left out.
+
+        :param split: of the views.
+        :return: the answers.
+        """
+        model = self._fitted(clone(self.estimator).set_params(max_columns=None), split.known)
+        outputs = {OURS: self._outputs(model)} | self._baselines(model, self._as_numbers(model), REFERENCE_BASELINES)
+        return Replies({split.reference(method): own for method, own in outputs.items()})
+
+    def on_some_views(self, method: str, names: Sequence[str]) -> Replies:
         """Fit our model to fewer views.
 
         :param method: what to call it.
         :param names: of those views.
-        :param may_choose: whether `max_columns` holds. The known views are all at hand already.
         :return: the answers.
         """
-        return Replies({method: self._outputs(self._fitted(names, may_choose))})
+        return Replies({method: self._outputs(self._fitted(self.estimator, names))})
 
-    def _fitted(self, names: Sequence[str], may_choose: bool) -> MvDGPEstimator:
-        model = clone(self.estimator)
+    def _fitted(self, estimator: MvDGPEstimator, names: Sequence[str]) -> MvDGPEstimator:
+        model = clone(estimator)
         others = set(self.train.views) - set(names)
         for option in ("view_layers", "encoders", "max_columns"):
             by_view = getattr(model, option)
             if isinstance(by_view, Mapping):
                 model.set_params(**{option: {name: part for name, part in by_view.items() if name not in others}})
-        if model.max_columns == {} or not may_choose:
+        if model.max_columns == {}:
             model.set_params(max_columns=None)
         is_grouped = len(np.unique(self.train.groups)) < len(self.train.groups)
         views = {name: self.train.views[name] for name in names}
@@ -111,7 +115,9 @@ class Trial(NamedTuple):
         """The training rows and then the test rows, with all the columns that the model was offered."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of categories that are rare in training
-            train, test = (Assessment(model, side.views, warn=False).offered for side in (self.train, self.test))
+            names = [schema.name for schema in model._offered or model.model_.schemas]
+            sides = ({name: side.views[name] for name in names} for side in (self.train, self.test))
+            train, test = (Assessment(model, views, warn=False).offered for views in sides)
         views = tuple(stacked([train[name].cells, test[name].cells]) for name in train)
         count = views[0].shape[0]
         return Rows(tuple(view.schema for view in train.values()), views, np.zeros((count, 0)), np.ones(count))
