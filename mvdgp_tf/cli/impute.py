@@ -17,7 +17,10 @@ def run(arguments: Namespace) -> None:
 
     :param arguments: the parsed command line.
     """
-    lvm, tables = latent.model_and_tables(arguments)
+    latent.check_outputs(arguments)
+    job = latent.read(arguments, arguments.groups)
+    tables = job.tables
+    lvm = latent.fitted(arguments, job)
     filled, std = lvm.impute(tables.views, return_std=True)
     for path, views in ((arguments.out, filled), (arguments.std, std)):
         if path:

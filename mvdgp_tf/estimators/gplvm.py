@@ -1,7 +1,6 @@
 """The deep GP-LVM as a scikit-learn transformer."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from os import PathLike
@@ -12,30 +11,35 @@ import pandas as pd
 import tensorflow as tf
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from mvdgp_tf.analysis.latent.annotation import annotate
+from mvdgp_tf.analysis.latent.associations import associations
 from mvdgp_tf.analysis.latent.factors import dimension_kinds
-from mvdgp_tf.data.frames import column_names, row_labels
+from mvdgp_tf.analysis.latent.stability import stability
+from mvdgp_tf.data.container import Views
+from mvdgp_tf.data.frames import column_names, is_anndata, is_mudata, row_labels
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.summary import summarise
+from mvdgp_tf.data.targets import as_groups
 from mvdgp_tf.data.times import filled_times
-from mvdgp_tf.data.views import AnyViews, Matrix, as_views, has_names, is_list_of_matrices, is_stream
-from mvdgp_tf.engine.strategies import as_strategy, synchronise
+from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, as_views, has_names, is_list_of_matrices, matched
+from mvdgp_tf.estimators.gplvm_inputs import LatentInputs, refuse_stream, view_names
 from mvdgp_tf.estimators.gplvm_options import check_options, design_for, with_shape_of
+from mvdgp_tf.estimators.gplvm_stages import fit_afresh, fit_on
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
-from mvdgp_tf.models.gplvm import defaults, queries
-from mvdgp_tf.models.gplvm.factors import Factors, read_factors
-from mvdgp_tf.models.gplvm.imputation import impute, reduce_views
+from mvdgp_tf.models.gplvm import queries
+from mvdgp_tf.models.gplvm.exports import export_decoder, export_encoder
+from mvdgp_tf.models.gplvm.factors import Factors, find_rotation, read_factors, turn
+from mvdgp_tf.models.gplvm.holding_out import with_groups
+from mvdgp_tf.models.gplvm.imputation import Aids, impute, reduce_views
 from mvdgp_tf.models.gplvm.model import LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
-from mvdgp_tf.models.gplvm.start import carry_over, initialise
 from mvdgp_tf.persistence.models import on_chief
-from mvdgp_tf.recipes.running.checkpoints import model_fingerprint
-from mvdgp_tf.recipes.running.runner import StageRunner
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,18 +51,24 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
 
     An option that is None follows from the data's shape, as docs/gplvm.md describes.
     After `fit`: `embedding_`, `variance_explained_`, `loadings_`, `dimension_kinds_`, `relevance_` and
-    `view_relevance_`; `model_`, the Keras model; and `history_`.
+    `view_relevance_`; `likelihoods_`, `hidden_layers_` and `held_out_errors_`; `model_`, the Keras model; and
+    `history_`.
 
     :param n_components: latent dimensions. Those that the data does not need get no relevance.
-    :param hidden_layers: the widths between the latent space and each view.
+    :param hidden_layers: the widths between the latent space and each view, or "auto" to let held-out cells choose
+        between none and one.
+    :param given: the view, or views, whose linear effect is taken out, such as the batch. They may hold text.
+    :param likelihoods: "gaussian", "bernoulli" or "negative_binomial", for all views or in a dict by view. The cells
+        decide for the others.
+    :param validation_fraction: the share of the rows that is held out until the last stage.
     :param covariance: of q(u): "shared" by a layer's outputs, which is exact for complete rows, or "full" for each.
     :param rate: of the natural gradient: "kl", "euclidean", or a fixed number in (0, 1].
     :param learning_rate: Adam's peak rate for the kernels, the inducing points and the noise.
     :param local_steps: on a batch's q(x), before each step on the rest.
-    :param epochs: an epoch is the fewest whole passes over the rows that make 50 steps.
+    :param epochs: of each stage. An epoch is the fewest whole passes over the rows that make 50 steps.
     :param robust: infer a new row's q(x) at a noise level of the row's own, so that a row unlike the
-        training rows gets a cautious answer, and fill a whole missing view by regression on the others.
-        False uses the bound as it is.
+        training rows gets a cautious answer, fill gaps as held-out cells have taught, and fill a whole missing view
+        by regression on the others. False uses the bound as it is.
     :param warm_start: a fitted model goes on training, on the same rows or on others, in place of starting afresh.
     :param keep_columns: the names of columns that look like ids, and would be ignored, but are measurements.
     :param num_inducing: per layer.
@@ -71,11 +81,18 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     """
 
     _model_class = LatentModel
-    _fitted_attributes = (*ModelWrapper._fitted_attributes, "_form", "_factors", "_bridges")
+    _fitted_attributes = (
+        *ModelWrapper._fitted_attributes,
+        *("held_out_errors_", "_form", "_inputs_config", "_rotation", "_factors"),
+        *("_bridges", "_bridge_groups", "_calibrations"),
+    )
 
     n_components: int | None = None
-    hidden_layers: Sequence[int] = ()
+    hidden_layers: Sequence[int] | str = ()
     _: KW_ONLY
+    given: str | Sequence[str] | None = None
+    likelihoods: Mapping[str, str] | str | None = None
+    validation_fraction: float = 0.2
     num_inducing: int | None = None
     covariance: str = "shared"
     rate: str | float = "kl"
@@ -92,49 +109,78 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     verbose: bool = False
     random_state: int | np.random.RandomState | None = 0
 
-    def fit(self, X: AnyViews, y: object = None, *, callbacks: Sequence[keras.callbacks.Callback] = ()) -> "DeepGPLVM":
+    def fit(
+        self,
+        X: AnyViews,
+        y: object = None,
+        *,
+        groups: PerRow = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+    ) -> "DeepGPLVM":
         """Learn the latent space and the decoders.
 
         :param X: One matrix, a dict or a list of matrices, a `Views` or a MuData. NaN cells are gaps.
         :param y: Is ignored.
-        :param callbacks: Keras callbacks.
+        :param groups: A label for each row, such as its patient. A group's rows are held out together.
+        :param callbacks: Keras callbacks, for the last stage.
         :return: This estimator.
         """
         check_options(self)
         earlier = getattr(self, "model_", None) if self.warm_start else None
-        rows = _training_rows(X, self.keep_columns) if earlier is None else NumberedRows.of(self._rows(X))
+        if earlier is None:
+            inputs, rows = LatentInputs.for_training(X, groups, self.given, self.keep_columns)
+        else:
+            inputs = self._inputs
+            rows = self._rows(X, groups)
+            if set(view_names(self.given)) != set(inputs.given):
+                raise ValueError(
+                    f"warm_start goes on from a model with given={list(inputs.given)}, not {self.given!r}."
+                )
         if rows.num_rows < 2:
             raise ValueError(f"There are {rows.num_rows} sample(s), and a fit needs at least 2 rows.")
-        design = design_for(self, rows.num_rows, sum(schema.width for schema in rows.schemas), self._seed())
-        if earlier is not None:
-            summarise(rows)  # refuses a view that no row has
-            design = with_shape_of(self, earlier.design, design)
-            latents = queries.infer(earlier, self._rows(X), robust=False)
-        steps = defaults.steps(rows.num_rows, self.batch_size)
-        epochs = self.epochs or math.ceil(steps / rows.num_batches(self.batch_size))
-        with as_strategy(self.strategy).scope():
-            model = LatentModel(rows.schemas, design, rows.whole_rows())
-            earlier_steps = [int(earlier.step)] if earlier else []
-            settings = (model_fingerprint(model), design, self.batch_size, epochs, self.learning_rate, *earlier_steps)
-            strategy = model.distribute_strategy
-            runner = StageRunner(strategy, rows, settings, self.verbose, self.log_dir, self.checkpoint_dir)
-            if earlier is None:
-                initialise(model, rows)
-            else:
-                carry_over(model, earlier, latents)
-            synchronise(model)
-        history = runner.fit("gplvm", model, rows, self.batch_size, epochs, self.learning_rate, callbacks=callbacks)
+        summarise(NumberedRows.of(rows))  # refuses a view that no row has
+        design = design_for(self, rows, self._seed())
+        rows = NumberedRows.of(with_groups(rows))
+        if earlier is None:
+            model, history, self._calibrations, self.held_out_errors_ = fit_afresh(self, design, rows, callbacks)
+            self._rotation = find_rotation(model, rows)
+        else:
+            model, history = fit_on(self, with_shape_of(self, earlier.design, design), rows, callbacks, earlier)
 
         self.model_ = model
         self.history_ = history
         self._form = _form_of(X)
-        self._factors = read_factors(model, rows)
-        self._bridges = reduce_views(model, rows)
-        self.n_features_in_ = sum(schema.width for schema in rows.schemas)
+        self._inputs_config = inputs.get_config()
+        self._factors = read_factors(model, rows, self._axes)
+        self._bridges, self._bridge_groups = reduce_views(model, rows)
+        self.n_features_in_ = sum(schema.width for schema in inputs.schemas)
         self.__dict__.pop("feature_names_in_", None)
         if self._form == "matrix" and rows.schemas[0].columns:
             self.feature_names_in_ = np.asarray(rows.schemas[0].columns, dtype=object)
         return self
+
+    @property
+    def _inputs(self) -> LatentInputs:
+        check_is_fitted(self)
+        config = vars(self).get("_inputs_config")
+        return LatentInputs(self.model_.schemas, {}) if config is None else LatentInputs.from_config(config)
+
+    @property
+    def _axes(self) -> np.ndarray:
+        """From the model's latent space to the one that users see, [Q, Q]. An older file has no rotation."""
+        return vars(self).get("_rotation", np.eye(self._n_features_out))
+
+    @property
+    def likelihoods_(self) -> dict[str, str]:
+        """The name of each modelled view's likelihood."""
+        check_is_fitted(self)
+        return dict(zip(self.model_.view_names, self.model_.likelihoods, strict=True))
+
+    @property
+    def hidden_layers_(self) -> tuple[int, ...]:
+        """The widths of the fitted model's hidden layers."""
+        check_is_fitted(self)
+        return self.model_.design.hidden_layers
 
     @property
     def variance_explained_(self) -> pd.DataFrame:
@@ -170,13 +216,14 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     def embedding_(self) -> np.ndarray:
         """The means of the training rows' q(x), [N, n_components]."""
         check_is_fitted(self)
-        return self.model_.latents.values.numpy()[:, : self._n_features_out]
+        return self.model_.latents.values.numpy()[:, : self._n_features_out] @ self._axes
 
     @property
     def view_relevance_(self) -> dict[str, np.ndarray]:
-        """For each view, the latent dimensions' shares of its first layer's inverse lengthscales."""
+        """For each view, the latent dimensions' shares of its inverse lengthscales."""
         check_is_fitted(self)
-        inverses = [1.0 / decoder.gp_layers[0].base_kernel.lengthscales.numpy() for decoder in self.model_.decoders]
+        steps = np.linalg.inv(self._axes)  # along each dimension, in the model's own space
+        inverses = [np.linalg.norm(steps * decoder.inverse_lengthscales(), axis=1) for decoder in self.model_.decoders]
         return {schema.name: part / part.sum() for schema, part in zip(self.model_.schemas, inverses, strict=True)}
 
     @property
@@ -188,9 +235,9 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
     def _n_features_out(self) -> int:
         return self.model_.design.n_components
 
-    def _rows(self, X: AnyViews) -> Rows:
+    def _rows(self, X: AnyViews, groups: PerRow = None) -> Rows:
         check_is_fitted(self)
-        _refuse_stream(X)
+        refuse_stream(X)
         if self._form == "matrix" and _form_of(X) == "matrix":
             (matrix,) = as_views(X).values()
             may_lack_ids = self.model_.schemas[0].ignored and column_names(matrix) is not None
@@ -199,7 +246,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
                     f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} "
                     "features as input. Mark what a row lacks with NaN."
                 )
-        return Rows.checked(X, None, None, self.model_.schemas)
+        return self._inputs.rows(X, groups, self.model_.likelihoods)
 
     def transform(self, X: AnyViews, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
         """Place rows in the latent space, by their observed cells.
@@ -210,10 +257,11 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         """
         rows = self._rows(X)
         inferred = queries.infer(self.model_, rows, robust=bool(self.robust))
-        return (inferred.mean, np.sqrt(inferred.variance)) if return_std else inferred.mean
+        mean, variance = turn(inferred.mean, inferred.variance, self._axes)
+        return (mean, np.sqrt(variance)) if return_std else mean
 
     def inverse_transform(self, X: ArrayLike, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
-        """Predict the data at latent points.
+        """Predict the data at latent points. Given views are left out, and their effect is the average one.
 
         :param X: The points, [N, n_components].
         :param return_std: Whether to give the standard deviations too, which include the noise.
@@ -230,10 +278,10 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             raise ValueError(
                 f"The latent points have {latents.shape[1]} columns, but n_components is {self._n_features_out}."
             )
-        return queries.decode(self.model_, latents)
+        return queries.decode(self.model_, latents @ np.linalg.inv(self._axes))
 
     def impute(self, X: AnyViews, return_std: bool = False) -> AnyViews | tuple[AnyViews, AnyViews]:
-        """Fill the gaps of rows. A view that was left out is added.
+        """Fill the gaps of rows. A view that was left out is added, and the given views are left out.
 
         :param X: Rows in the form that `fit` got. Cells may be NaN, and a dict may leave views out.
         :param return_std: Whether to give the standard deviations too. They include the noise, and are 0 in the
@@ -242,8 +290,10 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             In a DataFrame, dates and durations are such again, and their deviations are in days.
         """
         rows = self._rows(X)
-        given = as_views(X, [schema.name for schema in rows.schemas])
-        filled, deviations = impute(self.model_, vars(self).get("_bridges", ()), rows, robust=bool(self.robust))
+        given = as_views(X, [schema.name for schema in self._inputs.schemas])
+        fitted = vars(self)
+        aids = Aids(fitted.get("_bridges", ()), fitted.get("_bridge_groups"), fitted.get("_calibrations", ()))
+        filled, deviations = impute(self.model_, aids, rows, robust=bool(self.robust))
 
         completed = []
         stds = []
@@ -269,8 +319,9 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         if not isinstance(n_samples, Integral) or n_samples < 1:
             raise ValueError(f"n_samples must be a whole number from 1, not {n_samples!r}.")
         generator = check_random_state(self.model_.seed % 2**32 if random_state is None else random_state)
-        views = self._decode(generator.standard_normal((n_samples, self._n_features_out)))
-        return self._in_form(self._form, [generator.normal(mean, np.sqrt(variance)) for mean, variance in views])
+        views = self._decode(generator.standard_normal((n_samples, self._n_features_out)) @ self._axes)
+        pairs = zip(self.model_.decoders, views, strict=True)
+        return self._in_form(self._form, [decoder.likelihood.draw(*view, generator) for decoder, view in pairs])
 
     def score_samples(self, X: AnyViews) -> np.ndarray:
         """Tell how likely each row is.
@@ -290,6 +341,53 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         """
         return float(self.score_samples(X).mean())
 
+    def stability(self, X: AnyViews, n_resamples: int = 5, *, groups: PerRow = None) -> pd.DataFrame:
+        """Tell which dimensions would come again. It fits `n_resamples` more models, each to four fifths of the rows.
+
+        :param X: The training rows.
+        :param n_resamples: The number of fits, each with a seed of its own.
+        :param groups: A label for each row. A group's rows are drawn together.
+        :return: For each dimension, the "median" and the "lowest" absolute correlation with its match in those fits.
+        """
+        if not isinstance(n_resamples, Integral) or n_resamples < 1:
+            raise ValueError(f"n_resamples must be a whole number from 1, not {n_resamples!r}.")
+        views, per_row = matched(X, [schema.name for schema in self._inputs.schemas], groups=groups)
+        rows = with_groups(self._rows(views, per_row["groups"]))
+        settled = {"n_components": self._n_features_out, "hidden_layers": self.hidden_layers_}
+        plain = {"validation_fraction": 0.0, "warm_start": False, "log_dir": None, "checkpoint_dir": None}
+        twin = clone(self).set_params(**settled, **plain, likelihoods=self.likelihoods_)
+
+        def refit(chosen: np.ndarray, seed: int) -> np.ndarray:
+            return twin.set_params(random_state=seed).fit(Views(views)[chosen]).embedding_
+
+        return stability(np.asarray(self.transform(views)), refit, rows.group_numbers(), n_resamples, self.model_.seed)
+
+    def associations(self, X: AnyViews, samples: pd.DataFrame, *, groups: PerRow = None) -> pd.DataFrame:
+        """Test each used dimension against each column of a table of samples, by ranks.
+
+        :param X: Rows in the form that `fit` got.
+        :param samples: What else is known of those rows. It is matched by its index, as a view is.
+        :param groups: A label for each row, if rows are not independent.
+        :return: A row for each pair, the clearest first.
+        """
+        names = [schema.name for schema in self._inputs.schemas]
+        views, per_row = matched(X, names, samples=pd.DataFrame(samples), groups=groups)
+        factors = pd.DataFrame(np.asarray(self.transform(views))).loc[:, self.dimension_kinds_ != "unused"]
+        return associations(factors, per_row["samples"], as_groups(per_row["groups"]))
+
+    def annotate(self, data: AnyViews, X: AnyViews = None, *, key: str = "gplvm") -> None:
+        """Write the results into an AnnData or a MuData: `obsm["X_gplvm"]`, `varm["gplvm_loadings"]` and `uns`.
+
+        :param data: It is changed in place.
+        :param X: Its rows as views with its `obs_names`, if the model takes others than its own, such as given ones.
+        :param key: Takes the place of "gplvm" in those names.
+        """
+        if not is_anndata(data) and not is_mudata(data):
+            raise TypeError(f"annotate writes into an AnnData or a MuData, not a {type(data).__name__}.")
+        views = Views(as_views(data if X is None else X, [schema.name for schema in self._inputs.schemas]))
+        factors = pd.DataFrame(np.asarray(self.transform(views)), data.obs_names if X is None else views.index)
+        annotate(data, factors, self.loadings_, self.variance_explained_, key)
+
     def plot_latent_space(self, labels: ArrayLike | None = None) -> "Figure":
         """Draw the training rows in the two most relevant dimensions, and the relevances.
 
@@ -306,28 +404,25 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
             return {schema.name: view for schema, view in zip(self.model_.schemas, views, strict=True)}
         return views if form == "list" else views[0]
 
-    def export(self, path: str | PathLike[str]) -> None:
-        """Export the decoder, from `latents` to all views' columns side by side.
+    def export(self, path: str | PathLike[str], method: str = "inverse_transform") -> None:
+        """Export one of the model's functions, without the training rows' positions.
 
         :param path: A folder for a SavedModel, or a file that ends in `.onnx`.
+        :param method: "inverse_transform", from `latents` to all views' columns side by side; or "transform", from the
+            views to the `mean` and the `variance` of each row's position.
         """
         check_is_fitted(self)
-        on_chief(self.model_, lambda model: queries.export_decoder(model, path))
+        if method not in ("inverse_transform", "transform"):
+            raise ValueError(f"method must be 'inverse_transform' or 'transform', not {method!r}.")
 
+        def write(model: LatentModel) -> None:
+            if method == "transform":
+                inputs = self._inputs
+                export_encoder(model, self._axes, path, inputs.schemas, inputs.split, robust=bool(self.robust))
+            else:
+                export_decoder(model, self._axes, path)
 
-def _refuse_stream(X: AnyViews) -> None:
-    if is_stream(X):
-        raise TypeError("DeepGPLVM keeps a q(x) for each row, so it takes matrices, not a tf.data.Dataset.")
-
-
-def _training_rows(X: AnyViews, keep_columns: Sequence[str]) -> NumberedRows:
-    _refuse_stream(X)
-    rows = Rows.for_training(X, keep_columns=keep_columns)
-    for schema in rows.schemas:
-        if schema.categories:
-            column = schema.column_name(min(schema.categories))
-            raise ValueError(f"Column {column!r} of view {schema.name!r} is text. DeepGPLVM models numbers only.")
-    return NumberedRows.of(rows)
+        on_chief(self.model_, write)
 
 
 def _form_of(X: AnyViews) -> str:

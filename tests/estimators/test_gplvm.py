@@ -19,6 +19,7 @@ from mvdgp_tf.keras import keras
 
 NOISE = 0.05
 DEEP = {"n_components": 2, "hidden_layers": (2,), "num_inducing": 8, "batch_size": 25, "epochs": 2}
+ONE_STAGE = {"epochs": 1, "validation_fraction": 0}
 
 
 def curve(count, seed):
@@ -55,7 +56,7 @@ def plain():
 
 @pytest.fixture(scope="module")
 def multi_view():
-    return DeepGPLVM(4, num_inducing=14, epochs=10).fit(two_views(120, 0))
+    return DeepGPLVM(4, num_inducing=14, epochs=6).fit(two_views(120, 0))
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +95,7 @@ def test_a_rows_answer_does_not_depend_on_the_other_rows(deep):
 
 def test_a_row_with_nothing_observed_gets_the_prior(plain):
     mean, std = plain.transform(np.full((1, 4), np.nan), return_std=True)
-    assert (mean == 0).all() and (std == 1).all()
+    assert (mean == 0).all() and np.allclose(std, 1)
 
 
 def test_a_row_off_the_manifold_moves_a_robust_answer_less_and_widens_its_interval(multi_view):
@@ -110,7 +111,8 @@ def test_a_row_off_the_manifold_moves_a_robust_answer_less_and_widens_its_interv
 
 def test_the_score_is_a_close_lower_bound_on_the_log_density(plain):
     rows = curve(10, 6).to_numpy()
-    mean, std = plain.inverse_transform(np.random.default_rng(0).normal(size=(20_000, 3)), return_std=True)
+    prior = np.random.default_rng(0).normal(size=(20_000, 3)) @ plain._axes
+    mean, std = plain.inverse_transform(prior, return_std=True)
     by_sampling = logsumexp(stats.norm.logpdf(rows[:, None], mean, std).sum(2), 1) - np.log(len(mean))
     assert -1.5 < plain.score(rows) - by_sampling.mean() < 0
 
@@ -147,6 +149,27 @@ def test_variance_explained_and_loadings_recover_the_planted_factors(multi_view)
 
     slope = np.polyfit(multi_view.embedding_[:, left], causes["left"], 1)[0]
     np.testing.assert_allclose(multi_view.loadings_["a"][left] / slope, [0, 0, 1, 1, -1], atol=0.15)
+
+
+def test_the_used_factors_come_again_with_other_rows_and_another_seed(multi_view):
+    stability = copy.copy(multi_view).set_params(epochs=4).stability(two_views(120, 0), 1)
+    assert list(multi_view.dimension_kinds_) == ["shared", "private", "private", "unused"]
+    assert (stability["lowest"][:3] > 0.95).all() and list(stability) == ["median", "lowest"]
+
+
+def test_associations_match_the_table_of_samples_by_its_index(multi_view):
+    views = {name: pd.DataFrame(view).rename(index="p{}".format) for name, view in two_views(60, 3).items()}
+    samples = pd.DataFrame({"high": views["a"][0] > 0, "noise": np.random.default_rng(0).normal(size=60)})
+    tests = multi_view.associations(views, samples[::-1])
+    assert tests[tests.q_value < 0.01][["dimension", "column"]].to_numpy().tolist() == [[0, "high"]]
+    assert len(tests) == 6
+
+
+def test_calibrated_intervals_cover_95_percent_of_scattered_gaps(plain):
+    truth = curve(400, 9)
+    gaps = np.eye(4, dtype=bool)[np.arange(400) % 4]
+    mean, std = plain.impute(truth.mask(gaps), return_std=True)
+    assert 0.88 < np.mean((abs(mean - truth) < 1.96 * std).to_numpy()[gaps]) < 0.995
 
 
 def test_loadings_are_named_by_column_and_in_the_datas_units(plain):
@@ -237,7 +260,7 @@ def test_the_export_is_the_decoder_and_holds_no_cholesky(deep, tmp_path):
 
 def test_few_rows_with_constant_and_empty_columns_give_finite_answers():
     rows = np.column_stack([[1.0, 2.0, 2.0], np.full(3, 1e9), np.full(3, np.nan)])
-    lvm = DeepGPLVM(5, epochs=1).fit(rows)
+    lvm = DeepGPLVM(5, "auto", epochs=1).fit(rows)
     mean, std = lvm.inverse_transform(lvm.embedding_, return_std=True)
     assert np.isfinite(mean).all() and np.isfinite(std).all()
     np.testing.assert_allclose(mean[:, 1], 1e9, atol=1e-3, rtol=0)
@@ -250,6 +273,12 @@ def test_few_rows_with_constant_and_empty_columns_give_finite_answers():
         {"n_components": 2.5},
         {"hidden_layers": 3},
         {"hidden_layers": (0,)},
+        {"hidden_layers": "deep"},
+        {"validation_fraction": 0.9},
+        {"likelihoods": "poisson"},
+        {"likelihoods": {"other": "gaussian"}},
+        {"given": "other"},
+        {"given": "view0"},
         {"rate": 2},
         {"covariance": "diagonal"},
         {"batch_size": None},
@@ -273,6 +302,10 @@ def test_bad_data_is_named(plain):
         (plain.transform, np.ones((0, 4)), ValueError, "0 sample"),
         (plain.impute, np.full((1, 4), np.inf), ValueError, "infinity"),
         (plain.inverse_transform, np.eye(2), ValueError, "n_components is 3"),
+        (DeepGPLVM(likelihoods="bernoulli").fit, 2 * np.eye(3), ValueError, "holds 2, but .* takes 0 and 1"),
+        (plain.annotate, np.eye(4), TypeError, "AnnData or a MuData"),
+        (lambda method: plain.export("unused", method), "fit", ValueError, "method must be"),
+        (lambda count: plain.stability(np.eye(4), count), 0, ValueError, "n_resamples"),
         (plain.sample, 0, ValueError, "n_samples"),
         (plain.plot_latent_space, [0, 1], ValueError, "one value per row"),
     ]:
@@ -288,7 +321,7 @@ def test_a_mudata_and_views_are_answered_view_by_view_and_by_name():
     b = anndata.AnnData(frames["b"][:4:-1])
     b.X = sparse.csr_matrix(b.X)
     study = mudata.MuData({"a": anndata.AnnData(frames["a"]), "b": b})
-    lvm = DeepGPLVM(2, num_inducing=6, epochs=1).fit(study)
+    lvm = DeepGPLVM(2, num_inducing=6, **ONE_STAGE).fit(study)
 
     np.testing.assert_allclose(lvm.transform(study), lvm.transform({"a": frames["a"], "b": frames["b"][5:]}))
     assert {name: view.shape for name, view in lvm.inverse_transform(np.zeros((3, 2))).items()} == {
@@ -304,6 +337,15 @@ def test_a_mudata_and_views_are_answered_view_by_view_and_by_name():
     pd.testing.assert_frame_equal(again["a"], renamed)
     pd.testing.assert_frame_equal(again["b"], filled["b"])
 
+    lvm.annotate(study)
+    np.testing.assert_array_equal(study.obsm["X_gplvm"], lvm.transform(study))
+    np.testing.assert_array_equal(study["b"].varm["gplvm_loadings"], lvm.loadings_["b"])
+    np.testing.assert_array_equal(study.uns["gplvm"]["variance_explained"], lvm.variance_explained_)
+    alone = anndata.AnnData(frames["b"].iloc[::-1, ::-1])
+    lvm.annotate(alone, frames, key="other")
+    np.testing.assert_allclose(alone.obsm["X_other"], lvm.transform(frames)[::-1])
+    np.testing.assert_array_equal(alone.varm["other_loadings"], lvm.loadings_["b"][::-1])
+
 
 def test_imputed_dates_and_durations_are_times_that_can_be_read_again():
     t = np.random.default_rng(0).uniform(0, 100, 60)
@@ -312,7 +354,7 @@ def test_imputed_dates_and_durations_are_times_that_can_be_read_again():
     whole = pd.DataFrame({"t": t, "twice": 2 * t, "visit": visit, "stay": stay, "born": visit.strftime("%d/%m/%Y")})
     gappy = whole.copy()
     gappy.iloc[:5, 2:] = None
-    model = DeepGPLVM(n_components=1, num_inducing=8, epochs=1).fit(gappy)
+    model = DeepGPLVM(n_components=1, num_inducing=8, **ONE_STAGE).fit(gappy)
     filled, std = model.impute(gappy[gappy.columns[::-1]], return_std=True)
 
     def in_days(frame):

@@ -45,15 +45,23 @@ def plot_latent_space(
     return figure
 
 
-def plot_rows(latents: np.ndarray, dimensions: Sequence[int]) -> Figure:
+def plot_rows(latents: np.ndarray, dimensions: Sequence[int], colours: pd.Series | None = None) -> Figure:
     """Plot up to 2,000 evenly spaced rows.
 
     :param latents: [N, Q].
     :param dimensions: of which the first two are drawn.
+    :param colours: a named column of floats or of text, [N]. Its gaps are grey.
     :return: the figure.
     """
     figure = Figure(figsize=SIZE, layout="constrained")
-    _scatter(figure.subplots(), latents[:: -(-len(latents) // _MAX_POINTS)], dimensions, None)
+    axes = figure.subplots()
+    step = -(-len(latents) // _MAX_POINTS)
+    if colours is not None:
+        axes.set_title(plain_text(colours.name, 2 * _MAX_NAME))
+        if colours.dtype.kind != "f" and colours.nunique() > _MAX_CLASSES:  # there are no more colours
+            is_common = colours.isin(colours.value_counts().index[: _MAX_CLASSES - 1])
+            colours = colours.where(is_common | colours.isna(), "(others)")
+    _scatter(axes, latents[::step], dimensions, None if colours is None else colours.to_numpy()[::step])
     return figure
 
 
@@ -82,12 +90,18 @@ def _scatter(points: Axes, latents: np.ndarray, dimensions: Sequence[int], label
     y = latents[:, others[0]] if others else np.arange(len(latents))
     points.set(xlabel=f"dimension {first}", ylabel=f"dimension {others[0]}" if others else "row")
     style: dict[str, Any] = {"s": np.clip(10_000 / len(latents), 1, 20), "linewidths": 0}
-    codes, classes = pd.factorize(np.asarray([] if labels is None else labels), sort=True, use_na_sentinel=False)
     if labels is None:
         points.scatter(x, y, **style)
-    elif len(classes) > _MAX_CLASSES and classes.dtype.kind in "iuf":
-        points.figure.colorbar(points.scatter(x, y, c=labels, **style))
+        return
+    values = np.asarray(labels)
+    codes, classes = pd.factorize(values, sort=True)
+    known = codes >= 0
+    if not known.all():
+        points.scatter(x[~known], y[~known], color="lightgrey", label="unknown", **style)
+    if len(classes) > _MAX_CLASSES and classes.dtype.kind in "iuf":
+        points.figure.colorbar(points.scatter(x[known], y[known], c=values[known], **style))
     else:
         for code, name in enumerate(classes):
-            points.scatter(x[codes == code], y[codes == code], label=plain_text(name, _MAX_NAME), **style)
-        points.legend(markerscale=2, ncols=-(-len(classes) // _MAX_CLASSES))
+            label = plain_text(f"{name:g}" if isinstance(name, float) else name, _MAX_NAME)
+            points.scatter(x[codes == code], y[codes == code], label=label, **style)
+        points.legend(markerscale=2, ncols=max(-(-len(classes) // _MAX_CLASSES), 1))

@@ -1,21 +1,25 @@
 """A page on what the views of a `DeepGPLVM` share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
+from mvdgp_tf.analysis.latent.associations import as_plain_column
 from mvdgp_tf.analysis.latent.factors import ACTIVE_SHARE
 from mvdgp_tf.analysis.latent.plots import plot_rows, plot_shared_variance
 from mvdgp_tf.data.views import Matrix
 from mvdgp_tf.models.gplvm.factors import Factors
-from mvdgp_tf.pages.content import Bar, Columns, counted, number, percent
+from mvdgp_tf.pages.content import MAX_TABLE_ROWS, Bar, Columns, counted, number, percent
 from mvdgp_tf.pages.writing import write_page
 
 _DIMENSIONS_DESCRIBED = 6
 _COLUMNS_PER_DIMENSION = 8
+_COLOURED_PLOTS = 4
+_FALSE_DISCOVERIES = 0.05
 
 
 class FittedLatentSpace(Protocol):
@@ -46,6 +50,10 @@ def write_latent_report(
     *,
     latents: np.ndarray | None = None,
     filled_std: Mapping[str, Matrix] | None = None,
+    stability: pd.DataFrame | None = None,
+    samples: pd.DataFrame | None = None,
+    associations: pd.DataFrame | None = None,
+    colour_by: Sequence[str] = (),
 ) -> None:
     """Write one HTML file.
 
@@ -53,7 +61,12 @@ def write_latent_report(
     :param path: the file.
     :param latents: the rows to draw, by default the training rows.
     :param filled_std: the deviations that `impute` gave, for a section on the filled cells.
+    :param stability: what the model's `stability` gave.
+    :param samples: a table of the rows that are drawn, for a section on its columns.
+    :param associations: the tests against that table.
+    :param colour_by: its columns that colour a plot each; by default those with the clearest links.
     """
+    latents = lvm.embedding_ if latents is None else latents
     explained = lvm.variance_explained_
     kinds = lvm.dimension_kinds_
     order = explained.sum().sort_values(ascending=False, kind="stable").index
@@ -61,6 +74,12 @@ def write_latent_report(
     shares = pd.DataFrame({kind: explained.loc[:, kinds == kind].sum(axis=1) for kind in ("shared", "private")})
     shares["minor"] = explained.sum(axis=1) - shares.sum(axis=1)
     spreads = _column_spreads(lvm)
+    links = None
+    coloured = []
+    if samples is not None and associations is not None:
+        links = associations[associations["q_value"] < _FALSE_DISCOVERIES]
+        names = dict.fromkeys(colour_by) or links["column"].unique()[:_COLOURED_PLOTS]
+        coloured = [_coloured_plot(latents, samples[name], associations, used or list(order[:1])) for name in names]
     write_page(
         path,
         "latent.html",
@@ -68,9 +87,12 @@ def write_latent_report(
         findings=_findings(explained, kinds, shares, used),
         threshold=f"{ACTIVE_SHARE:.0%}",
         shares_plot=plot_shared_variance(shares),
-        dimensions=_dimension_table(explained[used], kinds) if used else None,
-        rows_plot=plot_rows(lvm.embedding_ if latents is None else latents, used or list(order[:1])),
+        dimensions=_dimension_table(explained[used], kinds, stability) if used else None,
+        rows_plot=plot_rows(latents, used or list(order[:1])),
         loadings={dimension: _top_columns(lvm, spreads, dimension) for dimension in used[:_DIMENSIONS_DESCRIBED]},
+        has_stability=stability is not None,
+        links=None if links is None else _link_table(links[:MAX_TABLE_ROWS]),
+        coloured=coloured,
         gaps=None if filled_std is None else _gap_table(filled_std, spreads),
     )
 
@@ -105,11 +127,30 @@ def _findings(explained: pd.DataFrame, kinds: pd.Series, shares: pd.DataFrame, u
     return findings
 
 
-def _dimension_table(explained: pd.DataFrame, kinds: pd.Series) -> Columns:
+def _dimension_table(explained: pd.DataFrame, kinds: pd.Series, stability: pd.DataFrame | None) -> Columns:
     largest = explained.max(axis=None)
-    return {"Dimension": [f"{dimension} ({kinds[dimension]})" for dimension in explained]} | {
-        f"“{view}”": [Bar(share / largest, percent(share)) for share in shares] for view, shares in explained.iterrows()
+    table: Columns = {"Dimension": [f"{dimension} ({kinds[dimension]})" for dimension in explained]}
+    for view, shares in explained.iterrows():
+        table[f"“{view}”"] = [Bar(share / largest, percent(share)) for share in shares]
+    if stability is not None:
+        table["Stability"] = [number(value, 2) for value in stability["median"][explained.columns]]
+    return table
+
+
+def _link_table(links: pd.DataFrame) -> Columns:
+    return {
+        "Dimension": list(links["dimension"]),
+        "Column": list(links["column"]),
+        "Explained": [Bar(share, percent(share)) for share in links["explained"]],
+        "Correlation": [number(value, 2) for value in links["correlation"]],
+        "q-value": [number(value, 2) for value in links["q_value"]],
     }
+
+
+def _coloured_plot(latents: np.ndarray, column: pd.Series, associations: pd.DataFrame, used: list[int]) -> Figure:
+    """The rows in the two dimensions that go most with a column."""
+    linked = associations["dimension"][associations["column"] == column.name]
+    return plot_rows(latents, list(dict.fromkeys([*linked, *used])), as_plain_column(column))
 
 
 def _top_columns(lvm: FittedLatentSpace, spreads: Mapping[str, pd.Series], dimension: int) -> Columns:

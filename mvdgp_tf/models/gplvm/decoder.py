@@ -1,9 +1,11 @@
 """One view's stack of GP layers, from the latent space to its standardised columns.
 
-N counts rows, Q latent dimensions, D the view's columns, and S samples.
+A hidden layer adds a GP to its input (Salimbeni and Deisenroth, 2017), and hands the next layer the Gaussian that has
+its output's means and variances. So a new one, whose GP is 0, changes nothing.
+
+N counts rows, Q latent dimensions, D the view's columns, G covariates and S samples.
 """
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,12 +16,13 @@ import tensorflow as tf
 from gpflow.inducing_variables import InducingPoints, SharedIndependentInducingVariables
 
 from mvdgp_tf.keras import keras
-from mvdgp_tf.layers.equations import reparameterised_sample
+from mvdgp_tf.layers.equations import Moments, reparameterised_sample
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.layers.parameters import on_log_scale, value
 from mvdgp_tf.layers.posterior import Posterior
 from mvdgp_tf.layers.precision import precision
 from mvdgp_tf.models.gplvm import expectations
+from mvdgp_tf.models.gplvm.likelihoods import LIKELIHOODS, Cells
 
 MIN_NOISE = 1e-4  # of a column's variance; without a floor, noise-free data has no finite optimum
 
@@ -27,54 +30,88 @@ MIN_NOISE = 1e-4  # of a column's variance; without a floor, noise-free data has
 class DecoderPosterior(NamedTuple):
     """A decoder's parameters, in the form that its moments need."""
 
-    first: expectations.Expectations
-    later: tuple[Posterior, ...]
+    hidden: tuple[tuple[expectations.Expectations, tf.Tensor], ...]  # each residual layer, with its skip
+    last: expectations.Expectations  # of those in closed form
+    sampled: tuple[Posterior, ...]
     noise: tf.Tensor  # []
 
 
 class Decoder(keras.layers.Layer):
-    """GP layers with zero means and ARD RBF kernels, Gaussian noise, and the view's scaling.
+    """GP layers with ARD RBF kernels, a likelihood, and the view's scaling.
 
     :param widths: Q, the hidden widths, then D.
     :param num_inducing: The inducing points of each layer.
     :param num_data: The number of training rows.
     :param covariance: The form of q(u)'s: "shared" or "full".
+    :param likelihood: One of `LIKELIHOODS`.
+    :param given_width: G.
+    :param residual: False for the files of formats 1 and 2, whose hidden layers have zero means and are sampled.
     """
 
     def __init__(
-        self, widths: Sequence[int], num_inducing: int, num_data: int, covariance: str, **kwargs: object
+        self,
+        widths: Sequence[int],
+        num_inducing: int,
+        num_data: int,
+        covariance: str,
+        likelihood: str = "gaussian",
+        given_width: int = 0,
+        residual: bool = False,
     ) -> None:
-        super().__init__(dtype="float64", **kwargs)
+        super().__init__(dtype="float64")
+        self.likelihood = LIKELIHOODS[likelihood]
         with precision("float64"):
             self.gp_layers = [_rbf_layer(*pair, num_inducing, num_data, covariance) for pair in pairwise(widths)]
             self.excess_noise = on_log_scale(1.0)
+        shapes = pairwise(widths[:-1]) if residual else ()
+        self.skips = [tf.Variable(np.eye(*shape), trainable=False, name="skip") for shape in shapes]
         self.centre = tf.Variable(np.zeros(widths[-1]), trainable=False, name="centre")
         self.scale = tf.Variable(np.ones(widths[-1]), trainable=False, name="scale")
+        self.effects = None
+        if given_width:
+            self.effects = tf.Variable(np.zeros((given_width, widths[-1])), trainable=False, name="effects")
         self.built = True
 
     def noise(self) -> tf.Tensor:
         """Read the noise.
 
-        :return: Its variance in the standardised columns, [].
+        :return: Its variance in the standardised columns, or the dispersion of counts, [].
         """
         return MIN_NOISE + value(self.excess_noise)
 
-    def standardise(self, raw: tf.Tensor) -> tf.Tensor:
-        """Scale rows for the layers.
+    def cells(self, raw: tf.Tensor | None = None, given: tf.Tensor | None = None) -> Cells:
+        """Prepare rows for the layers and the likelihood.
 
-        :param raw: The rows in the data's units, [N, D].
-        :return: The standardised rows, [N, D].
+        :param raw: The rows in the data's units, [N, D]; or None for rows that are only to be predicted.
+        :param given: Their covariates, [N, G]; by default the average ones.
+        :return: The rows, also standardised.
         """
-        return (raw - self.centre) / self.scale
+        baseline = self.centre[None]
+        if self.effects is not None and given is not None:
+            baseline += tf.matmul(tf.convert_to_tensor(given), self.effects)
+        scale = tf.convert_to_tensor(self.scale)
+        y = None if raw is None else (self.likelihood.working(raw) - baseline) / scale
+        return Cells(raw, y, baseline, scale)
 
-    def restore(self, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Bring standardised moments to the data's units.
+    def restore(self, cells: Cells, mean: tf.Tensor, variance: tf.Tensor) -> Moments:
+        """Bring a prediction of the standardised values to the data's units.
 
+        :param cells: The rows.
         :param mean: [N, D].
-        :param variance: [N, D or 1].
+        :param variance: [N, D].
         :return: The mean and the variance, [N, D] each.
         """
-        return self.centre + self.scale * mean, tf.square(self.scale) * variance
+        return self.likelihood.from_working(cells.baseline + cells.scale * mean, tf.square(cells.scale) * variance)
+
+    def inverse_lengthscales(self) -> np.ndarray:
+        """Tell how fast the view changes along each latent dimension.
+
+        :return: The inverse lengthscales of the first layer that is not residual, traced back through the skips, [Q].
+        """
+        inverses = 1.0 / self.gp_layers[len(self.skips)].base_kernel.lengthscales.numpy()
+        for skip in reversed(self.skips):
+            inverses = skip.numpy() @ inverses
+        return inverses
 
     def prior_kl(self) -> tf.Tensor:
         """Sum KL[q(u) || p(u)] over the layers.
@@ -86,73 +123,68 @@ class Decoder(keras.layers.Layer):
     def posterior(self, *, pooled: bool = False) -> DecoderPosterior:
         """Compute once what the moments need and the rows do not change.
 
-        :param pooled: Whether the variances may be averaged over the columns, which is all that complete rows need.
+        :param pooled: Whether the variances may be averaged over the columns, all that whole Gaussian rows need.
         :return: The layers' parameters in that form.
         """
-        first, *later = self.gp_layers
-        factors = tuple(layer.posterior() for layer in later)
-        return DecoderPosterior(expectations.prepare(first, pooled=pooled and not later), factors, self.noise())
+        last, *sampled = self.gp_layers[len(self.skips) :]
+        residual = zip(self.gp_layers, self.skips, strict=False)
+        return DecoderPosterior(
+            hidden=tuple((expectations.prepare(layer), tf.convert_to_tensor(skip)) for layer, skip in residual),
+            last=expectations.prepare(last, pooled=pooled and not sampled),
+            sampled=tuple(layer.posterior() for layer in sampled),
+            noise=self.noise(),
+        )
 
     def moments(
         self, posterior: DecoderPosterior, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Predict the standardised columns under q(x), without the noise.
+        """Predict f under q(x).
 
         :param posterior: What `posterior` gave.
         :param mean: The means of q(x), [N, Q].
         :param variance: Its variances, [N, Q].
-        :param draws: Standard normal, [S, N or 1, width] for each hidden layer.
+        :param draws: Standard normal, [S, N or 1, width] for each sampled layer.
         :return: E f, [N, D], and Var f, [N, D or 1].
         """
-        mean, variance = expectations.moments(posterior.first, mean, variance)
-        if not posterior.later:
+        mean, variance = expectations.moments(posterior.last, *_through_hidden(posterior, mean, variance))
+        if not posterior.sampled:
             return mean, variance
         # An axis for the samples.
         mean = mean[None]
         variance = variance[None]
-        for layer, draw in zip(posterior.later, draws, strict=True):
+        for layer, draw in zip(posterior.sampled, draws, strict=True):
             mean, variance = layer(reparameterised_sample((mean, variance), draw))
         centre = tf.reduce_mean(mean, 0)
         return centre, tf.reduce_mean(variance + tf.square(mean - centre), 0)
 
     def mean(
-        self, posterior: DecoderPosterior, mean: tf.Tensor, variance: tf.Tensor, draws: Sequence[tf.Tensor]
+        self,
+        posterior: DecoderPosterior,
+        mean: tf.Tensor,
+        variance: tf.Tensor,
+        draws: Sequence[tf.Tensor],
+        given: tf.Tensor | None = None,
     ) -> tf.Tensor:
-        """Give the first of `moments`, which for one layer costs far less than both.
+        """Predict the standardised columns, which costs far less than `moments`.
 
         :param posterior: What `posterior` gave.
         :param mean: The means of q(x), [N, Q].
         :param variance: Its variances, [N, Q].
-        :param draws: Standard normal, [S, N or 1, width] for each hidden layer.
-        :return: E f, [N, D].
+        :param draws: Standard normal, [S, N or 1, width] for each sampled layer.
+        :param given: The rows' covariates, [N, G]; by default the average ones.
+        :return: Their values at E f, [N, D].
         """
-        if posterior.later:
-            return self.moments(posterior, mean, variance, draws)[0]
-        return expectations.first_moment(posterior.first, mean, variance)
+        if posterior.sampled:
+            f = self.moments(posterior, mean, variance, draws)[0]
+        else:
+            f = expectations.first_moment(posterior.last, *_through_hidden(posterior, mean, variance))
+        return self.likelihood.standardised(self.cells(given=given), f)
 
 
-def expected_squared_errors(y: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Compute E (y - f)^2 for each cell.
-
-    :param y: Standardised rows with gaps, [N, D].
-    :param mean: E f, [N, D].
-    :param variance: Var f, [N, D or 1].
-    :return: The errors, which are 0 in the gaps, and a mask that is 1 in the observed cells; both [N, D].
-    """
-    missing = tf.math.is_nan(y)
-    observed = 1.0 - tf.cast(missing, y.dtype)
-    return observed * (tf.square(tf.where(missing, tf.zeros_like(y), y) - mean) + variance), observed
-
-
-def expected_log_likelihood(errors: tf.Tensor, observed: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-    """Compute E log N(y | f, noise).
-
-    :param errors: From `expected_squared_errors`, [N, D].
-    :param observed: Its mask, [N, D].
-    :param noise: The noise variance, [].
-    :return: The sum over each row's observed cells, [N].
-    """
-    return -0.5 * tf.reduce_sum(errors / noise + observed * tf.math.log(2.0 * math.pi * noise), 1)
+def _through_hidden(posterior: DecoderPosterior, mean: tf.Tensor, variance: tf.Tensor) -> Moments:
+    for parts, skip in posterior.hidden:
+        mean, variance = expectations.residual_moments(parts, skip, mean, variance)
+    return mean, variance
 
 
 def _rbf_layer(inputs: int, outputs: int, num_inducing: int, num_data: int, covariance: str) -> FusedGPLayer:

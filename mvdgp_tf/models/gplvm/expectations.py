@@ -90,6 +90,29 @@ def first_moment(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> t
     return tf.matmul(_expected_bumps(*_in_lengthscales(parts, mean, variance), parts.points, 1.0), parts.mean_weights)
 
 
+def residual_moments(
+    parts: Expectations, skip: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Give the `moments` of h = x skip + f(x).
+
+    :param parts: What `prepare` gave.
+    :param skip: [Q, D]. Each output is handed one input or none, so a column has at most one 1 among its 0s.
+    :param mean: The inputs' means, [N, Q].
+    :param variance: Their variances, [N, Q].
+    :return: E h and Var h, [N, D] each.
+    """
+    f_mean, f_variance = moments(parts, mean, variance)
+    centre, spread = _in_lengthscales(parts, mean, variance)
+    psi1 = _expected_bumps(centre, spread, parts.points, 1.0)
+    Z = parts.points[:, : skip.shape[0]] / parts.inverse_lengthscales
+    # Cov(x, k(x, z)) = psi1 (z - mean) spread / (1 + spread), input by input.
+    passed = tf.matmul(mean, skip)
+    pull = tf.matmul(psi1, parts.mean_weights * tf.matmul(Z, skip)) - passed * f_mean
+    covariance = tf.matmul(spread / (1.0 + spread), skip) * pull
+    total = tf.matmul(variance, skip) + f_variance + 2.0 * covariance
+    return passed + f_mean, tf.maximum(total, variance_floor(mean.dtype))
+
+
 def _in_lengthscales(parts: Expectations, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return mean * parts.inverse_lengthscales, variance * tf.square(parts.inverse_lengthscales)
 

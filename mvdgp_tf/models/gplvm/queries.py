@@ -5,7 +5,6 @@ N counts rows, Q latent dimensions and D a view's columns. A row's answer does n
 
 from collections.abc import Sequence
 from functools import partial
-from os import PathLike
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +12,15 @@ import tensorflow as tf
 
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
-from mvdgp_tf.engine.prediction import map_rows
-from mvdgp_tf.engine.replicas import Shard
+from mvdgp_tf.engine.prediction import join_rows, map_batches, map_rows
+from mvdgp_tf.engine.replicas import Result, Shard
 from mvdgp_tf.models.gplvm.decoder import DecoderPosterior
 from mvdgp_tf.models.gplvm.latents import AdamState, latent_kl, maximise, unpack
+from mvdgp_tf.models.gplvm.likelihoods import Cells, expected_squared_errors
 from mvdgp_tf.models.gplvm.model import SEARCH_SAMPLES, LatentModel, LatentPosterior
-from mvdgp_tf.persistence.export import export_function
 
-_RATES = np.geomspace(2.0, 0.3, 30)
-_GAP_ERROR_FACTOR = 5.0
-"""A novel row's q(x) absorbs most of its squared error in the observed cells, and none in the gaps. The factor between
-them was chosen on clips held out of the motion capture training set."""
+SEARCH_RATES = np.geomspace(2.0, 0.3, 30)
+"""The steps of the search for a row's q(x)."""
 
 Moments = tuple[np.ndarray, np.ndarray]
 """A view's mean and variance, [N, D] each, in the data's units and with the noise."""
@@ -36,19 +33,27 @@ class Inferred(NamedTuple):
     variance: np.ndarray  # [N, Q]
     bound: np.ndarray  # [N]
     views: list[Moments]
+    noise_ratios: list[np.ndarray]  # [N, 1] per view: a row's own noise variance over the learned one, from 1
+
+    @property
+    def packed(self) -> np.ndarray:
+        """The q(x) as a `LatentTable` holds them, [N, 2 Q]."""
+        return np.hstack([self.mean, np.log(self.variance)])
 
 
 def infer(model: LatentModel, rows: Rows, *, robust: bool) -> Inferred:
     """Fit each row's q(x) to its observed cells, starting from the nearest of some training rows.
 
     :param model: A trained model.
-    :param rows: New rows, which may have gaps.
+    :param rows: New rows, which may have gaps. Their targets end in their covariates.
     :param robust: Whether each row gets a noise level of its own.
     :return: The q(x), and what follows from them.
     """
     if rows.num_rows == 0:
         raise ValueError("Found 0 sample(s) while a minimum of 1 is required.")
-    return map_rows(model, ("infer", robust), partial(_infer, model, robust), rows)
+    rows = Rows(rows.schemas, rows.views, model.covariates(rows.y), rows.weights)
+    batches = map_batches(model, ("infer", robust), partial(_infer, model, robust), rows, None, standard=True)
+    return join_rows([batch.rows for batch in batches])
 
 
 def elbo(model: LatentModel, rows: Rows) -> float:
@@ -61,13 +66,13 @@ def elbo(model: LatentModel, rows: Rows) -> float:
 
     def bounds(posterior: LatentPosterior, shard: Shard) -> tf.Tensor:
         packed = model.latents.read(tf.cast(shard.y[:, 0], tf.int64)).values
-        return model.row_bounds(posterior.decoders, packed, model.standardise(shard.views), model.prediction_draws())
+        return model.row_bounds(posterior.decoders, packed, model.cells(shard.views, shard.y), model.prediction_draws())
 
     return float(map_rows(model, "elbo", bounds, rows).sum()) - sum(model.kl_by_layer().values())
 
 
 def decode(model: LatentModel, latents: np.ndarray) -> list[Moments]:
-    """Predict at latent points.
+    """Predict at latent points, for average covariates.
 
     :param model: A trained model.
     :param latents: The points, [N, Q].
@@ -75,7 +80,7 @@ def decode(model: LatentModel, latents: np.ndarray) -> list[Moments]:
     """
 
     def at_points(posterior: LatentPosterior, shard: Shard) -> list[Moments]:
-        return predict(model, posterior.decoders, shard.y, tf.zeros_like(shard.y))
+        return predict(model, posterior.decoders, shard.y)
 
     return map_rows(
         model,
@@ -85,75 +90,66 @@ def decode(model: LatentModel, latents: np.ndarray) -> list[Moments]:
     )
 
 
-def export_decoder(model: LatentModel, path: str | PathLike[str]) -> None:
-    """Export the function from latent points to the views' columns, side by side.
-
-    :param model: A trained model.
-    :param path: A folder for a SavedModel, or a file that ends in `.onnx`.
-    """
-    decoders = [decoder.posterior() for decoder in model.decoders]
-    noise = tf.concat([decoder.noise() * tf.square(decoder.scale) for decoder in model.decoders], 0)
-
-    def serve(inputs: list[tf.Tensor]) -> dict[str, tf.Tensor]:
-        views = predict(model, decoders, inputs[0], tf.zeros_like(inputs[0]))
-        mean = tf.concat([view[0] for view in views], 1)
-        variance = tf.concat([view[1] for view in views], 1)
-        aleatoric = tf.broadcast_to(noise, tf.shape(mean))
-        return {"mean": mean, "variance": variance, "aleatoric": aleatoric, "epistemic": variance - aleatoric}
-
-    outputs = [schema.get_config() for schema in model.schemas]
-    export_function(path, serve, [ViewSchema("latents", model.design.n_components)], output_views=outputs)
-
-
-def predict(
-    model: LatentModel,
-    decoders: Sequence[DecoderPosterior],
-    mean: tf.Tensor,
-    variance: tf.Tensor,
-    noises: Sequence[tf.Tensor] | None = None,
-) -> list[Moments]:
-    """Predict under a q(x).
+def predict(model: LatentModel, decoders: Sequence[DecoderPosterior], latents: tf.Tensor) -> list[Moments]:
+    """`decode` within a graph.
 
     :param model: A trained model.
     :param decoders: Each decoder's `posterior`.
-    :param mean: The means of q(x), [N, Q].
-    :param variance: Its variances, [N, Q].
-    :param noises: For each view, noise variances in place of the learned one, [N, 1].
+    :param latents: The points, [N, Q].
     :return: Each view's mean and variance.
     """
-    noises = noises or [parts.noise for parts in decoders]
     predictions = []
-    for decoder, parts, draws, noise in zip(model.decoders, decoders, model.prediction_draws(), noises, strict=True):
-        f_mean, f_variance = decoder.moments(parts, mean, variance, draws)
-        predictions.append(decoder.restore(f_mean, f_variance + noise))
+    for decoder, parts, draws in zip(model.decoders, decoders, model.prediction_draws(), strict=True):
+        f = decoder.moments(parts, latents, tf.zeros_like(latents), draws)
+        predictions.append(decoder.likelihood.predict(decoder.cells(), f, parts.noise))
     return predictions
 
 
-def _infer(model: LatentModel, robust: bool, posterior: LatentPosterior, shard: Shard) -> Inferred:
-    decoders = posterior.decoders
-    ys = model.standardise(shard.views)
+def search(
+    model: LatentModel, posterior: LatentPosterior, cells: Sequence[Cells], rates: np.ndarray, *, robust: bool
+) -> tf.Tensor:
+    """Find each row's q(x), within a graph.
+
+    :param model: A trained model.
+    :param posterior: Its decoders, and the places to start from.
+    :param cells: The rows, by view.
+    :param rates: The size of each step.
+    :param robust: Whether each row gets a noise level of its own.
+    :return: The packed q(x), [N, 2 Q].
+    """
     draws = model.prediction_draws(SEARCH_SAMPLES)
 
     def objective(packed: tf.Tensor) -> tf.Tensor:
-        if not robust:
-            return model.row_bounds(decoders, packed, ys, draws)
-        views = zip(model.errors(decoders, packed, ys, draws), decoders, strict=True)
-        return tf.add_n([_robust_fit(*view, parts.noise) for view, parts in views]) - latent_kl(packed)
+        total = -latent_kl(packed)
+        fs = model.moments(posterior.decoders, packed, draws)
+        for decoder, parts, view, f in zip(model.decoders, posterior.decoders, cells, fs, strict=True):
+            noise = parts.noise
+            # The learned noise suits rows like the training rows. Held to it, q(x) bends far to explain a novel row.
+            if robust and decoder.likelihood.is_gaussian:
+                noise = tf.stop_gradient(_row_noise(view, f, noise))
+            total += decoder.likelihood.expected_log_density(view, f, noise)
+        return total
 
-    packed = maximise(objective, AdamState.at(_nearest_anchors(posterior, ys)), tf.constant(_RATES)).values
+    ys = [view.y for view in cells]
+    packed = maximise(objective, AdamState.at(_nearest_anchors(posterior, ys)), tf.constant(rates)).values
     empty = tf.reduce_all(tf.math.is_nan(tf.concat(ys, 1)), 1, keepdims=True)
-    packed = tf.where(empty, tf.zeros_like(packed), packed)  # the prior, exactly
+    return tf.where(empty, tf.zeros_like(packed), packed)  # the prior, exactly
 
-    draws = model.prediction_draws()
-    noises = None
-    if robust:
-        views = zip(model.errors(decoders, packed, ys, draws), decoders, strict=True)
-        noises = [
-            parts.noise + _GAP_ERROR_FACTOR * (_row_noise(*view, parts.noise) - parts.noise) for view, parts in views
-        ]
-    mean, variance = unpack(packed)
-    bound = model.row_bounds(decoders, packed, ys, draws)
-    return Inferred(mean, variance, bound, predict(model, decoders, mean, variance, noises))
+
+def _infer(model: LatentModel, robust: bool, posterior: LatentPosterior, shard: Shard) -> Result:
+    cells = model.cells(shard.views, shard.y)
+    packed = search(model, posterior, cells, SEARCH_RATES, robust=robust)
+    bound = -latent_kl(packed)
+    predictions = []
+    ratios = []
+    fs = model.moments(posterior.decoders, packed, model.prediction_draws())
+    for decoder, parts, view, f in zip(model.decoders, posterior.decoders, cells, fs, strict=True):
+        likelihood = decoder.likelihood
+        bound += likelihood.expected_log_density(view, f, parts.noise)
+        predictions.append(likelihood.predict(view, f, parts.noise))
+        ratio = _row_noise(view, f, parts.noise) / parts.noise
+        ratios.append(ratio if likelihood.is_gaussian else tf.ones_like(ratio))
+    return Result(rows=Inferred(*unpack(packed), bound, predictions, ratios))
 
 
 def _nearest_anchors(posterior: LatentPosterior, ys: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -166,15 +162,8 @@ def _nearest_anchors(posterior: LatentPosterior, ys: Sequence[tf.Tensor]) -> tf.
     return tf.gather(posterior.anchors, tf.argmin(tf.add_n(distances), 1))
 
 
-def _row_noise(errors: tf.Tensor, observed: tf.Tensor, learned: tf.Tensor) -> tf.Tensor:
+def _row_noise(cells: Cells, f: Moments, learned: tf.Tensor) -> tf.Tensor:
     """The noise variance that suits each row best, but no less than the learned one: [N, 1]."""
-    cells = tf.maximum(tf.reduce_sum(observed, 1, keepdims=True), 1.0)
-    return tf.maximum(tf.reduce_sum(errors, 1, keepdims=True) / cells, learned)
-
-
-def _robust_fit(errors: tf.Tensor, observed: tf.Tensor, learned: tf.Tensor) -> tf.Tensor:
-    """The expected log likelihood at the row's own noise, up to what q(x) does not change: [N].
-
-    The learned noise suits rows like the training rows. Held to it, q(x) bends far to explain a novel row.
-    """
-    return -0.5 * tf.reduce_sum(errors / tf.stop_gradient(_row_noise(errors, observed, learned)), 1)
+    errors, observed = expected_squared_errors(cells.y, *f)
+    count = tf.maximum(tf.reduce_sum(observed, 1, keepdims=True), 1.0)
+    return tf.maximum(tf.reduce_sum(errors, 1, keepdims=True) / count, learned)

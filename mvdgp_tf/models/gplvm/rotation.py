@@ -85,17 +85,22 @@ def sparse_rotation(loadings: np.ndarray, widths: Sequence[int], softness: float
     return turn
 
 
-def canonical_rotation(latents: np.ndarray, views: Sequence[np.ndarray]) -> np.ndarray:
+def canonical_rotation(latents: np.ndarray, variances: np.ndarray, views: Sequence[np.ndarray]) -> np.ndarray:
     """Choose the axes of a latent space.
 
+    The space is whitened first, since fits also differ by a shear. So the rotation is an oblique one.
     Each linear factor in turn takes the direction that covaries most with it, among those that are left. Where the
     data bend, few do. The rest of the space keeps as close to the model's own axes as it can, the widest first.
 
     :param latents: The means of some training rows' q(x), [N, Q].
+    :param variances: Their variances, [N, Q].
     :param views: Those rows, standardised, [N, any] for each view.
-    :return: An orthogonal matrix [Q, Q], by which to multiply the latents.
+    :return: An invertible matrix [Q, Q], by which to multiply the latents. Each axis keeps a prior variance of 1.
     """
     x = latents - latents.mean(0)
+    spectrum, vectors = np.linalg.eigh(x.T @ x / len(x) + np.diag(variances.mean(0)))
+    whitening = vectors / np.sqrt(spectrum) @ vectors.T
+    x = x @ whitening
     free = np.eye(x.shape[1])  # projects on the directions that are left
     guided = []
     for scores in linear_factors(views, x.shape[1])[0].T:
@@ -111,7 +116,8 @@ def canonical_rotation(latents: np.ndarray, views: Sequence[np.ndarray]) -> np.n
     covariances = np.nan_to_num(np.hstack(views)).T @ x @ others  # [D, the rest]
     others = others * _signs(covariances)
     others = others[:, np.argsort(-np.square(covariances).sum(0), kind="stable")]
-    return np.column_stack([*guided, others])
+    rotation = whitening @ np.column_stack([*guided, others])
+    return rotation / np.linalg.norm(rotation, axis=0)
 
 
 def _signs(loadings: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ _STEPS_PER_EPOCH = 50
 
 
 class NumberedRows(Rows):
-    """Rows whose target is their number, which finds their q(x).
+    """Rows whose target is their number, which finds their q(x), and then their covariates.
 
     An epoch is the fewest whole passes that make 50 steps, so that a small fit is not spent on logs and checkpoints.
     """
@@ -19,10 +19,19 @@ class NumberedRows(Rows):
     def of(cls, rows: Rows) -> "NumberedRows":
         """Number the training rows.
 
-        :param rows: The rows, without targets.
-        :return: The same rows with the targets 0, 1, 2, ...
+        :param rows: The rows, with any covariates as their targets.
+        :return: The same rows, with 0, 1, 2, ... before those.
         """
-        return cls(rows.schemas, rows.views, np.arange(rows.num_rows, dtype=float)[:, None], rows.weights)
+        return cls(rows.schemas, rows.views, np.c_[np.arange(rows.num_rows), rows.y], rows.weights, rows.groups)
+
+    def subset(self, numbers: np.ndarray) -> "NumberedRows":
+        """Choose rows to train on.
+
+        :param numbers: Theirs, which they keep.
+        :return: Those rows.
+        """
+        part = self.take(numbers)
+        return NumberedRows(part.schemas, part.views, part.y, part.weights, part.groups)
 
     def whole_rows(self) -> list[bool]:
         """Find the views that a row has whole or not at all.

@@ -11,17 +11,19 @@ from sklearn.preprocessing import scale
 from sklearn.utils.extmath import randomized_svd
 
 from mvdgp_tf.data.sources import Rows
-from mvdgp_tf.data.summary import ColumnSummary, summarise
+from mvdgp_tf.data.views import Matrix, as_dense
 from mvdgp_tf.inference.collapsed import Statistics, assign_best_q
 from mvdgp_tf.layers.features import basis_of
 from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.models.gplvm.decoder import Decoder
+from mvdgp_tf.models.gplvm.given import regress_columns
 from mvdgp_tf.models.gplvm.model import LatentModel
-from mvdgp_tf.models.gplvm.queries import Inferred
 
 _SAMPLE_ROWS = 2000
 _REFILLS = 5
-_HIDDEN_NOISE = 0.01
+_CELLS_AT_ONCE = 2_000_000
+_HIDDEN_VARIANCE = 0.03  # of a new layer's GP, beside the latents' 1
+_HIDDEN_SPREAD = 0.3  # of its q(u), as a share of the fitted layer's
 _NARROWEST_COLUMN = 1 / 3
 _JITTER = 0.01  # the spread of the noise that parts equal points; a dimension at exactly 0 would sit on a saddle
 _LEAST_VARIANCE = 1e-6  # keeps the lengthscale of a constant input finite
@@ -36,62 +38,111 @@ def initialise(model: LatentModel, rows: Rows) -> None:
 
     Of the starts for q(x), it takes the one from which the decoders fit the rows best.
 
-    :param model: A new model, which is changed in place.
-    :param rows: Its training rows.
+    :param model: A new model without hidden layers, which is changed in place.
+    :param rows: Its training rows. Only the model's `trained_rows` shape the components and the decoders.
     """
     generator = np.random.RandomState(model.seed % 2**32)
-    for decoder, summary in zip(model.decoders, summarise(rows).views, strict=True):
-        decoder.centre.assign(summary.mean)
-        decoder.scale.assign(_column_scales(summary))
+    for decoder, view in zip(model.decoders, rows.views, strict=True):
+        _set_scaling(decoder, view, model.covariates(rows.y))
 
-    def standardised(part: Rows) -> list[np.ndarray]:
-        return [view.numpy() for view in model.standardise(part.dense().views)]
-
-    chosen = generator.permutation(rows.num_rows)[:_SAMPLE_ROWS]
-    sample = standardised(rows.take(chosen))
+    chosen = generator.permutation(model.trained_rows)[:_SAMPLE_ROWS]
+    sample = model.standardised(rows.take(chosen))
+    weight = len(model.trained_rows) / len(chosen)
     components = _ProbabilisticPCA(_side_by_side(sample), model.design.n_components, generator)
     starts: list[_ProbabilisticPCA | _TSNEEmbedding] = [components]
     if model.design.n_components <= _TSNE_DIMENSIONS and len(chosen) >= _FEWEST_TSNE_ROWS:
         starts.append(_TSNEEmbedding(_side_by_side(sample), components, generator))
 
     def begin_at(start: _ProbabilisticPCA | _TSNEEmbedding) -> float:
-        chunks = [start.posterior(_side_by_side(standardised(part))) for part in rows.parts(rows.chunk_size)]
+        chunks = [start.posterior(_side_by_side(model.standardised(part))) for part in rows.parts(rows.chunk_size)]
         mean = np.concatenate(chunks)
         mean += _JITTER * generator.standard_normal(mean.shape)
         model.latents.values.assign(np.hstack([mean, np.broadcast_to(np.log(start.variance), mean.shape)]))
         views = zip(model.decoders, sample, strict=True)
-        return sum(_start_decoder(part, mean[chosen], y, rows.num_rows / len(chosen), generator) for part, y in views)
+        return sum(_start_decoder(part, mean[chosen], y, weight, generator) for part, y in views)
 
     best = min(starts, key=begin_at)
     if best is not starts[-1]:
         begin_at(best)
 
 
-def carry_over(model: LatentModel, earlier: LatentModel, latents: Inferred) -> None:
-    """Start a new model where an earlier one ended.
+def carry_over(model: LatentModel, earlier: LatentModel) -> None:
+    """Give a new model the scaling and the decoders of an earlier one.
 
     :param model: The new model, which is changed in place.
-    :param earlier: The model whose scaling and decoders it gets.
-    :param latents: The q(x) that the earlier model inferred for the new one's rows.
+    :param earlier: One of the same shape, with any number of rows.
     """
     variables = model.named_variables()
     for name, variable in earlier.named_variables().items():
         if not name.startswith(("latents/", "natural_gradient/")):
             variables[name].assign(variable.numpy())
-    model.latents.values.assign(np.hstack([latents.mean, np.log(latents.variance)]))
 
 
-def _column_scales(summary: ColumnSummary) -> np.ndarray:
+def deepen(model: LatentModel, shallow: LatentModel) -> None:
+    """Start a model with hidden layers as the function that one without them has learned.
+
+    The fitted layer becomes the last, and the hidden ones hand on their inputs. One that is narrower than its input
+    hands on the dimensions that matter most to its view. One that is wider adds random functions of them, which the
+    next layer hardly reads yet. At 0, these would get no gradient.
+
+    :param model: The new model, which is changed in place.
+    :param shallow: One of the same rows, without hidden layers.
+    """
+    generator = np.random.RandomState(model.seed % 2**32)
+    model.trained_rows = shallow.trained_rows
+    model.latents.values.assign(shallow.latents.values.numpy())
+    for decoder, source in zip(model.decoders, shallow.decoders, strict=True):
+        for name in ("centre", "scale", "effects", "excess_noise"):
+            if getattr(source, name) is not None:
+                getattr(decoder, name).assign(getattr(source, name).numpy())
+        *hidden, output = decoder.gp_layers
+        (fitted,) = source.gp_layers
+        Z = fitted.Z.numpy()
+        lengthscales = fitted.base_kernel.lengthscales.numpy()
+        order = np.argsort(lengthscales)
+        for layer, skip in zip(hidden, decoder.skips, strict=True):
+            selection = np.eye(*skip.shape)[np.argsort(order)]
+            order = np.arange(skip.shape[1])  # from here on, what matters most comes first
+            is_new = ~selection.any(0)
+            skip.assign(selection)
+            # With points that are known to cover its input, the layer adds little variance.
+            layer.Z.assign(Z)
+            layer.base_kernel.lengthscales.assign(lengthscales)
+            layer.base_kernel.variance.assign(_HIDDEN_VARIANCE)
+            layer.q_mu.assign(is_new * generator.standard_normal(layer.q_mu.shape))
+            layer.q_sqrt.assign(np.broadcast_to(_HIDDEN_SPREAD * fitted.q_sqrt.numpy()[:1], layer.q_sqrt.shape))
+            Z = Z @ selection + _features(layer, Z) @ layer.q_mu.numpy()
+            lengthscales = np.where(is_new, np.sqrt(is_new.sum()), lengthscales @ selection)
+        output.Z.assign(Z)
+        output.base_kernel.lengthscales.assign(lengthscales)
+        output.base_kernel.variance.assign(fitted.base_kernel.variance.numpy())
+        output.q_mu.assign(fitted.q_mu.numpy())
+        output.q_sqrt.assign(fitted.q_sqrt.numpy())
+
+
+def _set_scaling(decoder: Decoder, view: Matrix, given: np.ndarray) -> None:
+    """A few columns at a time, so that a sparse view is never dense as a whole."""
+    step = max(_CELLS_AT_ONCE // view.shape[0], 1)
+    blocks = (np.asarray(as_dense(view[:, first : first + step]), float) for first in range(0, view.shape[1], step))
+    fits = [regress_columns(np.asarray(decoder.likelihood.working(block)), given) for block in blocks]
+    centre, effects, spread = (np.concatenate(parts, -1) for parts in zip(*fits, strict=True))
+    decoder.centre.assign(centre)
+    decoder.scale.assign(_column_scales(spread))
+    if decoder.effects is not None:
+        decoder.effects.assign(effects)
+
+
+def _column_scales(std: np.ndarray) -> np.ndarray:
     """Divisors that give a view a mean variance of 1.
 
     Columns keep their relative spread, as in PCA, but none is left so narrow that it would pass for noise.
     """
-    varying = summary.std > 0
+    varying = std > 0
     if not varying.any():
-        return np.ones_like(summary.std)
-    spread = np.maximum(summary.std / summary.std.max(), _NARROWEST_COLUMN)
+        return np.ones_like(std)
+    spread = np.maximum(std / std.max(), _NARROWEST_COLUMN)
     spread /= np.sqrt(np.mean(spread[varying] ** 2))
-    return np.where(varying, summary.std / spread, summary.std[varying].min())
+    return np.where(varying, std / spread, std[varying].min())
 
 
 def _first_noise(columns: int) -> float:
@@ -157,17 +208,13 @@ class _TSNEEmbedding:
 def _start_decoder(
     decoder: Decoder, x: np.ndarray, y: np.ndarray, weight: float, generator: np.random.RandomState
 ) -> float:
-    """Fit a decoder to the latents x, and return its mean squared error. Hidden layers give principal components."""
+    """Fit a decoder of one layer to the latents x, and return its mean squared error."""
     present = ~np.isnan(y).all(1)
     if present.any():
         x = x[present]
         y = y[present]
     plane = x @ np.linalg.lstsq(x, np.nan_to_num(y), rcond=None)[0]
-    *hidden, output = decoder.gp_layers
-    for layer in hidden:
-        targets = _ProbabilisticPCA(y, layer.num_latent_gps, generator).posterior(y)
-        targets = targets + _JITTER * generator.standard_normal(targets.shape)
-        x = _regress(layer, x, targets, _HIDDEN_NOISE / weight, generator)
+    (output,) = decoder.gp_layers
     noise = _first_noise(y.shape[1])
     fit = _regress(output, x, y, noise / weight, generator)
     decoder.excess_noise.assign(noise)
@@ -182,7 +229,12 @@ def _regress(
     size, width = layer.Z.shape
     layer.Z.assign(np.resize(x, (size, width)) + _JITTER * generator.standard_normal((size, width)))
     layer.base_kernel.lengthscales.assign(_first_lengthscales(x))
-    basis = basis_of(layer.base_kernel, layer.inducing_variable.inducing_variable, layer.jitter)
-    A = basis.features(tf.constant(x))[0].numpy()  # [N, M]
+    A = _features(layer, x)
     assign_best_q(layer, Statistics.of(A, np.nan_to_num(y)), noise)
     return A @ layer.q_mu.numpy()
+
+
+def _features(layer: FusedGPLayer, x: np.ndarray) -> np.ndarray:
+    """The whitened features, [N, M], whose product with `q_mu` is the layer's mean."""
+    basis = basis_of(layer.base_kernel, layer.inducing_variable.inducing_variable, layer.jitter)
+    return basis.features(tf.constant(x))[0].numpy()

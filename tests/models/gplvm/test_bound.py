@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gpflow
 import numpy as np
 import pytest
@@ -15,13 +17,13 @@ from mvdgp_tf.models.gplvm.decoder import Decoder
 from mvdgp_tf.models.gplvm.latents import unpack
 from mvdgp_tf.models.gplvm.model import Design, LatentModel
 from mvdgp_tf.models.gplvm.rows import NumberedRows
-from mvdgp_tf.models.gplvm.start import initialise
+from mvdgp_tf.models.gplvm.start import deepen, initialise
 
 N, Q, M = 24, 2, 6
 
 
-def random_decoder(widths, covariance, generator):
-    decoder = Decoder(widths, M, N, covariance)
+def random_decoder(widths, covariance, generator, **options):
+    decoder = Decoder(widths, M, N, covariance, **options)
     for layer in decoder.gp_layers:
         layer.Z.assign(1.5 * generator.normal(size=layer.Z.shape))
         layer.base_kernel.lengthscales.assign(generator.uniform(0.8, 1.5, layer.Z.shape[1]))
@@ -49,7 +51,7 @@ def one_step(views, covariance="shared", batch=slice(None)):
 def gpflow_terms(model, index, y, columns=slice(None)):
     """From `BayesianGPLVM`, for the rows where these columns are observed: the bound without the KL of q(x), and it."""
     decoder = model.decoders[index]
-    y = decoder.standardise(y).numpy()[:, columns]
+    y = decoder.cells(y).y.numpy()[:, columns]
     seen = ~np.isnan(y).any(1)
     mean, variance = (part.numpy()[seen] for part in unpack(model.latents.values))
     layer = decoder.gp_layers[0]
@@ -117,7 +119,38 @@ def test_moments_follow_from_gpflows_kernel_expectations(covariance, seed, input
     np.testing.assert_allclose(pooled[1], expected.mean(1, keepdims=True), atol=1e-6)
 
 
-def test_a_deep_decoders_moments_agree_with_ancestral_sampling():
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_residual_layers_moments_agree_with_quadrature(width):
+    decoder = random_decoder((2, width, 1), "full", np.random.default_rng(width), residual=True)
+    decoder.skips[0].assign(np.eye(2, width)[::-1])
+    mean, variance = np.array([[0.3, -0.5]]), np.array([[0.4, 0.1]])
+    nodes, weights = np.polynomial.hermite_e.hermegauss(25)
+    x = mean + np.sqrt(variance) * np.stack(np.meshgrid(nodes, nodes), -1).reshape(-1, 2)
+    weights = np.outer(weights, weights).ravel() / weights.sum() ** 2
+    f_mean, f_variance = (part.numpy() for part in decoder.gp_layers[0].predict(x))
+    h = x @ decoder.skips[0].numpy() + f_mean
+
+    ours = expectations.residual_moments(*decoder.posterior().hidden[0], tf.constant(mean), tf.constant(variance))
+
+    np.testing.assert_allclose(ours[0][0], weights @ h, atol=1e-6)
+    np.testing.assert_allclose(ours[1][0], weights @ (h**2 + f_variance) - (weights @ h) ** 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("widths", [(2,), (9,), (4, 2)])
+def test_a_deeper_model_starts_as_the_shallow_one(y, widths):
+    rows = NumberedRows.of(Rows.checked(y, None, None, None))
+    shallow = LatentModel(rows.schemas, Design(N, Q, (), 12, "shared", "kl", 2, 0, residual=True))
+    initialise(shallow, rows)
+    shallow.gp_layers[0].base_kernel.lengthscales.assign([2.0, 1.5])
+    deep = LatentModel(rows.schemas, replace(shallow.design, hidden_layers=widths))
+
+    deepen(deep, shallow)
+
+    before, after = (model.posterior().decoded[0].numpy() for model in (shallow, deep))
+    assert np.std(after - before) < 0.1 * np.std(before)
+
+
+def test_a_sampled_decoders_moments_agree_with_ancestral_sampling():
     generator, count = np.random.default_rng(0), 40_000
     decoder = random_decoder((2, 3, 2, 2), "full", generator)
     mean, variance = np.array([[0.3, -0.5]]), np.full((1, 2), 0.01)

@@ -1,9 +1,12 @@
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.linear_model import RidgeCV
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from mvdgp_tf.models.gplvm import bridges
+from mvdgp_tf.models.gplvm.completion import complete
 from mvdgp_tf.models.gplvm.factors import variance_explained
 
 
@@ -24,6 +27,40 @@ def test_ridge_agrees_with_scikit_learns_leave_one_out(seed, rows, columns):
 
     np.testing.assert_allclose(np.mean(ours.errors**2), -reference.best_score_, rtol=1e-3)
     np.testing.assert_allclose(ours.mean, reference.predict(new_padded), atol=1e-3)
+
+
+def test_with_groups_ridge_agrees_with_leaving_each_group_out(monkeypatch):
+    monkeypatch.setattr(bridges, "_PENALTIES", [0.5])
+    generator = np.random.default_rng(0)
+    x, y, groups = generator.normal(size=(20, 4)), generator.normal(size=(20, 2)), generator.integers(0, 9, 20)
+    padded = np.column_stack([x, np.full(20, bridges._CONSTANT)])
+    expected = cross_val_predict(Ridge(0.5, fit_intercept=False), padded, y, groups=groups, cv=LeaveOneGroupOut())
+    np.testing.assert_allclose(bridges.ridge(x, y, x, groups).errors, y - expected, atol=1e-9)
+
+
+def test_near_copies_do_not_narrow_a_bridge_that_knows_their_groups():
+    generator, groups = np.random.default_rng(0), np.arange(120) // 4
+    views = generator.normal(size=(2, 30, 2))[:, groups] + 0.01 * generator.normal(size=(2, 120, 2))
+    arguments = heads_of(*views), generator.normal(size=(2, 200, 2)), np.tile([True, False], (200, 1))
+    ((*_, flattered),), ((*_, honest),) = bridges.cross(*arguments), bridges.cross(*arguments, groups)
+    assert np.quantile(flattered, 0.1) < 0.1 and 0.6 < honest.min() <= np.median(honest) < 1.5
+
+
+def test_completion_is_scikit_learns_gp_on_each_rows_observed_columns():
+    generator = np.random.default_rng(0)
+    decoded, y = generator.normal(size=(30, 5)), generator.normal(size=(3, 5))
+    y[[0, 0, 1, 2, 2], [1, 3, 4, 1, 3]] = np.nan
+
+    mean, variance = complete(decoded, y, 0.1)
+
+    kernel = 1.0 + 0.1 * kernels.DotProduct(0.0) + kernels.Matern(2.0, nu=0.5) + kernels.WhiteKernel(0.1)
+    for row, gaps in enumerate(np.isnan(y)):
+        size = np.sqrt(np.sum(~gaps))
+        with np.errstate(divide="ignore"):
+            gp = GaussianProcessRegressor(kernel, optimizer=None).fit(decoded[:, ~gaps] / size, decoded[:, gaps][:, 0])
+        expected, std = gp.predict(y[[row]][:, ~gaps] / size, return_std=True)
+        amplitude = gp.alpha_ @ gp.y_train_ / 30
+        np.testing.assert_allclose([mean[row, gaps][0], variance[row, gaps][0]], [*expected, *amplitude * std**2], 1e-5)
 
 
 def test_a_bridge_finds_a_bent_link_ignores_a_false_one_and_is_honest_about_both():
