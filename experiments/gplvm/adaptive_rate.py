@@ -43,7 +43,7 @@ class Clock(keras.callbacks.Callback):
 def run(problem: str, rate: str | float) -> dict[str, list[float]]:
     read, options = PROBLEMS[problem]
     clock = Clock()
-    losses = DeepGPLVM(rate=rate, **options).fit(read(), callbacks=[clock]).history_["loss"]
+    losses = DeepGPLVM(rate=rate, validation_fraction=0, **options).fit(read(), callbacks=[clock]).history_["loss"]
     return {"seconds": clock.seconds, "bound": [-loss for loss in losses], "rates": clock.rates}
 
 

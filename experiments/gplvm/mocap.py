@@ -31,7 +31,7 @@ LIMBS = {
     "leg": ("rfemur", "rtibia", "rfoot", "rtoes"),
     "arm": ("lhumerus", "lradius", "lwrist", "lhand", "lfingers", "lthumb"),
 }
-DEPTHS = {1: (), 2: (30,)}
+SEEDS = range(3)
 SUBSETS = (500, 1000, 2000)
 REGRESSORS = {
     "column mean": DummyRegressor(),
@@ -79,26 +79,31 @@ def regression(name: str) -> dict[str, float]:
     return result
 
 
-def fit_and_save(depth: int, path: Path) -> dict[str, float]:
+def fit_and_save(seed: int, path: Path) -> dict[str, float]:
     train = frames("train")
     began = time.process_time()
     wall = time.perf_counter()
-    lvm = DeepGPLVM(hidden_layers=DEPTHS[depth]).fit(train)
+    lvm = DeepGPLVM(random_state=seed).fit(train)
     costs = {"cpu seconds": time.process_time() - began, "wall seconds": time.perf_counter() - wall}
     lvm.save(path)
     return {**costs, "peak MB": peak_memory(), "bound": -lvm.history_["loss"][-1]}
 
 
-def fitted(depth: int, folder: Path) -> DeepGPLVM:
-    path = folder / f"depth{depth}.keras"
-    Records("mocap_costs").once({"depth": depth}, in_new_process, fit_and_save, depth, path)
+def fitted(seed: int, folder: Path) -> DeepGPLVM:
+    path = folder / f"seed{seed}.keras"
+    Records("mocap_costs").once({"seed": seed}, in_new_process, fit_and_save, seed, path)
     if not path.exists():
-        fit_and_save(depth, path)
+        fit_and_save(seed, path)
     return load(path)
 
 
-def ours(depth: int, robust: bool, folder: Path) -> dict[str, float]:
-    return scores(partial(fitted(depth, folder).set_params(robust=robust).impute, return_std=True))
+def ours(seed: int, folder: Path) -> dict[str, Any]:
+    """The default answer's scores, and the RMSE of the decoder's part in it."""
+    lvm = fitted(seed, folder)
+    result = {**scores(partial(lvm.impute, return_std=True)), "calibration": lvm._calibrations[0]}
+    lvm._calibrations = []
+    alone = scores(partial(lvm.impute, return_std=True))
+    return result | {f"{limb}, decoder alone": alone[limb] for limb in LIMBS}
 
 
 def on_subset(size: int, folder: Path) -> dict[str, float]:
@@ -106,7 +111,7 @@ def on_subset(size: int, folder: Path) -> dict[str, float]:
     path = folder / f"subset{size}.npz"
     subset = frames("train").to_numpy()[generator.choice(len(frames("train")), size, replace=False)]
     if not path.exists():
-        design = fitted(1, folder).model_.design
+        design = fitted(0, folder).model_.design
         np.savez(path, **bayesian_gplvm.fit(subset, design.n_components, design.num_inducing, generator))
     parameters = np.load(path)
     model = bayesian_gplvm.as_latent_model(parameters, subset)
@@ -124,7 +129,7 @@ def step_times(rounds: int = 2, steps: int = 100) -> dict[str, float]:
     for _ in range(rounds):
         for measured, copies in zip(times.values(), (1, 10), strict=True):
             clock = _StepClock(steps)
-            DeepGPLVM().fit(np.tile(frames("train").to_numpy(), (copies, 1)), callbacks=[clock])
+            DeepGPLVM(validation_fraction=0).fit(np.tile(frames("train").to_numpy(), (copies, 1)), callbacks=[clock])
             measured.append(1000 * clock.seconds / steps)
     return {name: float(np.median(measured)) for name, measured in times.items()}
 
@@ -171,13 +176,12 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in REGRESSORS:
         records.once({"model": name}, regression, name)
-    for robust, depths in ((True, DEPTHS), (False, [1])):
-        for depth in depths:
-            records.once({"model": f"DeepGPLVM, depth {depth}", "robust": robust}, ours, depth, robust, folder)
+    for seed in SEEDS:
+        records.once({"model": "DeepGPLVM", "seed": seed}, ours, seed, folder)
     for size in SUBSETS:
         records.once({"model": f"BayesianGPLVM, {size} frames", "robust": False}, on_subset, size, folder)
     Records("mocap_costs").once({"timed": "step"}, step_times)
-    plot(fitted(1, folder)).savefig(RESULTS / "mocap.png", dpi=80)
+    plot(fitted(0, folder)).savefig(RESULTS / "mocap.png", dpi=80)
     print(
         markdown(pd.DataFrame(records.rows).round(2)), markdown(pd.DataFrame(Records("mocap_costs").rows)), sep="\n\n"
     )
