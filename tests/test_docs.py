@@ -8,6 +8,8 @@ import pytest
 
 import mvdgp_tf
 from mvdgp_tf.cli.parser import build_parser
+from mvdgp_tf.learners.dnn import training
+from mvdgp_tf.outcomes import baselines
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +26,8 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     if "mvdgp_tf.data.datasets" in code and "MVDGP_DATA_DIR" not in os.environ:
         pytest.skip("needs the public data sets in MVDGP_DATA_DIR")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(training, "_LEAST_STEPS", 50)  # of the DNN
+    monkeypatch.setattr(baselines, "_TREES", 20)
     exec(compile(code, str(page), "exec"), {"__name__": "__main__"})
 
 

@@ -79,7 +79,7 @@ def test_another_spelling_matches_and_a_rare_category_is_no_mistake(tmp_path):
     ("name", "views", "flags", "score", "least"),
     [
         ("labor_onset", ["cytof", "proteome"], "--groups subject", "r2", 0.3),
-        ("heart_sites", ["clinical", "exercise", "imaging"], "", "auc", 0.65),
+        ("heart_sites", ["clinical", "exercise", "imaging"], "--task classification", "auc", 0.65),
     ],
 )
 def test_public_cohorts_go_from_their_files_to_a_report(tmp_path, name, views, flags, score, least):

@@ -18,7 +18,7 @@ COLUMNS = {"a": slice(0, 3), "b": slice(3, 5)}
 def test_model_selection_works_with_view_columns(views, labels):
     X, model = np.hstack(list(views.values())), MvDGPClassifier(**QUICK | {"view_layers": ()}, view_columns=COLUMNS)
     assert cross_val_score(model, X, labels, cv=4).mean() > 0.75
-    search = GridSearchCV(model, {"num_inducing": [6, 12]}, cv=2, scoring="neg_log_loss", n_jobs=2).fit(X, labels)
+    search = GridSearchCV(model, {"num_inducing": [6, 12]}, cv=2, scoring="neg_log_loss").fit(X, labels)
     assert search.best_score_ > np.log(0.5) and search.best_estimator_.model_.view_names == ["a", "b"]
 
 

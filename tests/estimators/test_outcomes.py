@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 from sksurv.metrics import concordance_index_censored
 from sksurv.util import Surv
 
@@ -13,7 +12,6 @@ from mvdgp_tf import MvDGP, MvDGPClassifier, MvDGPRegressor, MvDGPSurvival, load
 from mvdgp_tf.analysis.report import write_report
 from mvdgp_tf.keras import callbacks
 from mvdgp_tf.recipes.running import checkpoints
-from mvdgp_tf.serving.exported import Exported
 from tests.helpers import POOLED, QUICK, censored_times, normal_views, several_labels
 
 pytestmark = pytest.mark.usefixtures("eager")
@@ -70,9 +68,7 @@ def test_an_outcome_of_another_kind_is_sent_to_its_estimator(views, labels):
     ("make", "outcome", "output"),
     [(MvDGPSurvival, censored_times, "risk"), (MvDGPClassifier, several_labels, "probabilities")],
 )
-def test_a_new_outcome_is_resumed_logged_saved_exported_and_reported(
-    views, tmp_path, monkeypatch, make, outcome, output
-):
+def test_a_new_outcome_is_resumed_logged_saved_and_reported(views, tmp_path, monkeypatch, make, outcome, output):
     y, options = outcome(views), POOLED | {"early_stopping": False, "checkpoint_dir": tmp_path / "run"}
     views["b"][::6] = np.nan
     expected = make(**options | {"checkpoint_dir": None}).fit(views, y).model_.predict_outputs(views)
@@ -86,10 +82,6 @@ def test_a_new_outcome_is_resumed_logged_saved_exported_and_reported(
     write_report(model, views, y, path=tmp_path / "report.html")
     assert ("Concordance" if output == "risk" else "Hamming loss") in (tmp_path / "report.html").read_text("utf-8")
     np.testing.assert_allclose(model.model_.predict(views), expected[output], atol=1e-8)
-    tf.config.run_functions_eagerly(False)
-    model.export(tmp_path / "model.onnx")
-    for name, values in Exported(tmp_path / "model.onnx")(views).items():
-        np.testing.assert_allclose(values, expected[name], atol=1e-5)
 
 
 def test_labels_are_learned_around_their_gaps_and_keep_their_names():

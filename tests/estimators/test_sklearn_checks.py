@@ -13,7 +13,7 @@ from mvdgp_tf.recipes.running.checkpoints import data_fingerprint
 
 SHORT = {"epochs": 1}
 REASON = "a row of weight 2 is not two rows: inducing points, scalers and each row's noise depend on the rows"
-CANNOT_APPLY = {f"check_sample_weight_equivalence_on_{kind}_data": REASON for kind in ("dense", "sparse")}
+CANNOT_APPLY = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")}
 NEEDS_ITS_OWN_FITS = ("check_fit_idempotent",)
 
 
@@ -37,10 +37,10 @@ def remembering_recipe():
 
 
 @pytest.mark.usefixtures("eager")
-@parametrize_with_checks(
-    [MvDGPClassifier(**SHORT), MvDGPRegressor(**SHORT)], expected_failed_checks=lambda estimator: CANNOT_APPLY
-)
+@parametrize_with_checks([MvDGPClassifier(**SHORT), MvDGPRegressor(**SHORT)])
 def test_estimator_checks(estimator, check, remembering_recipe, monkeypatch):
+    if check.func.__name__ in CANNOT_APPLY:
+        pytest.xfail(REASON)
     monkeypatch.setattr(training, "_LEAST_STEPS", 1)  # of the DNN, which the checks with 300 rows get
     if check.func.__name__ not in NEEDS_ITS_OWN_FITS:
         monkeypatch.setattr(base, "choose_recipe", remembering_recipe)

@@ -28,7 +28,7 @@ def test_the_layers_and_their_svgps_predict_what_was_solved_for(views, keep_rows
         "c": np.floor(np.exp(views["b"] @ np.ones((2, 6))) + np.eye(40, 6)),
     }
     views["b"][::5] = np.nan
-    solution = reference.solve(views, y, weights, keep_rows=keep_rows)
+    solution = reference.solve(views, y, weights, keep_rows=keep_rows, chooses_likelihood=False)
     model, svgps = build_model(*solution, solution.task.options)
     problem, stack = solution.problem, solution.stack
     sample = shared_layer.OutOfSample.of(problem.source, solution.task, stack, reference.none_held(problem))

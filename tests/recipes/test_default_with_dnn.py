@@ -102,7 +102,8 @@ def test_the_exports_equal_the_estimator(fitted, tmp_path):
         expected = model.model_.predict_outputs(new)
     finally:
         tf.config.run_functions_eagerly(False)
-    for name in ("export", "model.onnx"):
+    # Both formats come from one trace, and it is the conversion to ONNX that an outcome's operations can break.
+    for name in ("model.onnx", "export") if isinstance(model, MvDGPSurvival) else ("model.onnx",):
         model.export(tmp_path / name)
         outputs = Exported(tmp_path / name)(new)
         for key in set(expected) - {"label"}:

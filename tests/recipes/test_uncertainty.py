@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 
 import mvdgp_tf
 from mvdgp_tf import MvDGPClassifier, MvDGPRegressor, UnfamiliarRowsWarning
-from mvdgp_tf.estimators.comparison import _Study
+from mvdgp_tf.estimators.study import Study
 from mvdgp_tf.serving.exported import Exported
 
 QUICK = {"epochs": 0, "dnn_epochs": 0}
@@ -122,7 +122,7 @@ def test_a_flag_without_noise_is_fitted_exactly():
 
 def test_cross_validation_keeps_copies_on_one_side():
     x, y = (np.concatenate([part[:60]] * 2) for part in load_diabetes(return_X_y=True))
-    study = _Study.of(MvDGPRegressor(), pd.DataFrame(x).assign(sample_id=np.arange(120)), y, None)
+    study = Study.of(MvDGPRegressor(), pd.DataFrame(x).assign(sample_id=np.arange(120)), y, None, None, False)
     users_own = [(np.arange(100), np.arange(100, 120))]
     for train, test in [*study.folds(3, 1, 0), *study.folds(users_own, 1, 0)]:
         assert len(train) >= 80
