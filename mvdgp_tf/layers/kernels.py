@@ -15,7 +15,7 @@ from mvdgp_tf.data.arrays import Array
 from mvdgp_tf.layers.parameters import on_log_scale, value
 
 _CELLS_IN_CACHE = 2**13  # the formula's temporary arrays are then reused, which makes it several times faster
-_LEAST_SQUARE = 1e-30  # rounding can take a squared distance below zero, and its root must have a gradient
+LEAST_SQUARE = 1e-30  # rounding can take a squared distance below zero, and its root must have a gradient
 
 
 def matern_distances(products: Array, x_squares: Array, z_squares: Array, xp: ModuleType = np) -> Array:
@@ -29,7 +29,7 @@ def matern_distances(products: Array, x_squares: Array, z_squares: Array, xp: Mo
     """
     # Not by slicing: tf2onnx can't convert an ellipsis that stands for no axis.
     squares = -6.0 * products + 3.0 * xp.expand_dims(x_squares, -1) + 3.0 * xp.expand_dims(z_squares, -2)
-    return xp.sqrt(xp.maximum(squares, _LEAST_SQUARE))
+    return xp.sqrt(xp.maximum(squares, LEAST_SQUARE))
 
 
 def matern32(r: Array, xp: ModuleType = np) -> tuple[Array, Array]:

@@ -72,7 +72,7 @@ class ViewScreen(tf.Module):
     @property
     def arrays(self) -> Screen:
         """For use in NumPy."""
-        return Screen(*(part.unconstrained_variable.numpy() for part in self.summary))
+        return Screen(*(np.asarray(value(part)) for part in self.summary))
 
     def gap_term(self, gaps: tf.Tensor) -> tf.Tensor | float:
         """Compute what the gaps themselves say of the outcome.

@@ -134,9 +134,7 @@ def _mean_function(stack: Stack, place: int, view: TunedView, function: Coeffici
     A = function.A + kernel.linear_variance * (points.T @ alpha) / kernel.lengthscales[:, None]
     b = function.b + kernel.constant * alpha.sum(0)
     if len(points):
-        weighted.append(
-            (kernel.variance, MaternExpansion(kernel.lengthscales, points, np.square(points).sum(1), alpha))
-        )
+        weighted.append((kernel.variance, MaternExpansion.on(points, kernel.lengthscales, alpha)))
     if not weighted:
         return Linear(A, b)
     weights, functions = zip(*weighted, strict=True)
