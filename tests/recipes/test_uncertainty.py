@@ -120,6 +120,13 @@ def test_a_flag_without_noise_is_fitted_exactly():
     assert MvDGPRegressor(**QUICK).fit(table[:100], y[:100]).score(table[100:], y[100:]) > 0.9999
 
 
+def test_intervals_cover_errors_that_are_too_small_for_leaving_a_row_out_to_show():
+    generator = np.random.default_rng(101)
+    table = pd.DataFrame({"flag": generator.choice(["no", "yes"], 400), "x": generator.normal(size=400)})
+    y = 3 * (table["flag"] == "yes") + 0.2 * table["x"]
+    assert covered(MvDGPRegressor(**QUICK).fit(table[:100], y[:100]), table[100:], y[100:]).mean() > 0.85
+
+
 def test_cross_validation_keeps_copies_on_one_side():
     x, y = (np.concatenate([part[:60]] * 2) for part in load_diabetes(return_X_y=True))
     study = Study.of(MvDGPRegressor(), pd.DataFrame(x).assign(sample_id=np.arange(120)), y, None, None, False)

@@ -11,6 +11,8 @@ import pandas as pd
 from scipy import optimize
 from scipy.special import expit, logit
 
+from mvdgp_tf.outcomes.numbers.warp import RESOLUTION
+
 _FOLDS = 5
 _FEWEST_ROWS = 30
 _MOST_FEATURES = 4
@@ -19,7 +21,7 @@ _LEAST_SCORE = 2.5  # a feature's z-score, to be tried at all
 _FIRST_TAIL_SHARE = 0.05
 _TAIL_SHARES = (1e-3, 0.3)
 _FIRST_TAIL_RATIO = 10.0
-_LEAST_VARIANCE = 1e-10  # of a standardised target
+_LEAST_VARIANCE = RESOLUTION**2
 _SLOPE_STD = 1.5  # the prior's, per standard deviation of a feature
 
 

@@ -15,7 +15,7 @@ from mvdgp_tf.metrics import predictions as metrics
 from mvdgp_tf.metrics.scores import LOG_DENSITY, NOT_NEGATIVE, Score
 from mvdgp_tf.outcomes.base import TINY, Outcome, Outputs
 from mvdgp_tf.outcomes.conflict import normal_conflict
-from mvdgp_tf.outcomes.numbers.warp import TargetScale
+from mvdgp_tf.outcomes.numbers.warp import RESOLUTION, TargetScale
 from mvdgp_tf.outcomes.survival.events import is_survival
 from mvdgp_tf.pages.content import Columns, Quality, number
 
@@ -143,7 +143,7 @@ class Numbers(Outcome, name="numbers"):
         if self.target_scale is None:
             reach = limits * np.sqrt(outputs["variance"])
             return outputs["mean"] - reach, outputs["mean"] + reach
-        reach = limits * outputs["spread"]
+        reach = np.maximum(limits * outputs["spread"], RESOLUTION)
         return self.target_scale.undo(outputs["location"] - reach), self.target_scale.undo(outputs["location"] + reach)
 
     def conflict(self, one: Outputs, others: Outputs, nothing: Outputs) -> np.ndarray:

@@ -10,6 +10,10 @@ import numpy as np
 
 from mvdgp_tf.data.arrays import IN_NUMPY, Array, ArrayLibrary
 
+RESOLUTION = 5e-4
+"""The least noise, and the least reach of an interval, on this scale. Leaving a row out moves even an exact fit by a
+fraction of it, so smaller errors out of sample say nothing of those of new rows."""
+
 
 class Warp(NamedTuple):
     """z = (asinh((y - anchor) / width) - mean) / std. Each is [T], and a target whose width is 0 stays as it is."""
