@@ -107,6 +107,9 @@ class SGHMC(Variational):
         mean, variance = shared_marginals(layer, layer.jitter, flatten(x), exact_u=True)
         return unflatten(mean, x.shape[0]), unflatten(variance, x.shape[0])
 
+    def marginals_of_each(self, layers: Sequence[GPLayer], inputs: Sequence[tf.Tensor]) -> list[Moments]:
+        return list(map(self.marginals, layers, inputs))
+
     def penalty(self, layer: GPLayer) -> tf.Tensor:
         """Evaluate the negative log prior of a layer's u, up to a constant.
 

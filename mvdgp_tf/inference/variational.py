@@ -14,6 +14,7 @@ from mvdgp_tf.engine.trainer import Inference
 from mvdgp_tf.layers.equations import Moments
 from mvdgp_tf.layers.gp_layer import LayerCall, posterior_of, prior_kl
 from mvdgp_tf.layers.posterior import Posterior
+from mvdgp_tf.layers.side_by_side import marginals_of_each
 from mvdgp_tf.outcomes.head import Head, Latent
 
 
@@ -51,6 +52,15 @@ class Variational(Inference):
         :return: its means and variances.
         """
         return LayerCall(layer)(x)
+
+    def marginals_of_each(self, layers: Sequence[GPLayer], inputs: Sequence[tf.Tensor]) -> list[Moments]:
+        """Run layers in training, none of which reads another.
+
+        :param layers: of the model.
+        :param inputs: samples of each one's input, [S, N, D].
+        :return: each one's means and variances.
+        """
+        return marginals_of_each(layers, inputs)
 
     def penalty(self, layer: GPLayer) -> tf.Tensor:
         """Compute what one layer takes from the objective.

@@ -4,6 +4,7 @@ They are those of doubly stochastic variational inference (Salimbeni and Deisenr
 
 N counts rows, S samples, M inducing points and Q outputs. `factors` is q(u)'s covariance as `covariance_factors` gives
 it: transposed triangles [P, M, M], where P is Q or 1 if the outputs share one; or standard deviations [M, Q].
+In `marginals`, every tensor may have a further first axis, for several layers at once.
 """
 
 import numpy as np
@@ -125,54 +126,50 @@ def _sum_of_squares(x: tf.Tensor, keepdims: bool = False) -> tf.Tensor:
 
 def _variance(many_rows: bool, A: tf.Tensor, factors: tf.Tensor, prior: tf.Tensor) -> WithGradient:
     """Equation 11, with the gradients in A, the factors and the prior variance."""
-    if factors.shape.rank == 2:
+    if factors.shape.rank == A.shape.rank:
         return _diagonal_variance(A, factors, prior)
     if many_rows:
         return _dense_variance_of_many(A, factors, prior)
     return _dense_variance(A, factors, prior)
 
 
-def _gradient_of_prior(d_result: tf.Tensor, prior: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(d_result, 1, keepdims=True) if prior.shape.rank else tf.reduce_sum(d_result)
-
-
 def _dense_variance(A: tf.Tensor, upper: tf.Tensor, prior: tf.Tensor) -> WithGradient:
     """[N, P], from the transposed factors [P, M, M]."""
-    P, M, _ = upper.shape
-    stacked = tf.reshape(upper, [P * M, M])  # all outputs' factors in one product
-    spread = tf.reshape(tf.matmul(A, stacked, transpose_b=True), [-1, P, M])  # A q_sqrt, [N, P, M]
+    *layers, P, M, _ = upper.shape
+    stacked = tf.reshape(upper, [*layers, P * M, M])  # all outputs' factors in one product
+    spread = tf.reshape(tf.matmul(A, stacked, transpose_b=True), [*layers, -1, P, M])  # A q_sqrt, [N, P, M]
     unexplained = prior - _sum_of_squares(A, keepdims=True)  # [N, 1]
     result = tf.maximum(_sum_of_squares(spread) + unexplained, variance_floor(A.dtype))
 
     def backward(d_result: tf.Tensor) -> tuple[tf.Tensor, ...]:
         twice = 2.0 * d_result  # [N, P]
-        d_spread = tf.reshape(spread * tf.expand_dims(twice, 2), [-1, P * M])
-        dA = tf.matmul(d_spread, stacked) - A * tf.reduce_sum(twice, 1, keepdims=True)
+        d_spread = tf.reshape(spread * tf.expand_dims(twice, -1), [*layers, -1, P * M])
+        dA = tf.matmul(d_spread, stacked) - A * tf.reduce_sum(twice, -1, keepdims=True)
         d_upper = tf.reshape(tf.matmul(d_spread, A, transpose_a=True), upper.shape)
-        return dA, d_upper, _gradient_of_prior(d_result, prior)
+        return dA, d_upper, _sum_to(d_result, prior)
 
     return result, backward
 
 
 def _dense_variance_of_many(A: tf.Tensor, upper: tf.Tensor, prior: tf.Tensor) -> WithGradient:
     """`_dense_variance` as k(x, x) + a' (S - I) a. Forming S costs M^3, but saves one of three large products."""
-    P, M, _ = upper.shape
+    *layers, P, M, _ = upper.shape
     covariance = tf.matmul(upper, upper, transpose_a=True)  # S, [P, M, M]
     excess = tf.linalg.set_diag(covariance, tf.linalg.diag_part(covariance) - 1.0)  # S - I
-    stacked = tf.reshape(excess, [P * M, M])
-    images = tf.reshape(tf.matmul(A, stacked, transpose_b=True), [-1, P, M])  # (S - I) a, [N, P, M]
-    rows = tf.expand_dims(A, 1)  # [N, 1, M]
+    stacked = tf.reshape(excess, [*layers, P * M, M])
+    images = tf.reshape(tf.matmul(A, stacked, transpose_b=True), [*layers, -1, P, M])  # (S - I) a, [N, P, M]
+    rows = tf.expand_dims(A, -2)  # [N, 1, M]
     # Products of single rows sum in one pass, with no result of the size of `images`.
-    quadratic = tf.reshape(tf.matmul(rows, images, transpose_b=True), [-1, P])
+    quadratic = tf.reshape(tf.matmul(rows, images, transpose_b=True), [*layers, -1, P])
     result = tf.maximum(quadratic + prior, variance_floor(A.dtype))
 
     def backward(d_result: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        twice = tf.expand_dims(2.0 * d_result, 1)  # [N, 1, P]
-        weighted = tf.reshape(tf.matmul(twice, rows, transpose_a=True), [-1, P * M])
+        twice = tf.expand_dims(2.0 * d_result, -2)  # [N, 1, P]
+        weighted = tf.reshape(tf.matmul(twice, rows, transpose_a=True), [*layers, -1, P * M])
         twice_d_covariance = tf.reshape(tf.matmul(weighted, A, transpose_a=True), upper.shape)
-        dA = tf.reshape(tf.matmul(twice, images), [-1, M])
+        dA = tf.reshape(tf.matmul(twice, images), [*layers, -1, M])
         d_upper = tf.matmul(upper, twice_d_covariance)
-        return dA, d_upper, _gradient_of_prior(d_result, prior)
+        return dA, d_upper, _sum_to(d_result, prior)
 
     return result, backward
 
@@ -187,7 +184,7 @@ def _diagonal_variance(A: tf.Tensor, deviations: tf.Tensor, prior: tf.Tensor) ->
         twice = 2.0 * d_result  # [N, Q]
         dA = A * tf.matmul(twice, excess, transpose_b=True)
         d_deviations = deviations * tf.matmul(squares, twice, transpose_a=True)
-        return dA, d_deviations, _gradient_of_prior(d_result, prior)
+        return dA, d_deviations, _sum_to(d_result, prior)
 
     return result, backward
 

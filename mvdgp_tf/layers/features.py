@@ -3,7 +3,8 @@
 The three usual stationary kernels (Rasmussen and Williams, 2006, section 4.2) take a route of few operations. Its
 gradient is written by hand, with the Cholesky factor's as in Murray (2016).
 
-N counts rows, D input columns and M inducing points.
+N counts rows, D input columns and M inducing points. In training, every tensor may have a further first axis, for
+several layers at once.
 """
 
 from collections.abc import Callable
@@ -151,24 +152,33 @@ def _factorise(
 ) -> tuple[StationaryBasis, tf.Tensor]:
     """The basis, and the slope of the unit kernel between inducing points, [M, M]."""
     dtype = Z.dtype
-    size = Z.shape[0]
     inverse_lengthscales = tf.math.reciprocal(lengthscales)
-    points = Z * inverse_lengthscales  # [M, D]
+    points = Z * _as_row(inverse_lengthscales)  # [M, D]
 
     # s = z.z' - |z|^2 / 2 - |z'|^2 / 2
     exact = tf.cast(points, tf.float64) if narrow else points
     gram = tf.cast(tf.matmul(exact, exact, transpose_b=True), tf.float64)  # [M, M]
     half_norms = -0.5 * tf.linalg.diag_part(gram)  # [M]
-    s = tf.nn.bias_add(gram, half_norms) + tf.reshape(half_norms, [size, 1])
+    s = _add_to_rows(gram, half_norms) + tf.expand_dims(half_norms, -1)
     unit_kernel, slope = profile(s)
 
     # Kuu + jitter I = variance * unit_factor unit_factor', so variance * L^-1 = sqrt(variance) * unit_factor^-1.
-    diagonal = tf.fill([size], 1.0 + jitter / tf.cast(variance, tf.float64))
+    variances = tf.broadcast_to(tf.expand_dims(variance, -1), Z.shape[:-1])  # [M]
+    diagonal = 1.0 + jitter / tf.cast(variances, tf.float64)
     unit_factor = tf.cast(tf.linalg.cholesky(tf.linalg.set_diag(unit_kernel, diagonal)), dtype)
-    scale = tf.linalg.tensor_diag(tf.fill([size], tf.sqrt(variance)))
+    scale = tf.linalg.diag(tf.sqrt(variances))
     whitening = tf.raw_ops.MatrixTriangularSolve(matrix=unit_factor, rhs=scale)
     basis = StationaryBasis(profile, inverse_lengthscales, points, tf.cast(half_norms, dtype), whitening, variance)
     return basis, tf.cast(slope, dtype)
+
+
+def _as_row(vector: tf.Tensor) -> tf.Tensor:
+    """So that each layer's vector broadcasts over the rows of that layer's matrix."""
+    return tf.expand_dims(vector, -2) if vector.shape.rank > 1 else vector
+
+
+def _add_to_rows(matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+    return tf.nn.bias_add(matrix, vector) if vector.shape.rank == 1 else matrix + _as_row(vector)
 
 
 class _CrossKernel(NamedTuple):
@@ -184,18 +194,18 @@ def _cross_kernel(basis: StationaryBasis, scaled: Input, narrow: bool) -> _Cross
         norms = squares.row_sums()
     else:
         squares = tf.square(scaled)
-        norms = tf.reduce_sum(squares, 1, keepdims=True)
+        norms = tf.reduce_sum(squares, -1, keepdims=True)
     half_norms = -0.5 * norms  # [N, 1]
 
     # s = x.z - |x|^2 / 2 - |z|^2 / 2
     if isinstance(scaled, SparseRows) or not narrow:
         products = product(scaled, basis.points, transposed=True)  # [N, M]
-        s = tf.nn.bias_add(products, basis.half_norms) + half_norms
+        s = _add_to_rows(products, basis.half_norms) + half_norms
     else:
         # Two more columns let the product add both norms, which saves two passes over [N, M].
-        size = basis.points.shape[0]
-        left = tf.concat([scaled, half_norms, tf.ones_like(half_norms)], 1)  # [N, D + 2]
-        right = tf.concat([basis.points, tf.ones([size, 1], scaled.dtype), tf.reshape(basis.half_norms, [size, 1])], 1)
+        of_points = tf.expand_dims(basis.half_norms, -1)  # [M, 1]
+        left = tf.concat([scaled, half_norms, tf.ones_like(half_norms)], -1)  # [N, D + 2]
+        right = tf.concat([basis.points, tf.ones_like(of_points), of_points], -1)  # [M, D + 2]
         s = tf.matmul(left, right, transpose_b=True)
     unit_kernel, slope = basis.profile(s)
     return _CrossKernel(unit_kernel, slope, squares)
@@ -216,7 +226,7 @@ def stationary_features(
     :return: A, [N, M], and the function from its gradient to those of the four tensors. That of a sparse x is None.
     """
     basis, inducing_slope = _factorise(profile, narrow, jitter, Z, lengthscales, variance)
-    inverse_lengthscales = basis.inverse_lengthscales
+    inverse_lengthscales = _as_row(basis.inverse_lengthscales)
     points = basis.points
     whitening = basis.whitening
     scaled = x * inverse_lengthscales
@@ -228,24 +238,25 @@ def stationary_features(
         products = tf.matmul(dA, A, transpose_a=True)  # [M, M]
         diagonal = tf.linalg.diag_part(products)
         lower = tf.linalg.band_part(products, -1, 0)
-        mirrored = tf.linalg.set_diag(lower + tf.transpose(lower), diagonal)
+        mirrored = tf.linalg.set_diag(lower + tf.linalg.matrix_transpose(lower), diagonal)
         # Times the variance, which makes it the gradient in the unit kernel.
-        twice_dKuu = tf.matmul(whitening, tf.matmul(mirrored, whitening), transpose_a=True) * (-1.0 / variance)
-        trace = tf.reduce_sum(tf.linalg.diag_part(twice_dKuu))
-        d_variance = 0.5 * (tf.reduce_sum(diagonal) - trace * jitter / variance) / variance
+        factor = tf.reshape(-1.0 / variance, [*variance.shape, 1, 1])
+        twice_dKuu = factor * tf.matmul(whitening, tf.matmul(mirrored, whitening), transpose_a=True)
+        trace = tf.reduce_sum(tf.linalg.diag_part(twice_dKuu), -1)
+        d_variance = 0.5 * (tf.reduce_sum(diagonal, -1) - trace * jitter / variance) / variance
 
         # Through s = x.z - |x|^2 / 2 - |z|^2 / 2. A point's distance to itself has no gradient.
         d_cross = tf.matmul(dA, whitening) * cross.slope  # [N, M]
         d_inducing = tf.linalg.set_diag(twice_dKuu * inducing_slope, tf.zeros_like(diagonal))  # [M, M]
-        point_totals = tf.reduce_sum(d_cross, 0) + tf.reduce_sum(d_inducing, 1)  # [M]
-        row_totals = tf.reduce_sum(d_cross, 1, keepdims=True)  # [N, 1]
+        point_totals = tf.reduce_sum(d_cross, -2) + tf.reduce_sum(d_inducing, -1)  # [M]
+        row_totals = tf.reduce_sum(d_cross, -1, keepdims=True)  # [N, 1]
         from_rows = weighted_sums(d_cross, scaled)  # [M, D]
         d_points = from_rows + tf.matmul(tf.linalg.set_diag(d_inducing, -point_totals), points)
 
         # Through the division by the lengthscales. Not by way of dx, which a view's first layer then never computes.
-        of_points = tf.reduce_sum((d_points + from_rows) * points, 0)  # [D]
-        of_rows = tf.squeeze(weighted_sums(row_totals, cross.squares), 0)  # [D]
-        d_lengthscales = -(of_points - of_rows) * inverse_lengthscales
+        of_points = tf.reduce_sum((d_points + from_rows) * points, -2)  # [D]
+        of_rows = tf.squeeze(weighted_sums(row_totals, cross.squares), -2)  # [D]
+        d_lengthscales = -(of_points - of_rows) * basis.inverse_lengthscales
         dZ = d_points * inverse_lengthscales
         dx = None
         if not isinstance(scaled, SparseRows):

@@ -3,6 +3,7 @@
 N counts rows, D input columns, M inducing points and Q outputs.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import tensorflow as tf
@@ -54,10 +55,46 @@ def shared_marginals(layer: GPLayer, jitter: float, x: Input, rows: int = 0, exa
         A, prior = basis_of(kernel, points, jitter).features(x)
         mean, variance = call_routine(marginals, (many_rows,), (A, prior, q_mu, factors))
 
+    return _with_prior_mean(layer, x, mean), variance
+
+
+def stacked_marginals(
+    layers: Sequence[GPLayer], jitter: float, inputs: Sequence[tf.Tensor], rows: int
+) -> list[Moments]:
+    """`shared_marginals` of several layers, in one set of batched operations.
+
+    :param layers: whose kernels have one profile, and whose q(u) have one shape. Their inputs may differ in width.
+    :param jitter: added to the diagonal of each Kuu.
+    :param inputs: for each layer [N, D].
+    :param rows: about how many there are.
+    :return: each layer's means [N, Q] and variances [N, Q or 1].
+    """
+    width = max(x.shape[1] for x in inputs)
+
+    def widened(tensor: tf.Tensor, filling: float = 0.0) -> tf.Tensor:
+        """Columns in which the rows and the inducing points are all 0 change no distance."""
+        paddings = [(0, 0)] * (tensor.shape.rank - 1) + [(0, width - tensor.shape[-1])]
+        return tf.pad(tensor, paddings, constant_values=filling) if tensor.shape[-1] < width else tensor
+
+    by_layer = []
+    for layer, x in zip(layers, inputs, strict=True):
+        kernel = layer.kernel.kernel
+        Z = value(layer.inducing_variable.inducing_variable.Z)
+        lengthscales = tf.broadcast_to(value(kernel.lengthscales), Z.shape[1:])
+        factors = covariance_factors(layer.q_sqrt)
+        by_layer.append(
+            (widened(x), widened(Z), widened(lengthscales, 1.0), value(kernel.variance), value(layer.q_mu), factors)
+        )
+    settings = (has_many_rows(layers[0], rows), PROFILES[type(layers[0].kernel.kernel)], width <= NARROW_WIDTH, jitter)
+    stacked = [tf.stack(parts) for parts in zip(*by_layer, strict=True)]
+    means, variances = map(tf.unstack, call_routine(_stationary_marginals, settings, stacked))
+    results = zip(layers, inputs, means, variances, strict=True)
+    return [(_with_prior_mean(layer, x, mean), variance) for layer, x, mean, variance in results]
+
+
+def _with_prior_mean(layer: GPLayer, x: Input, mean: tf.Tensor) -> tf.Tensor:
     prior_mean = PriorMean.of(layer.mean_function)(x)
-    if prior_mean is not None:
-        mean = mean + prior_mean
-    return mean, variance
+    return mean if prior_mean is None else mean + prior_mean
 
 
 def has_many_rows(layer: GPLayer, rows: int) -> bool:
@@ -86,12 +123,14 @@ def _stationary_marginals(
 ) -> WithGradient:
     """`stationary_features` and then `marginals`. A sparse x is left out of the gradients."""
     A, from_features = stationary_features(profile, narrow, jitter, x, Z, lengthscales, kernel_variance)
-    moments, from_moments = marginals(many_rows, A, kernel_variance, q_mu, factors)
+    prior = tf.reshape(kernel_variance, [*kernel_variance.shape, 1, 1])
+    moments, from_moments = marginals(many_rows, A, prior, q_mu, factors)
 
     def backward(d_mean: tf.Tensor, d_variance: tf.Tensor) -> tuple[tf.Tensor, ...]:
         dA, d_prior, d_q_mu, d_factors = from_moments(d_mean, d_variance)
         dx, dZ, d_lengthscales, d_kernel_variance = from_features(dA)
-        of_parameters = (dZ, d_lengthscales, d_kernel_variance + d_prior, d_q_mu, d_factors)
+        d_kernel_variance += tf.reshape(d_prior, kernel_variance.shape)
+        of_parameters = (dZ, d_lengthscales, d_kernel_variance, d_q_mu, d_factors)
         return of_parameters if dx is None else (dx, *of_parameters)
 
     return moments, backward

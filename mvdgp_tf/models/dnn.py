@@ -6,6 +6,7 @@ N counts rows and D a block's input columns.
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -168,7 +169,7 @@ class MultiViewDNN(ViewModel):
         if shard.present is not None:
             donors = self.memory.donors(noise["donor"][None]) if noise else self.memory.mean_donor()
         input_masks = [mask for key, mask in masks.items() if key.startswith("input ") and key not in self.blocks]
-        outputs = self.stacks.view_outputs(shard, self.dtype, step, donors, input_masks)
+        outputs = self.stacks.view_outputs(shard, self.dtype, partial(map, step), donors, input_masks)
         through(self.stacks.shared_keys, self.stacks.concatenate.join_samples(outputs), step)
         return recorded, flatten(tf.concat(outputs, -1))
 

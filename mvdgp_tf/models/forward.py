@@ -3,7 +3,7 @@
 Training makes a pass for each step, from the layers themselves. Prediction keeps one, made of their posteriors.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from mvdgp_tf.layers.fusion.donors import Donors, ExactDonors
 from mvdgp_tf.layers.fusion.view_pool import ViewPool
 from mvdgp_tf.layers.posterior import Posterior
 from mvdgp_tf.models.moment_pass import MomentPass
-from mvdgp_tf.models.stacks import Draws, LayerStacks, through, with_draws
+from mvdgp_tf.models.stacks import AtOnce, Draws, LayerStacks, through, with_draws
 from mvdgp_tf.outcomes.head import Latent
 
 
@@ -27,6 +27,7 @@ class SampledPass(NamedTuple):
     layers: Mapping[str, Posterior]
     draws: Draws
     donors: Donors | ExactDonors | None = None
+    at_once: AtOnce | None = None
 
     def __call__(self, shard: Shard) -> tuple[Latent, list[tf.Tensor]]:
         """Run the whole model.
@@ -35,23 +36,24 @@ class SampledPass(NamedTuple):
         :return: the last layer's Gaussian; and the views' outputs with missing ones filled in, [S, N, width] each.
         """
         if shard.present is None or not isinstance(self.donors, ExactDonors):
-            outputs = self.stacks.view_outputs(shard, self.draws["head"].dtype, self._sample, self.donors)
+            outputs = self.stacks.view_outputs(shard, self.draws["head"].dtype, self._sample_each, self.donors)
             return self.shared(outputs), outputs
         joined = self.donors.fill_joined(self.by_view(shard), shard.present)
         outputs = tf.split(joined, self.stacks.view_widths, -1)
         is_plain = type(self.stacks.concatenate) is ViewConcatenate  # which would only put them together again
         return self.shared([joined] if is_plain else outputs), outputs
 
-    def for_training(self, has_gaps: bool) -> "SampledPass":
+    def for_training(self, has_gaps: bool, at_once: AtOnce) -> "SampledPass":
         """Give each sample of each row a random donor.
 
         :param has_gaps: whether any row may lack a view.
+        :param at_once: runs the views' layers.
         :return: the pass for one step.
         """
         if not has_gaps:
-            return self
+            return self._replace(at_once=at_once)
         uniform = 0.5 * tf.math.erfc(self.draws["donor"][..., 0] / 2**0.5)
-        return self._replace(donors=self.stacks.concatenate.memory.donors(uniform))
+        return self._replace(donors=self.stacks.concatenate.memory.donors(uniform), at_once=at_once)
 
     def for_prediction(self) -> "SampledPass":
         """Spread the samples' donors evenly over the predictions for the remembered rows.
@@ -74,7 +76,7 @@ class SampledPass(NamedTuple):
         :param shard: the raw rows.
         :return: what `join` takes: each view's outputs, [S or 1, N, width].
         """
-        return self.stacks.view_outputs(shard, self.draws["head"].dtype, self._sample)
+        return self.stacks.view_outputs(shard, self.draws["head"].dtype, self._sample_each)
 
     def join(self, outputs: Sequence[tf.Tensor], present: tf.Tensor) -> Latent:
         """Run the rest of the model.
@@ -114,6 +116,12 @@ class SampledPass(NamedTuple):
 
     def _sample(self, key: str, x: tf.Tensor) -> tf.Tensor:
         return reparameterised_sample(self.layers[key](x), self.draws[key])
+
+    def _sample_each(self, keys: Sequence[str], inputs: Sequence[tf.Tensor]) -> Iterable[tf.Tensor]:
+        if self.at_once is None:
+            return map(self._sample, keys, inputs)
+        moments = self.at_once([self.stacks.layers[key] for key in keys], inputs)
+        return map(reparameterised_sample, moments, [self.draws[key] for key in keys])
 
 
 ForwardPass = SampledPass | MomentPass

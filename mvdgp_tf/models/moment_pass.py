@@ -11,7 +11,7 @@ from mvdgp_tf.layers.equations import Moments
 from mvdgp_tf.layers.fusion.view_pool import Doubts, JointMoments, ViewPool
 from mvdgp_tf.layers.posterior import Posterior
 from mvdgp_tf.layers.screen import IN_TENSORFLOW
-from mvdgp_tf.models.stacks import Draws, LayerStacks, with_draws
+from mvdgp_tf.models.stacks import AtOnce, Draws, LayerStacks, with_draws
 from mvdgp_tf.outcomes.head import Latent
 
 
@@ -58,10 +58,11 @@ class MomentPass(NamedTuple):
         """
         return self._from_readings(self._read_views(shard), shard.present)
 
-    def for_training(self, has_gaps: bool) -> "MomentPass":
+    def for_training(self, has_gaps: bool, at_once: AtOnce) -> "MomentPass":
         """Get ready for a step, which takes nothing.
 
         :param has_gaps: whether any row may lack a view.
+        :param at_once: not used, since the views' layers are fixed.
         :return: this pass.
         """
         return self

@@ -313,8 +313,9 @@ class MvDGP(KerasFiles, ViewModel):
         """The two terms of equation 15: each row's expected log likelihood, and the KL of every layer."""
         layers = {key: partial(self.inference.marginals, layer) for key, layer in self.stacks.layers.items()}
         forward = PASSES[self.propagation](self.stacks, layers, noise)
+        forward = forward.for_training(shard.present is not None, self.inference.marginals_of_each)
         with parameters.factors_read_once():
-            f, outputs = self.inference.latent(forward.for_training(shard.present is not None), shard)
+            f, outputs = self.inference.latent(forward, shard)
             kl = self.inference.total_penalty(list(self.stacks.distinct_layers().values()))
         fit = tf.reduce_mean(self.inference.data_term(self.head, f, shard.y), 0)
         penalty = self.kl_weight * kl

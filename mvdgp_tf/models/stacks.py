@@ -3,7 +3,7 @@
 S counts samples and N rows.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
@@ -32,6 +32,10 @@ Draws = dict[str, tf.Tensor]
 
 Step = Callable[[str, Input], tf.Tensor]
 """From a layer's key and its input [S or 1, N, D] to its output."""
+Steps = Callable[[Sequence[str], Sequence[Input]], Iterable[tf.Tensor]]
+"""The same for several layers, none of which reads another."""
+AtOnce = Callable[[Sequence[GPLayer], Sequence[Input]], list[Moments]]
+"""From such layers and their inputs to their marginals."""
 
 
 def through(keys: Sequence[str], x: Input, step: Step) -> tf.Tensor:
@@ -126,7 +130,7 @@ class LayerStacks:
         self,
         shard: Shard,
         dtype: tf.DType,
-        step: Step,
+        steps: Steps,
         donors: Donors | ExactDonors | None = None,
         input_masks: Sequence[tf.Tensor] = (),
     ) -> list[tf.Tensor]:
@@ -134,7 +138,7 @@ class LayerStacks:
 
         :param shard: the raw rows.
         :param dtype: in which the layers compute.
-        :param step: applies one layer.
+        :param steps: applies the views' layers of one depth.
         :param donors: fill in the missing views; without them, those outputs mean nothing.
         :param input_masks: for dropout, a factor for each scaled view: for its cells, or those that are stored.
         :return: each view's outputs, [S, N, width].
@@ -142,15 +146,19 @@ class LayerStacks:
         has_gaps = shard.present is not None
         views = self.aligned(shard.views)
         outputs = []
-        for index, (scaler, keys) in enumerate(zip(self.scalers, self.view_keys.values(), strict=True)):
-            raw = views[index]
+        for index, (scaler, raw) in enumerate(zip(self.scalers, views, strict=True)):
             if isinstance(raw, tf.SparseTensor):
                 x = scaler.of_sparse(raw, has_gaps).cast(dtype)
                 x = replace(x, values=x.values * input_masks[index]) if input_masks else x
             else:
                 x = tf.cast(scaler.call(raw, has_gaps), dtype)
                 x = tf.expand_dims(x * input_masks[index] if input_masks else x, 0)
-            outputs.append(through(keys, x, step))
+            outputs.append(x)
+        for at_depth in zip_longest(*self.view_keys.values()):
+            keys = {view: key for view, key in enumerate(at_depth) if key is not None}
+            results = steps(list(keys.values()), [outputs[view] for view in keys])
+            for view, result in zip(keys, results, strict=True):
+                outputs[view] = result
         samples = max(output.shape[0] for output in outputs)
         outputs = [output if output.shape[0] == samples else tf.tile(output, [samples, 1, 1]) for output in outputs]
         return donors.fill(outputs, shard.present) if donors is not None and has_gaps else outputs
