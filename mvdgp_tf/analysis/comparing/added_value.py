@@ -62,9 +62,11 @@ class AddedValue(NamedTuple):
 
         def gain_of(method: str) -> Estimate:
             # Which model is best is itself unsure (Hsu, 1996). A gain must hold against each, while a loss against
-            # any would do, so that end pays for their number.
+            # any would do, so that end pays for their number. A useless view tends to harm a fit, which guards the
+            # lower end, so only the upper one allows for other training rows.
             upper_level = 1 - (1 - LEVEL) / len(references)
-            lower = pd.Series([jackknife.gain(main, other, method).lower for other in references]).min()
+            against_each = [jackknife.gain(main, other, method, of_these_fits=True) for other in references]
+            lower = pd.Series([gain.lower for gain in against_each]).min()
             upper = pd.Series([jackknife.gain(main, other, method, upper_level).upper for other in references]).min()
             return Estimate(jackknife.gain(main, best, method).value, lower, upper)
 

@@ -42,19 +42,25 @@ class Jackknife(NamedTuple):
             upper.loc[method, name] = estimate.upper
         return lower, upper
 
-    def gain(self, name: str, other: str, method: str = OURS, level: float = LEVEL) -> Estimate:
+    def gain(
+        self, name: str, other: str, method: str = OURS, level: float = LEVEL, of_these_fits: bool = False
+    ) -> Estimate:
         """Measure how far one method is ahead of another, on the same rows.
 
         :param name: of the score.
         :param other: the method to compare with.
         :param method: the one whose lead it is.
         :param level: the interval's coverage.
+        :param of_these_fits: whether the interval is for the folds' own models, and so only for the luck of the test
+            rows. Otherwise it is for the methods, whatever rows they are trained on.
         :return: the lead. Higher is better, also in a score for which lower is.
         """
         sign = 1 if self.answers.outcome.score_table[name].higher_is_better else -1
         gain, *gains = (sign * (table[name][method] - table[name][other]) for table in (self.scores, *self.replicates))
-        # Nadeau and Bengio's (2003) allowance: the folds' models share training rows, so their errors are alike.
-        reach = margin(np.array(gains), level) * np.sqrt(1 + self.answers.overlap)
+        reach = margin(np.array(gains), level)
+        if not of_these_fits:
+            # Nadeau and Bengio's (2003) allowance: the folds' models share training rows, so their errors are alike.
+            reach *= np.sqrt(1 + self.answers.overlap)
         return Estimate(gain, gain - reach, gain + reach)
 
     def verdict(self, name: str, other: str) -> str:
