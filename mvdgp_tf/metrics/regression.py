@@ -16,6 +16,7 @@ _LARGEST_LOG_RATIO = 10.0  # beyond it the column separates the outcomes, and th
 _LEAST_LEFT = 1e-8  # of a column's variance beside the covariates
 _ROUNDING = 1e-9
 _MOST_STEPS = 200
+_FIRTH_STEPS = 30
 
 
 class Regressors(NamedTuple):
@@ -44,7 +45,7 @@ def linear(design: Regressors, y: np.ndarray) -> Estimate:
 
 
 def logistic(design: Regressors, y: np.ndarray) -> Estimate:
-    """Fit logistic regression.
+    """Fit logistic regression; with Firth's (1993) penalty if the columns all but separate the outcomes.
 
     :param design: the columns.
     :param y: 0 or 1, [N].
@@ -57,7 +58,20 @@ def logistic(design: Regressors, y: np.ndarray) -> Estimate:
         model = GLM(rows.y, rows.with_intercept, families.Binomial(), var_weights=rows.weights)
         return model.fit(**rows.covariance("HC0" if np.ptp(rows.weights) else "nonrobust"))
 
-    return _coefficient(fit, design, y)
+    def fit_with_penalty(rows: _Complete) -> Any:
+        # The penalty adds to each row half of its leverage as a case, and half as a control.
+        leverages = np.full(len(rows.y), rows.with_intercept.shape[1] / len(rows.y))
+        for _ in range(_FIRTH_STEPS):
+            weights = rows.weights + leverages
+            shares = (rows.weights * rows.y + leverages / 2) / weights
+            p = fit(rows._replace(y=shares, weights=weights)).mu
+            basis, _ = np.linalg.qr(np.sqrt(rows.weights * p * (1 - p))[:, None] * rows.with_intercept)
+            leverages = np.square(basis).sum(1)
+        model = GLM(shares, rows.with_intercept, families.Binomial(), var_weights=weights)
+        return model.fit(**rows.covariance("nonrobust"))
+
+    estimate = _coefficient(fit, design, y)
+    return _coefficient(fit_with_penalty, design, y, np.inf) if np.isnan(estimate.value) else estimate
 
 
 def logistic_intercept(design: Regressors, y: np.ndarray) -> Estimate:

@@ -64,13 +64,21 @@ def test_a_hazard_ratio_and_its_interval_are_those_of_lifelines(groups):
     np.testing.assert_allclose(regression.cox(DESIGN._replace(groups=groups), y), theirs, atol=2e-3)
 
 
-def test_copies_of_rows_do_not_narrow_an_odds_ratio_and_separation_gives_none():
+def test_copies_of_rows_do_not_narrow_an_odds_ratio_and_a_copied_covariate_has_none():
     y = SIGNAL + np.random.default_rng(3).logistic(size=150) > 0
     rows = np.tile(np.arange(150), 4)
     copied = regression.logistic(regression.Regressors(X[rows], Z[rows], rows), y[rows])
     np.testing.assert_allclose(copied, regression.logistic(DESIGN, y), atol=0.08)
-    assert np.isnan(regression.logistic(DESIGN, X > 0)).all()
     assert np.isnan(regression.linear(regression.Regressors(Z[:, 0], Z), X)).all()
+
+
+def test_a_column_that_separates_gets_the_odds_ratio_of_half_a_row_more_in_each_cell():
+    counts = np.array([20, 5, 0, 12])
+    x, y = np.repeat([0.0, 0, 1, 1], counts), np.repeat([0, 1, 0, 1], counts)
+    expected = np.log(counts + 0.5) @ [1, -1, -1, 1]
+    reach = 1.96 * np.sqrt(np.sum(1 / (counts + 0.5)))
+    estimate = regression.logistic(regression.Regressors(x), y)
+    np.testing.assert_allclose(estimate, [expected, expected - reach, expected + reach], atol=1e-3)
 
 
 def test_a_threshold_and_the_net_benefit_by_hand():
