@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.estimators.gplvm_stages import _is_better
-from mvdgp_tf.models.gplvm.calibration import Trial
+from mvdgp_tf.models.gplvm.calibration import GapTrial
 from mvdgp_tf.models.gplvm.holding_out import held_out_rows, with_groups
 
 
@@ -34,7 +34,7 @@ def test_whole_groups_are_held_out_and_never_most_of_the_rows(sizes, fraction):
 
 def test_a_deeper_model_must_gain_in_many_groups():
     groups, errors = np.arange(100) // 2, np.full(100, 10.0)
-    shallow = Trial([], errors, 1000, groups)
+    shallow = GapTrial([], errors, 1000, groups)
     assert _is_better(shallow._replace(errors=0.9 * errors), shallow)
     assert not _is_better(shallow._replace(errors=np.where(groups < 3, 0, errors)), shallow)
     assert not _is_better(shallow._replace(errors=1.1 * errors), shallow)
