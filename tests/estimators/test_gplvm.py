@@ -109,6 +109,11 @@ def test_a_row_off_the_manifold_moves_a_robust_answer_less_and_widens_its_interv
     assert np.median(std) > 2 * np.median(calm_std)
 
 
+def test_one_absurd_cell_leaves_the_filled_cells_within_the_datas_range(plain):
+    filled = plain.impute(curve(20, 5).assign(a=1e6, d=np.nan))
+    assert filled.d.between(5.5, 8.5).all()
+
+
 def test_the_score_is_a_close_lower_bound_on_the_log_density(plain):
     rows = curve(10, 6).to_numpy()
     prior = np.random.default_rng(0).normal(size=(20_000, 3)) @ plain._axes

@@ -1,7 +1,7 @@
 """Learns from held-out cells how to fill a view's gaps, and how wide its intervals must be.
 
 The decoder and the regression of `completion` are mixed, by stacking (Wolpert, 1992). The variance grows with a power
-of the row's own noise, and is scaled so that the 95% intervals cover 95% of those cells.
+of the row's own noise, and is scaled so that the 95% intervals cover 95% of a typical group's cells.
 
 N counts rows and D a view's columns.
 """
@@ -16,7 +16,7 @@ from scipy import stats
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.engine.prediction import current_posterior
 from mvdgp_tf.models.gplvm import queries
-from mvdgp_tf.models.gplvm.completion import complete
+from mvdgp_tf.models.gplvm.completion import complete, smooth
 from mvdgp_tf.models.gplvm.likelihoods import Cells
 from mvdgp_tf.models.gplvm.model import LatentModel
 from mvdgp_tf.models.gplvm.queries import Inferred, Moments
@@ -28,6 +28,8 @@ _HIDDEN_SHARE = 0.15
 _PENALTIES = (0.01, 0.1, 0.3)
 _WEIGHTS = np.linspace(0.0, 1.0, 11)
 _POWERS = (0.75, 1.0)  # lower ones suit familiar held-out rows, but leave the intervals of novel rows too narrow
+_HALF_NOVEL = 4.0  # a row's excess noise, in units of the learned one, at which it counts as half novel
+_SMOOTHER_SHARE = 0.5  # of the regression's answer in a wholly novel row; held-out rows are seldom novel enough to tell
 _COVERAGE = 0.95
 _LEAST_FACTOR = 0.01  # held-out cells that are all constant must not leave intervals of no width
 _FEWEST_CELLS = 20  # with fewer, none would lie outside a 95% interval
@@ -63,6 +65,7 @@ def try_out(model: LatentModel, rows: Rows) -> GapTrial:
     inferred = queries.infer(model, gappy, robust=True)
     regressions = {penalty: regress_gaps(model, gappy, inferred, penalty) for penalty in _PENALTIES}
     calibrations: list[ViewCalibration | None] = []
+    groups = truth.group_numbers()
     errors = np.zeros(truth.num_rows)
     cells = 0
     for view, decoder in enumerate(model.decoders):
@@ -75,16 +78,18 @@ def try_out(model: LatentModel, rows: Rows) -> GapTrial:
         calibration = None
         if decoder.likelihood.has_intervals and is_hidden.sum() >= _FEWEST_CELLS:
             own = {penalty: views[view] for penalty, views in regressions.items()}
-            calibration = _calibrate(inferred, view, own, hidden, scale, float(decoder.noise()))
+            calibration = _calibrate(inferred, view, own, hidden, scale, float(decoder.noise()), groups)
             mean = mixed(inferred, view, own[calibration["penalty"]], calibration)[0]
         calibrations.append(calibration)
         errors += np.nansum(((mean - hidden) / scale) ** 2, 1)
         cells += int(is_hidden.sum())
-    return GapTrial(calibrations, errors, cells, truth.group_numbers())
+    return GapTrial(calibrations, errors, cells, groups)
 
 
 def regress_gaps(model: LatentModel, rows: Rows, inferred: Inferred, penalty: float) -> list[Moments]:
     """Predict by `complete`, in the data's units.
+
+    The more novel a row is, the more its cells are held to the decoded rows' range, and the more `smooth` has a say.
 
     :param model: A trained model.
     :param rows: With gaps.
@@ -94,8 +99,16 @@ def regress_gaps(model: LatentModel, rows: Rows, inferred: Inferred, penalty: fl
     """
     cells = model.cells(rows.dense().views, rows.y)
     decoded = np.hstack(current_posterior(model).decoded)
-    mean, variance = complete(decoded, _tempered(model, cells, inferred), penalty)
-    ends = np.cumsum([schema.width for schema in model.schemas])[:-1]
+    widths = [schema.width for schema in model.schemas]
+    excess = np.repeat(np.hstack(inferred.noise_ratios) - 1.0, widths, 1)
+    novelty = excess / (excess + _HALF_NOVEL)  # [N, all columns], from 0 to 1
+    y = _tempered(model, cells, inferred)
+    y += novelty * (np.clip(y, decoded.min(0), decoded.max(0)) - y)
+
+    share = _SMOOTHER_SHARE * novelty
+    answers = zip(complete(decoded, y, penalty), smooth(decoded, y), strict=True)
+    mean, variance = ((1.0 - share) * regressed + share * smoothed for regressed, smoothed in answers)
+    ends = np.cumsum(widths)[:-1]
     views = zip(model.decoders, cells, np.split(mean, ends, 1), np.split(variance, ends, 1), strict=True)
     # The decoded rows have no noise, and the cells to be filled do.
     restored = (part.restore(view, centre, spread + part.noise()) for part, view, centre, spread in views)
@@ -126,6 +139,19 @@ def carried_over(calibration: ViewCalibration, noise: float) -> ViewCalibration:
     :return: One whose intervals have not shrunk with the noise.
     """
     return {**calibration, "factor": calibration["factor"] * max(calibration["noise"] / noise, 1.0), "noise": noise}
+
+
+def quantile_by_group(values: np.ndarray, groups: np.ndarray, level: float) -> float:
+    """Find a quantile in which every group has the same say, so that one of many near copies does not decide it.
+
+    :param values: [any].
+    :param groups: Each value's, as whole numbers from 0.
+    :param level: Between 0 and 1.
+    :return: The least value that is above that share of a group's values, on average over the groups.
+    """
+    order = np.argsort(values)
+    shares = np.cumsum(1.0 / np.bincount(groups)[groups[order]])
+    return float(values[order[np.searchsorted(shares, level * shares[-1], "right")]])
 
 
 def _tempered(model: LatentModel, cells: Sequence[Cells], inferred: Inferred) -> np.ndarray:
@@ -166,6 +192,7 @@ def _calibrate(
     hidden: np.ndarray,
     scale: np.ndarray,
     noise: float,
+    groups: np.ndarray,
 ) -> ViewCalibration:
     """Choose the mixture by its squared error, the power by the log density, and the factor by the coverage."""
     is_hidden = ~np.isnan(hidden)
@@ -188,6 +215,6 @@ def _calibrate(
     powers: list[ViewCalibration] = [{**best, "power": power} for power in _POWERS]
     best = min(powers, key=log_loss)
     errors, variances = answers(best)
-    factor = np.quantile(errors / variances, _COVERAGE, method="higher") / stats.chi2.ppf(_COVERAGE, 1)
-    best["factor"] = max(float(factor), _LEAST_FACTOR)
+    limit = quantile_by_group(errors / variances, groups[np.nonzero(is_hidden)[0]], _COVERAGE)
+    best["factor"] = max(float(limit / stats.chi2.ppf(_COVERAGE, 1)), _LEAST_FACTOR)
     return best

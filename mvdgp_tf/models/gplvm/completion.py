@@ -1,17 +1,21 @@
 """Predicts a row's gaps from its observed cells, by GP regression among the decoder's versions of training rows.
 
 One q(x) commits to one place, and a row that is unlike the training rows may put it far from them all. The regression
-weighs many rows instead, and its variance knows how well these observed cells can tell each of these gaps.
+weighs many rows instead, and its variance knows how well these observed cells can tell each of these gaps. Far from
+all those rows it follows trends that need not go on, while a kernel smoother stays among the values that they have.
 
 N counts rows, A the decoded training rows and D all views' columns, standardised.
 """
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 _MOST_ROWS = 400  # each pattern of gaps takes a Cholesky factorisation of this size
 _LENGTHSCALE = 2.0  # of the Laplace kernel, as a root mean square over the observed cells
 _LINEAR_VARIANCE = 0.1  # beside the Laplace kernel's 1
+_BANDWIDTH = 0.15  # of the squared distance to the nearest row, so that a row far from all of them averages many
+_LEAST_DISTANCE = 1e-9  # a row may equal a decoded one, or have no observed cell
+_ROWS_AT_ONCE = 1024
 
 
 def complete(decoded: np.ndarray, y: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
@@ -49,6 +53,27 @@ def complete(decoded: np.ndarray, y: np.ndarray, penalty: float) -> tuple[np.nda
         mean[np.ix_(rows, gaps)] = cross.T @ targets
         variance[np.ix_(rows, gaps)] = np.outer(left, amplitudes)
     return mean, variance
+
+
+def smooth(decoded: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Average the decoded rows that are near in a row's observed cells, by the Nadaraya-Watson estimator.
+
+    :param decoded: The decoders' means at some training rows' q(x), [A, D].
+    :param y: Rows with gaps, [N, D].
+    :return: The weighted means and variances of the decoded rows, [N, D] each.
+    """
+    squares = np.square(decoded)
+    mean = np.zeros_like(y)
+    second_moment = np.zeros_like(y)
+    for first in range(0, len(y), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        new = np.nan_to_num(y[rows])
+        distances = ~np.isnan(y[rows]) @ squares.T - 2.0 * new @ decoded.T + np.square(new).sum(1, keepdims=True)
+        nearest = np.maximum(distances.min(1, keepdims=True), _LEAST_DISTANCE)
+        weights = special.softmax(-distances / (_BANDWIDTH * nearest), 1)  # [rows, A]
+        mean[rows] = weights @ decoded
+        second_moment[rows] = weights @ squares
+    return mean, np.maximum(second_moment - np.square(mean), 0.0)
 
 
 def _kernel(products: np.ndarray, summed_norms: np.ndarray) -> np.ndarray:

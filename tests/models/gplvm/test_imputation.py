@@ -4,9 +4,11 @@ from hypothesis import strategies as st
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+from sklearn.neighbors import KNeighborsRegressor
 
 from mvdgp_tf.models.gplvm import bridges
-from mvdgp_tf.models.gplvm.completion import complete
+from mvdgp_tf.models.gplvm.calibration import quantile_by_group
+from mvdgp_tf.models.gplvm.completion import complete, smooth
 from mvdgp_tf.models.gplvm.factors import variance_explained
 
 
@@ -61,6 +63,27 @@ def test_completion_is_scikit_learns_gp_on_each_rows_observed_columns():
         expected, std = gp.predict(y[[row]][:, ~gaps] / size, return_std=True)
         amplitude = gp.alpha_ @ gp.y_train_ / 30
         np.testing.assert_allclose([mean[row, gaps][0], variance[row, gaps][0]], [*expected, *amplitude * std**2], 1e-5)
+
+
+def test_the_smoother_is_scikit_learns_weighted_neighbours_on_each_rows_observed_columns():
+    generator = np.random.default_rng(0)
+    decoded, y = generator.normal(size=(30, 5)), 3 * generator.normal(size=(3, 5))
+    y[[0, 0, 1], [1, 3, 4]] = y[2] = np.nan
+
+    mean, variance = smooth(decoded, y)
+
+    neighbours = KNeighborsRegressor(30, weights=lambda d: np.exp(-((d / d.min()) ** 2) / 0.15))
+    for row, seen in enumerate(~np.isnan(y[:2])):
+        first, second = (neighbours.fit(decoded[:, seen], decoded**k).predict([y[row, seen]])[0] for k in (1, 2))
+        np.testing.assert_allclose([mean[row], variance[row]], [first, second - first**2], atol=1e-9)
+    np.testing.assert_allclose([mean[2], variance[2]], [decoded.mean(0), decoded.var(0)])
+
+
+def test_copies_within_a_group_do_not_move_a_quantile():
+    values, groups = np.random.default_rng(0).normal(size=90), np.arange(90) // 10
+    copied = np.r_[np.arange(90), np.tile(np.arange(10), 50)]
+    expected = np.quantile(values, 0.95, method="inverted_cdf")
+    assert quantile_by_group(values[copied], groups[copied], 0.95) == expected
 
 
 def test_a_bridge_finds_a_bent_link_ignores_a_false_one_and_is_honest_about_both():
