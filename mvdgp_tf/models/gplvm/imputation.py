@@ -90,7 +90,7 @@ def _robust_answers(model: LatentModel, aids: Aids, rows: Rows) -> list[queries.
         # The calibration is of gaps within a view, and says nothing of rows that lack it.
         has_view = ~np.isnan(raw).all(1, keepdims=True)
         if calibration is not None and (np.isnan(raw) & has_view).any():
-            regression = regressions(calibration["penalty"])[view] if calibration["weight"] else answer
+            regression = regressions(calibration["penalty"])[view]
             better = mixed(inferred, view, regression, carried_over(calibration, float(decoder.noise())))
             answer = (np.where(has_view, better[0], mean), np.where(has_view, better[1], variance))
         answers.append(answer)
