@@ -13,16 +13,20 @@ from experiments.records import Records, markdown
 from mvdgp_tf import DeepGPLVM
 from mvdgp_tf.data.datasets import load_mfeat, load_mocap
 
-SETS = ("mfeat pixels", "motion capture", "gas_drift")
+# The set, its training rows, and the epochs of a stage.
+PROBLEMS = (
+    ("mfeat pixels", 1500, 16),
+    ("motion capture", 1500, 16),
+    ("gas_drift", 1500, 16),
+    ("motion capture", 6000, 24),
+    ("gas_drift", 6000, 24),
+)
 SHAPE: dict[str, Any] = {"n_components": 5, "num_inducing": 40}
-# Two layers have a third stage, so one layer gets longer ones: both take as many steps.
-LAYERS: dict[str, dict[str, Any]] = {"one": {"epochs": 24}, "auto": {"hidden_layers": "auto", "epochs": 16}}
-TRAINING_ROWS = 1500
 TEST_ROWS = 500
 HIDDEN_SHARE = 0.2
 
 
-def split(name: str) -> tuple[np.ndarray, np.ndarray]:
+def split(name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Random rows. Those of motion capture are all from the training clips."""
     if name == "motion capture":
         x = pd.concat(load_mocap()).to_numpy()
@@ -31,15 +35,17 @@ def split(name: str) -> tuple[np.ndarray, np.ndarray]:
     else:
         x = np.asarray(load_mfeat().views["pix"], float)
     x = np.random.default_rng(0).permutation(x)
-    return x[:TRAINING_ROWS], x[TRAINING_ROWS : TRAINING_ROWS + TEST_ROWS]
+    return x[:rows], x[rows : rows + TEST_ROWS]
 
 
-def errors(name: str, layers: str) -> dict[str, Any]:
+def errors(name: str, rows: int, epochs: int, layers: str) -> dict[str, Any]:
     """The mean squared error of the hidden cells, each as a share of its column's variance."""
-    train, test = split(name)
+    train, test = split(name, rows)
     hidden = (np.random.default_rng(1).random(test.shape) < HIDDEN_SHARE) & (np.ptp(train, axis=0) > 0)
     variances = np.broadcast_to(train.var(0), test.shape)[hidden]
-    lvm = DeepGPLVM(**SHAPE, **LAYERS[layers]).fit(train)
+    # Two layers have a third stage, so one layer gets longer ones: both take as many epochs.
+    lvm = DeepGPLVM(epochs=3 * epochs // 2) if layers == "one" else DeepGPLVM(hidden_layers="auto", epochs=epochs)
+    lvm.set_params(**SHAPE).fit(train)
     result: dict[str, Any] = {"chosen": len(lvm.hidden_layers_) + 1}
     for title, robust in (("error", True), ("decoder alone", False)):
         filled = lvm.set_params(robust=robust).impute(np.where(hidden, np.nan, test))
@@ -49,9 +55,9 @@ def errors(name: str, layers: str) -> dict[str, Any]:
 
 def main() -> None:
     records = Records("depth")
-    for name in SETS:
-        for layers in LAYERS:
-            records.once({"set": name, "layers": layers}, errors, name, layers)
+    for name, rows, epochs in PROBLEMS:
+        for layers in ("one", "auto"):
+            records.once({"set": name, "rows": rows, "layers": layers}, errors, name, rows, epochs, layers)
     print(markdown(pd.DataFrame(records.rows)))
 
 
