@@ -15,7 +15,7 @@ from mvdgp_tf import DeepGPLVM
 rows = np.sin(np.random.default_rng(0).normal(size=(21, 1)) * [1, 2, 3])
 rows[::2, 0] = rows[1::2, 1] = np.nan
 one, two = (
-    DeepGPLVM(2, (2,), num_inducing=5, batch_size=7, epochs=1, strategy=strategy).fit(rows)
+    DeepGPLVM(2, num_inducing=5, batch_size=7, epochs=1, strategy=strategy).fit(rows)
     for strategy in (None, tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
 )
 expected = one.model_.named_variables()
