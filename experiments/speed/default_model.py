@@ -6,6 +6,7 @@ python -m experiments.speed.default_model race --rows 300 3000 --autogluon PATH/
 python -m experiments.speed.default_model growth    # ten times the rows, the columns or the views
 python -m experiments.speed.default_model text      # the size of a model of reviews
 python -m experiments.speed.default_model folds     # five folds on one core and on two
+python -m experiments.speed.default_model dask      # the same on a local Dask cluster of two workers
 
 Set OMP_NUM_THREADS, OPENBLAS_NUM_THREADS and TF_NUM_INTRAOP_THREADS to 1 first. Each fit has a new process, and
 importing TensorFlow is not counted in it. It resumes like the leaderboard.
@@ -23,6 +24,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -38,6 +40,7 @@ from mvdgp_tf.data import datasets
 FOREST = "random forest"
 TREES = 300
 TEST_ROWS = 2000
+CROSS_VALIDATED_ROWS = 500
 AUTOGLUON_FACTOR = 5  # its budget, in our fit's time
 SHAPES = {"base": (300, 10, 2), "rows": (3000, 10, 2), "columns": (300, 100, 2), "views": (300, 10, 20)}
 
@@ -148,10 +151,9 @@ def text(records: Records, arguments: argparse.Namespace) -> None:
 
 
 def time_of_folds(jobs: int) -> dict[str, float]:
-    data = sets.load("cells", sets.default_folder()).take(np.arange(1000))
-    validate = partial(mvdgp_tf.cross_validate, mvdgp_tf.MvDGPClassifier(), views_alone=False, verbose=False)
+    data = sets.load("cells", sets.default_folder()).take(np.arange(CROSS_VALIDATED_ROWS))
     started = time.perf_counter()
-    result = validate(data.views, data.y, n_jobs=jobs)
+    result = mvdgp_tf.cross_validate(mvdgp_tf.MvDGPClassifier(), data.views, data.y, n_jobs=jobs, verbose=False)
     return {"fit": time.perf_counter() - started, "loss": result.scores["log_loss"].iloc[0]}
 
 
@@ -160,7 +162,18 @@ def folds(records: Records, arguments: argparse.Namespace) -> None:
         records.once({"part": "folds", "method": methods.OURS, "jobs": jobs}, time_of_folds, jobs)
 
 
-PARTS = {part.__name__: part for part in (cells, race, growth, text, folds)}
+def dask(records: Records, arguments: argparse.Namespace) -> None:
+    def on_a_cluster() -> dict[str, float]:
+        from distributed import Client
+
+        cluster = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+        with cluster, joblib.parallel_config("dask"):
+            return time_of_folds(2)
+
+    records.once({"part": "dask", "method": methods.OURS, "jobs": 2}, on_a_cluster)
+
+
+PARTS = {part.__name__: part for part in (cells, race, growth, text, folds, dask)}
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ S counts samples, N rows, D input columns and Q outputs.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 from gpflux.layers import GPLayer
@@ -28,14 +28,14 @@ def marginals_of_each(layers: Sequence[GPLayer], inputs: Sequence[Input]) -> lis
     for place, (layer, x) in enumerate(zip(layers, inputs, strict=True)):
         groups[_form(layer, x) or place].append(place)
 
-    results = {}
+    results: dict[int, Moments] = {}
     for places in groups.values():
         moments = _of_group([layers[place] for place in places], [inputs[place] for place in places])
         results.update(zip(places, moments, strict=True))
     return [results[place] for place in range(len(layers))]
 
 
-def _form(layer: GPLayer, x: Input) -> Hashable | None:
+def _form(layer: GPLayer, x: Input) -> tuple[object, ...] | None:
     """What the layers of a group have in common, or None if this one must run alone."""
     if not (is_stationary(layer) and isinstance(x, tf.Tensor) and x.dtype == layer.dtype):
         return None

@@ -63,4 +63,4 @@ def _filled(screen: Screen, schema: ViewSchema, view: Matrix) -> Matrix:
     filled = sparse.lil_matrix(view, dtype=float) if sparse.issparse(view) else as_dense(view).copy()
     for start, raw in dense_chunks(view[changed]):
         filled[changed[start : start + len(raw)]] = screen.read(schema, raw).filled
-    return filled.tocsr() if sparse.issparse(filled) else filled
+    return sparse.csr_matrix(filled) if sparse.issparse(filled) else filled
