@@ -57,6 +57,9 @@ def _from_export(export: Exported, saved: Saved, tables: Tables) -> _Answers:
     views = list(encode(encoded(tables.views, saved.encoders), saved.schemas).values())
 
     def answer(chosen: np.ndarray) -> Outputs:
+        if not chosen.any():  # every row then gets the same answer
+            of_one = export.run([np.full((1, view.shape[1]), np.nan) for view in views])
+            return {name: np.repeat(part, views[0].shape[0], 0) for name, part in of_one.items()}
         pairs = zip(views, chosen, strict=True)
         return export.run([view if is_chosen else np.broadcast_to(np.nan, view.shape) for view, is_chosen in pairs])
 

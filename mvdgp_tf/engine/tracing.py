@@ -161,7 +161,7 @@ class BatchFunction(Generic[Output]):
         graph = None if graph_key is None else reuse.find(purpose, graph_key)
         if graph is not None:
             return graph
-        with exact_products(), _no_garbage_collection():
+        with exact_products(), no_garbage_collection():
             graph = reuse.Graph(self._trace(batch, arguments))
         if graph_key is not None:
             reuse.keep(purpose, graph_key, graph)
@@ -182,8 +182,11 @@ class BatchFunction(Generic[Output]):
 
 
 @contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A trace makes so many lasting objects that it would set off a walk through all of TensorFlow's."""
+def no_garbage_collection() -> Iterator[None]:
+    """Pause the collector. A trace or a new model makes enough objects to set off a walk through all of TensorFlow's.
+
+    :return: the context manager.
+    """
     if not gc.isenabled():  # by the user's choice, or another thread's trace, which will switch it on again
         yield
         return

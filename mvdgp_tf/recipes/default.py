@@ -19,6 +19,7 @@ from mvdgp_tf.data.copies import Copies
 from mvdgp_tf.data.screening.training_rows import ScreenedRows
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.summary import TargetSummary, summarise
+from mvdgp_tf.engine.tracing import no_garbage_collection
 from mvdgp_tf.layers.svgp_twin import svgp_parameters
 from mvdgp_tf.learners import DEFAULT_LEARNERS, LEARNERS, JointFit, LearningTask
 from mvdgp_tf.learners.pilot import Pilot
@@ -63,7 +64,8 @@ class DefaultRecipe(Recipe):
         fits = {LEARNERS[name]: LEARNERS[name].fit(task) for name in names}
         stack = stack_learners(task, {learner: fit for learner, fit in fits.items() if fit is not None})
 
-        model, svgps = build_model(problem, task, stack, targets, options)
+        with no_garbage_collection():
+            model, svgps = build_model(problem, task, stack, targets, options)
         log_density = stack.log_density + head.log_jacobian(y[task.places]).numpy()
         runner.record("svgp", {"loss": [-float(log_density.mean())]}, svgp_parameters(svgps))
 

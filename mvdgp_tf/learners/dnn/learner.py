@@ -96,9 +96,12 @@ def _trained(task: LearningTask, inputs: Inputs, rows: Rows, sample: Rows, membe
 def _out_of_fold(dnn: CrossFittedDNN, sample: Rows) -> np.ndarray:
     """[N, Q]: each row's output from the member that has not seen it."""
     features, present, folds = sample.views
-    with exact_products():
-        by_member = dnn.member_outputs(features, present).numpy()
-    return by_member[folds[:, 0].astype(int), np.arange(sample.num_rows)]
+    outputs = np.zeros((sample.num_rows, dnn.intercept.shape[0]), dnn.dtype)
+    for member in range(dnn.members):
+        rows = folds[:, 0] == member
+        with exact_products():
+            outputs[rows] = dnn.member_outputs(features[rows], present[rows], only=slice(member, member + 1))[0]
+    return outputs
 
 
 def _prior_over(activations: np.ndarray, task: LearningTask) -> LayerPrior:

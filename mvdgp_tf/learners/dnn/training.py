@@ -151,18 +151,21 @@ class CrossFittedDNN(ViewModel):
         scales = _SCALE_RATE * tf.gather(tf.identity(self.scales), self._feature_of_input, axis=1)
         return [scales[..., None] * first, *rest]
 
-    def member_outputs(self, features: tf.Tensor, present: tf.Tensor, masks: Sequence[tf.Tensor] = ()) -> tf.Tensor:
-        """Run every member.
+    def member_outputs(
+        self, features: tf.Tensor, present: tf.Tensor, masks: Sequence[tf.Tensor] = (), only: slice | None = None
+    ) -> tf.Tensor:
+        """Run the members.
 
         :param features: all views' side by side, [N, features].
         :param present: 1 for a view that a row has and otherwise 0, [N, V].
         :param masks: for dropout, a factor on each hidden layer's units, [N, H].
+        :param only: those to run; by default all.
         :return: f less the intercept, [K, N, Q].
         """
         inputs, _ = self._fixed_parts()
         x = network_inputs(tf.cast(features, self.dtype), tf.cast(present, self.dtype), *inputs)
-        *matrices, readout = self.plain_matrices()
-        *biases, readout_bias = self.biases
+        *matrices, readout = (part if only is None else part[only] for part in self.plain_matrices())
+        *biases, readout_bias = (part if only is None else part[only] for part in self.biases)
         return tf.matmul(hidden_activations(x, matrices, biases, masks), readout) + readout_bias
 
     def log_likelihood(self, outputs: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
