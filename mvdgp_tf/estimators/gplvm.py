@@ -10,25 +10,24 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from mvdgp_tf.analysis.assessment import as_names
 from mvdgp_tf.analysis.latent.annotation import annotate
 from mvdgp_tf.analysis.latent.associations import associations
 from mvdgp_tf.analysis.latent.factors import dimension_kinds
 from mvdgp_tf.analysis.latent.stability import stability
 from mvdgp_tf.data.container import Views
-from mvdgp_tf.data.frames import column_names, is_anndata, is_mudata, row_labels
-from mvdgp_tf.data.schema import ViewSchema
+from mvdgp_tf.data.frames import column_names, is_anndata, is_mudata
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.summary import summarise
 from mvdgp_tf.data.targets import as_groups
-from mvdgp_tf.data.times import filled_times
 from mvdgp_tf.data.views import AnyViews, Matrix, PerRow, as_views, has_names, is_list_of_matrices, matched
-from mvdgp_tf.estimators.gplvm_inputs import LatentInputs, refuse_stream, view_names
+from mvdgp_tf.estimators.gplvm_inputs import LatentInputs, refuse_stream
 from mvdgp_tf.estimators.gplvm_options import check_options, design_for, with_shape_of
+from mvdgp_tf.estimators.gplvm_outputs import deviations_view, filled_view
 from mvdgp_tf.estimators.gplvm_stages import fit_afresh, fit_on
 from mvdgp_tf.estimators.wrapper import ModelWrapper
 from mvdgp_tf.keras import keras
@@ -132,7 +131,7 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         else:
             inputs = self._inputs
             rows = self._rows(X, groups)
-            if set(view_names(self.given)) != set(inputs.given):
+            if set(as_names(self.given)) != set(inputs.given):
                 raise ValueError(
                     f"warm_start goes on from a model with given={list(inputs.given)}, not {self.given!r}."
                 )
@@ -299,8 +298,8 @@ class DeepGPLVM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ModelWrapper)
         stds = []
         for schema, values, std in zip(rows.schemas, filled, deviations, strict=True):
             view = given.get(schema.name)
-            completed.append(_with_times(_with_ignored_cells(_like(values, view, schema), view, schema), view, schema))
-            stds.append(_with_ignored_cells(_like(std, view, schema), view, schema, 0.0))
+            completed.append(filled_view(values, view, schema))
+            stds.append(deviations_view(std, view, schema))
         form = _form_of(X)
         return (
             (self._in_form(form, completed), self._in_form(form, stds))
@@ -429,44 +428,3 @@ def _form_of(X: AnyViews) -> str:
     if has_names(X):
         return "dict"
     return "list" if is_list_of_matrices(X) else "matrix"
-
-
-def _like(values: np.ndarray, given: Matrix | None, schema: ViewSchema) -> Matrix:
-    """A DataFrame where the given view had names, with its index and its order of columns."""
-    if given is None or row_labels(given) is None:
-        return values
-    return pd.DataFrame(values[:, _places_of(given, schema)], given.index, given.columns)
-
-
-def _places_of(given: Matrix, schema: ViewSchema) -> np.ndarray:
-    """For each given column, its position in the model's view."""
-    names = column_names(given)
-    if names and schema.columns and set(names) <= set(schema.columns):
-        return pd.Index(schema.columns).get_indexer(names)
-    return np.arange(schema.width)
-
-
-def _with_ignored_cells(result: Matrix, given: Matrix | None, schema: ViewSchema, value: float | None = None) -> Matrix:
-    """The model took the ignored columns for gaps. Their filled cells get back their own values, or get `value`."""
-    if given is None or not schema.ignored:
-        return result
-    cells = pd.DataFrame(given.toarray() if sparse.issparse(given) else given)
-    table = pd.DataFrame(result)
-    for place in np.flatnonzero(np.isin(_places_of(given, schema), schema.ignored)):
-        own = cells.iloc[:, place]
-        if value is None and own.notna().all():
-            table.isetitem(place, own.array)
-        else:
-            table.isetitem(place, np.where(own.isna(), table.iloc[:, place], own if value is None else value))
-    return table if isinstance(result, pd.DataFrame) else table.to_numpy()
-
-
-def _with_times(result: Matrix, given: Matrix | None, schema: ViewSchema) -> Matrix:
-    """The model reads dates and durations as days. A DataFrame gets them back as times, the observed ones exactly."""
-    if not isinstance(result, pd.DataFrame) or not isinstance(given, pd.DataFrame | pd.Series):
-        return result
-    for place, position in enumerate(_places_of(given, schema)):
-        if position in schema.times and position not in schema.ignored:
-            own = pd.DataFrame(given).iloc[:, place]
-            result.isetitem(place, filled_times(own, result.iloc[:, place].to_numpy(float), schema.times[position]))
-    return result

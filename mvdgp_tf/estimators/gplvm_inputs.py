@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
+from mvdgp_tf.analysis.assessment import as_names
 from mvdgp_tf.data.schema import ViewSchema
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.text import listed
@@ -37,7 +38,7 @@ class LatentInputs(NamedTuple):
         refuse_stream(X)
         rows = Rows.for_training(X, groups=groups, keep_columns=keep_columns)
         names = [schema.name for schema in rows.schemas]
-        wanted = view_names(given)
+        wanted = as_names(given)
         unknown = [name for name in wanted if name not in names]
         if unknown:
             raise ValueError(f"given names {listed(unknown)}, but the views are {listed(names)}.")
@@ -103,15 +104,6 @@ class LatentInputs(NamedTuple):
         known = [covariates(s, self.given[s.name], _as_numbers(view)) for s, view in pairs if s.name in self.given]
         schemas, views = zip(*((s, view) for s, view in pairs if s.name not in self.given), strict=True)
         return Rows(schemas, views, np.hstack([rows.y, *known]), rows.weights, rows.groups)
-
-
-def view_names(given: str | Sequence[str] | None) -> list[str]:
-    """Read the option `given`.
-
-    :param given: A name, several or None.
-    :return: The names.
-    """
-    return [given] if isinstance(given, str) else list(given or ())
 
 
 def refuse_stream(X: AnyViews) -> None:

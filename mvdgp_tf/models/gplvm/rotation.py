@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg
-from sklearn.utils.extmath import randomized_svd
 
-_REFILLS = 5
+from mvdgp_tf.models.gplvm.svd import svd_with_gaps
+
 _MOST_STEPS = 500
 _SHORTEST_STEP = 1e-6
 _LEAST_CORRELATION = 0.7  # a linear factor that the latent space follows less well than this is no guide
@@ -29,14 +29,9 @@ def linear_factors(views: Sequence[np.ndarray], count: int) -> tuple[np.ndarray,
         cells comes first, and a factor's largest loadings are positive.
     """
     y = np.hstack(views)
-    gaps = np.isnan(y)
-    filled = np.nan_to_num(y)
-    for _ in range(_REFILLS if gaps.any() else 1):
-        left, singular, axes = randomized_svd(filled, min(count, *y.shape), random_state=0)
-        filled = np.where(gaps, (left * singular) @ axes, y)
-    scores = left * np.sqrt(len(y))
-    loadings = axes.T * singular / np.sqrt(len(y))
-
+    svd = svd_with_gaps(y, count, random_state=0)
+    scores = svd.left * np.sqrt(len(y))
+    loadings = svd.axes.T * svd.singular / np.sqrt(len(y))
     # A loading is known to about its standard error, so smaller ones count as 0.
     turn = sparse_rotation(loadings, [view.shape[1] for view in views], len(y) ** -0.5)
     turn = turn[:, np.argsort(-np.square(loadings @ turn).sum(0), kind="stable")]

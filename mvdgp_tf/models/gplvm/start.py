@@ -8,7 +8,6 @@ import tensorflow as tf
 from sklearn.manifold import TSNE
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import scale
-from sklearn.utils.extmath import randomized_svd
 
 from mvdgp_tf.data.sources import Rows
 from mvdgp_tf.data.views import Matrix, as_dense
@@ -18,9 +17,9 @@ from mvdgp_tf.layers.gp_layer import FusedGPLayer
 from mvdgp_tf.models.gplvm.decoder import Decoder
 from mvdgp_tf.models.gplvm.given import regress_columns
 from mvdgp_tf.models.gplvm.model import LatentModel
+from mvdgp_tf.models.gplvm.svd import REFILLS, svd_with_gaps
 
 _SAMPLE_ROWS = 2000
-_REFILLS = 5
 _CELLS_AT_ONCE = 2_000_000
 _HIDDEN_VARIANCE = 0.03  # of a new layer's GP, beside the latents' 1
 _HIDDEN_SPREAD = 0.3  # of its q(u), as a share of the fitted layer's
@@ -167,20 +166,17 @@ class _ProbabilisticPCA:
     """Probabilistic PCA of centred rows with gaps, which are filled from the components again and again."""
 
     def __init__(self, y: np.ndarray, count: int, generator: np.random.RandomState) -> None:
-        gaps = np.isnan(y)
-        filled = np.nan_to_num(y)
-        for _ in range(_REFILLS if gaps.any() else 1):
-            left, singular, axes = randomized_svd(filled, min(count, *y.shape), random_state=generator)
-            filled = np.where(gaps, (left * singular) @ axes, y)
-        self.axes = np.pad(axes, [(0, count - len(axes)), (0, 0)])  # [Q, D]
-        self.spectrum = np.pad(singular**2 / len(y), (0, count - len(axes)))  # [Q]
+        svd = svd_with_gaps(y, count, generator)
+        lacking = count - len(svd.axes)
+        self.axes = np.pad(svd.axes, [(0, lacking), (0, 0)])  # [Q, D]
+        self.spectrum = np.pad(svd.singular**2 / len(y), (0, lacking))  # [Q]
         self.noise = _first_noise(y.shape[1])
         self.variance = self.noise / (self.spectrum + self.noise)
 
     def filled(self, y: np.ndarray) -> np.ndarray:
         gaps = np.isnan(y)
         filled = np.nan_to_num(y)
-        for _ in range(_REFILLS if gaps.any() else 0):
+        for _ in range(REFILLS if gaps.any() else 0):
             filled = np.where(gaps, filled @ self.axes.T @ self.axes, y)
         return filled
 
